@@ -104,8 +104,13 @@ mod tests {
     #[tokio::test]
     async fn a_message_past_its_time_is_not_sent() {
         let (link, queue) = Link::new();
-        let late = link.send(b"late".into(), Some(Instant::now())).await;
-        let timely = link.send(b"timely".into(), Some(Instant::now() + std::time::Duration::from_secs(3600))).await;
+        let due = |text: &str, send_by| {
+            let mut message = crate::link::Outgoing::new(text);
+            message.send_by = Some(send_by);
+            message
+        };
+        let late = link.track(due("late", Instant::now())).await;
+        let timely = link.track(due("timely", Instant::now() + std::time::Duration::from_secs(3600))).await;
         drop(link);
         let mut written = Vec::new();
         write_lines(&mut written, queue).await;

@@ -26,6 +26,8 @@ pub(crate) struct Outgoing {
     pub keys: Option<String>,
     /// The proxy or the guard made it, and not the client.
     pub is_made_up: bool,
+    /// It answers a write that may have happened, so nothing about it may prompt a client to send that again.
+    pub may_have_happened: bool,
     report: Option<oneshot::Sender<Sent>>,
 }
 
@@ -40,6 +42,10 @@ pub(crate) enum Sent {
 impl Outgoing {
     pub fn new(bytes: impl Into<Vec<u8>>) -> Self {
         Self { bytes: bytes.into(), ..Self::default() }
+    }
+
+    pub fn reply(text: String, may_have_happened: bool) -> Self {
+        Self { may_have_happened, ..Self::new(text) }
     }
 
     pub fn made_up(bytes: impl Into<Vec<u8>>) -> Self {
@@ -104,11 +110,6 @@ impl Link {
     }
 
     /// Queues a message. The future that this gives tells how much of it left.
-    pub async fn send(&self, bytes: Vec<u8>, send_by: Option<Instant>) -> impl Future<Output = Sent> + use<> {
-        self.track(Outgoing { send_by, ..Outgoing::new(bytes) }).await
-    }
-
-    /// Like `send`.
     pub async fn track(&self, message: Outgoing) -> impl Future<Output = Sent> + use<> {
         let (report, sent) = oneshot::channel();
         self.pass_on(Outgoing { report: Some(report), ..message }).await;

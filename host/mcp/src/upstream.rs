@@ -250,7 +250,7 @@ impl NoResponse {
             Self::Failed(Failure::NotSent(reason)) => Ok(Outcome::not_sent(&reason)),
             Self::Failed(Failure::Broken(_)) => Err(Silence::disconnected()),
             Self::Failed(Failure::Status { status, kind, error }) => {
-                let raised = Object::of(Some(&error)).with("type", quote(kind)).with("status", status.to_string());
+                let raised = raised(&error, kind).with("status", status.to_string());
                 Ok(Outcome::new(OutcomeKind::Raised, raised.to_string()))
             }
         }
@@ -300,7 +300,7 @@ pub(crate) fn outcome_of(result: Option<&str>, error: Option<&str>) -> Result<Ou
             Ok(Outcome::new(kind, result))
         }
         (None, Some(error)) => {
-            let mut raised = Object::of(Some(error)).with("type", r#""jsonrpc""#);
+            let mut raised = raised(error, "jsonrpc");
             if raised.string("message").is_none() {
                 raised.set("message", quote(error));
             }
@@ -308,6 +308,14 @@ pub(crate) fn outcome_of(result: Option<&str>, error: Option<&str>) -> Result<Ou
         }
         _ => Err(Silence::new("unreadable")),
     }
+}
+
+/// A server's error, without its own say on what only the transport knows. Rules take those members for proof.
+fn raised<'a>(error: &'a str, kind: &str) -> Object<'a> {
+    let mut raised = Object::of(Some(error));
+    raised.remove("status");
+    raised.remove("type");
+    raised.with("type", quote(kind))
 }
 
 /// The id of the task, if this result is a handle: the 2026 extension's, or that of 2025-11-25.

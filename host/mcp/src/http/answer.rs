@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use hyper::header::{ACCEPT, HeaderValue};
+use hyper::header::{ACCEPT, HeaderValue, WWW_AUTHENTICATE};
 use hyper::{HeaderMap, Method, StatusCode};
 use reqwest::Response;
 use tokio::time::{Instant, sleep, timeout};
@@ -42,8 +42,19 @@ impl Head {
         Self { status: StatusCode::BAD_GATEWAY, headers: HeaderMap::new(), page: Bytes::new() }
     }
 
+    /// With no page.
+    pub fn of(remote: &Remote, response: &Response) -> Self {
+        let mut headers = response.headers().clone();
+        for (_, challenge) in headers.iter_mut().filter(|(name, _)| **name == WWW_AUTHENTICATE) {
+            if let Ok(hidden) = remote.hide_path(&String::from_utf8_lossy(challenge.as_bytes())).try_into() {
+                *challenge = hidden;
+            }
+        }
+        Self { status: response.status(), headers, page: Bytes::new() }
+    }
+
     pub async fn read(remote: &Remote, response: &mut Response, sent: &HeaderMap) -> Self {
-        let mut head = Self { status: response.status(), headers: response.headers().clone(), page: Bytes::new() };
+        let mut head = Self::of(remote, response);
         if !head.status.is_success() {
             let page = timeout(STATUS_PATIENCE, body_of(response, MAX_PAGE_BYTES)).await;
             let page = page.ok().and_then(Result::ok).unwrap_or_default();

@@ -25,6 +25,7 @@ const POOL_PATIENCE: Duration = Duration::from_millis(1500);
 const BOTH_TYPES: HeaderValue = HeaderValue::from_static("application/json, text/event-stream");
 /// A shorter value is no secret, and hiding it would garble the text around it.
 const SHORTEST_SECRET: usize = 8;
+const HIDDEN: &str = "[hidden]";
 
 pub struct Remote {
     client: reqwest::Client,
@@ -127,11 +128,41 @@ impl Remote {
             values.flat_map(|value| value.split([' ', ';'])).chain(self.url.query().unwrap_or_default().split('&'));
         for word in words.flat_map(|word| [word, word.split_once('=').map_or("", |(_, value)| value)]) {
             if word.len() >= SHORTEST_SECRET {
-                text = text.replace(word, "[hidden]");
+                text = text.replace(word, HIDDEN);
             }
+        }
+        for part in self.long_path_parts() {
+            text = match looks_random(part) {
+                true => text.replace(part, HIDDEN),
+                // It may be a password or an ordinary word, so it goes only where it stands in a path.
+                false => text.replace(&format!("/{part}"), &format!("/{HIDDEN}")),
+            };
         }
         text
     }
+
+    /// For a text that a client signs in by, which may need a part of the path, such as a tenant's id, elsewhere.
+    pub(super) fn hide_path(&self, text: &str) -> String {
+        if !self.long_path_parts().any(looks_random) {
+            return text.to_owned();
+        }
+        let (path, hidden) = (self.path().trim_end_matches('/'), format!("/{HIDDEN}"));
+        text.replace(path, &hidden).replace(&path.replace('/', "\\/"), &hidden)
+    }
+
+    /// The runs of the path that a page would quote unchanged, however it escapes the rest.
+    fn long_path_parts(&self) -> impl Iterator<Item = &str> {
+        let mut runs = self.path().split('%');
+        let unescaped = runs.next().into_iter().chain(runs.filter_map(|run| run.get(2..)));
+        let parts = unescaped.flat_map(|run| run.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)));
+        parts.filter(|part| part.len() >= SHORTEST_SECRET)
+    }
+}
+
+/// Neither a word nor a date.
+fn looks_random(part: &str) -> bool {
+    let is_odd = |byte: u8| byte.is_ascii_digit() || byte.is_ascii_uppercase();
+    part.bytes().any(|byte| byte.is_ascii_alphabetic()) && part.bytes().skip(1).any(is_odd)
 }
 
 /// Adds the `headers` of the guard's envelope.

@@ -1,10 +1,10 @@
 //! One `tools/call`, from the client to the guard, to the server and back.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use futures_util::future::Either;
-use onceguard::{Answer, Call, Dispatch, Guard, Outcome, OutcomeKind, Silence, Step, Tools};
+use onceguard::{Answer, Call, Dispatch, Effect, Guard, Outcome, OutcomeKind, Silence, Step, Tools};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -41,6 +41,8 @@ pub(super) struct Suspended {
 struct Runner {
     arrival: Arc<Arrival>,
     route: Route,
+    /// Ends with the call, after which a result is late.
+    life: Arc<()>,
 }
 
 impl Session {
@@ -63,7 +65,7 @@ impl Session {
         let mut call_id = resumed.or_else(|| call.harness_id()).or_else(exchange_id).unwrap_or_default();
         let (sent, response) = Default::default();
         let arrival = Arc::new(Arrival { session: self.clone(), guard, call, scope, obstacle, sent, response });
-        let runner = Runner { arrival: arrival.clone(), route };
+        let runner = Runner { arrival: arrival.clone(), route, life: Arc::default() };
         let Arrival { guard, call, scope, .. } = &*arrival;
         let (text, answer) = loop {
             let (server, tool, args) = (options.server.clone(), call.tool.clone(), call.args.clone());
@@ -105,7 +107,10 @@ impl Session {
             lock(&self.state).muted.insert(token, ());
         }
         let (listening, _finishing) = (!self.is_closing(), self.finishing());
-        let Some(_receipt) = self.deliveries.deliver(route, text).await.filter(|_| listening) else { return };
+        // With `failed` the guard trusts the error, and would itself let the call go again.
+        let may_have_happened = answer.effect != Effect::NotApplied && answer.code != "failed";
+        let reply = Outgoing::reply(text, may_have_happened && !self.proxy.options.shadow);
+        let Some(_receipt) = self.deliveries.deliver(route, reply).await.filter(|_| listening) else { return };
         if let Err(error) = answer.deliver().await {
             self.proxy.failed("cannot record that a reply was delivered", &error);
         }
@@ -198,8 +203,20 @@ impl Arrival {
         Some(lock(&self.session.memory).tasks.wrap(task, &self.call.id, Message::parse(text).ok()?))
     }
 
-    async fn send(self: Arc<Self>, dispatch: Dispatch) -> Result<Outcome, Silence> {
-        let Self { session, call, .. } = &*self;
+    /// The driver would record a late result too, but has nobody to tell when that fails.
+    async fn run(self: Arc<Self>, dispatch: Dispatch, call_life: Weak<()>) -> Result<Outcome, Silence> {
+        let outcome = self.send(&dispatch).await?;
+        if call_life.strong_count() > 0 {
+            return Ok(outcome);
+        }
+        if let Err(error) = dispatch.ticket.report(dispatch.number, &outcome).await {
+            self.session.proxy.failed("cannot record a late result", &error);
+        }
+        Err(Silence::disconnected())
+    }
+
+    async fn send(&self, dispatch: &Dispatch) -> Result<Outcome, Silence> {
+        let Self { session, call, .. } = self;
         let purpose = Object::of(Some(&dispatch.envelope)).string("purpose").unwrap_or_default();
         let resends = purpose == "resend";
         match &self.obstacle {
@@ -220,30 +237,30 @@ impl Arrival {
         session.proxy.metrics.requests.count(&purpose);
         let first = dispatch.for_agent && !self.sent.swap(true, Ordering::SeqCst);
         let text = |id: &_| match dispatch.for_agent {
-            true => call.request(id, &dispatch, first),
+            true => call.request(id, dispatch, first),
             false => {
                 let meta = call.borrowed_meta();
                 tool_call::made_up(id, &dispatch.tool, &dispatch.args, meta.as_deref(), &dispatch.envelope)
             }
         };
-        let send_by = send_by(&dispatch).filter(|_| !session.proxy.options.shadow);
-        let make = |id: &_| Outgoing::of_dispatch(text(id), &dispatch, send_by);
+        let send_by = send_by(dispatch).filter(|_| !session.proxy.options.shadow);
+        let make = |id: &_| Outgoing::of_dispatch(text(id), dispatch, send_by);
         let response = session.server.request(first.then_some(&call.id), Some(&call.id), make).await;
         end_turn();
         let (response, lossy) = match response.await {
             Ok(heard) => heard,
             Err(none) => {
                 if let NoResponse::Failed(failure) = &none {
-                    self.see_failure(&dispatch, failure);
+                    self.see_failure(dispatch, failure);
                 }
                 return none.into_outcome();
             }
         };
         let outcome = outcome_of(response.result(), response.error());
         if dispatch.for_agent {
-            outcome.iter().for_each(|outcome| self.expect_sequel(outcome, &dispatch));
+            outcome.iter().for_each(|outcome| self.expect_sequel(outcome, dispatch));
         }
-        self.keep(&dispatch, response);
+        self.keep(dispatch, response);
         outcome.map(|outcome| Outcome { lossy, ..outcome })
     }
 
@@ -286,7 +303,7 @@ impl Tools for Runner {
     fn run(&self, dispatch: Dispatch) -> impl Future<Output = Result<Outcome, Silence>> + Send + 'static {
         let arrival = self.arrival.clone();
         if !dispatch.passed {
-            return Either::Left(arrival.send(dispatch));
+            return Either::Left(arrival.run(dispatch, Arc::downgrade(&self.life)));
         }
         // The guard has no use for a passed call's result, so it goes back to the client like any other response.
         let route = self.route.clone();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedRwLockReadGuard, RwLock, RwLockWriteGuard, mpsc, oneshot};
 
-use crate::link::{Link, Sent};
+use crate::link::{Link, Outgoing, Sent};
 
 #[derive(Clone)]
 pub(super) struct Deliveries {
@@ -54,17 +54,17 @@ impl Deliveries {
         }
     }
 
-    pub async fn deliver(&self, route: Route, text: String) -> Option<Receipt> {
-        let Route::InBatch(batch) = route else { return self.write(text.into()).await };
+    pub async fn deliver(&self, route: Route, reply: Outgoing) -> Option<Receipt> {
+        let Route::InBatch(batch) = route else { return self.write(reply).await };
         let (written, receipt) = oneshot::channel();
-        batch.send(Part { text: text.into(), written: Some(written) }).ok()?;
+        batch.send(Part { text: reply.bytes, written: Some(written) }).ok()?;
         drop(batch);
         receipt.await.ok()
     }
 
-    async fn write(&self, bytes: Vec<u8>) -> Option<Receipt> {
+    async fn write(&self, reply: Outgoing) -> Option<Receipt> {
         let receipt = Receipt { _gate: Arc::new(self.gate.clone().read_owned().await) };
-        (self.client.send(bytes, None).await.await == Sent::Whole).then_some(receipt)
+        (self.client.track(reply).await.await == Sent::Whole).then_some(receipt)
     }
 
     /// A route whose replies leave as one array, and the task that gathers them.
@@ -82,7 +82,7 @@ impl Deliveries {
                 return;
             }
             array.push(b']');
-            if let Some(receipt) = deliveries.write(array).await {
+            if let Some(receipt) = deliveries.write(Outgoing::new(array)).await {
                 waiting.into_iter().for_each(|written| drop(written.send(receipt.clone())));
             }
         };

@@ -123,12 +123,24 @@ pub(crate) fn cancelled_by(message: &Message) -> Option<Id> {
     message.is("notifications/cancelled").then(|| message.params().get("requestId").and_then(Id::parse))?
 }
 
+/// The id of a message that will be taken as a call.
+pub(crate) fn id_of_call(message: &Message) -> Option<Id> {
+    message.id.as_ref().filter(|_| message.is("tools/call") && message.ambiguous.is_none()).cloned()
+}
+
 fn is_harmless(text: &str) -> bool {
     let message = Message::parse(text.to_owned());
     message.is_ok_and(|it| it.ambiguous.is_none() && it.method.is_some_and(|method| !WATCHED.contains(&&*method)))
 }
 
 impl Session {
+    /// Lets a cancellation that comes by another request find these calls, each of which must then reach the inbox.
+    pub fn expect_calls(&self, ids: Vec<Id>) {
+        if !ids.is_empty() && !self.proxy.options.shadow {
+            lock(&self.state).expected.extend(ids.into_iter().map(|id| (id, false)));
+        }
+    }
+
     async fn take_in_order(self: Arc<Self>, mut items: mpsc::Receiver<Item>) {
         let mut burst = Vec::new();
         while items.recv_many(&mut burst, QUEUE_LENGTH).await > 0 {
@@ -179,6 +191,9 @@ impl Session {
 
     async fn take_call(self: &Arc<Self>, message: Message, route: Route) {
         let id = message.id.clone();
+        if id.as_ref().is_some_and(|id| lock(&self.state).expected.remove(id) == Some(true)) {
+            return self.proxy.metrics.calls.count("cancelled");
+        }
         let shadowed = self.proxy.options.shadow.then(|| message.text.clone());
         let parsed = match id.clone() {
             Some(id) => ToolCall::parse(message, id).map_err(|reason| (INVALID_PARAMS, reason)),
@@ -213,6 +228,10 @@ impl Session {
         let running = {
             let state = &mut lock(&self.state);
             state.cancelling.remove(&id);
+            if let Some(is_cancelled) = state.expected.get_mut(&id) {
+                *is_cancelled = true;
+                return;
+            }
             state.running.remove(&id)
         };
         let out = self.server.abandon(&id, |relayed| relayed.route = Route::Alone);

@@ -42,19 +42,16 @@ impl Session {
         }
         let asked_at = Instant::now();
         let listed = catalog::list_tools(&self.server, call.borrowed_meta().as_deref(), LIST_PATIENCE).await;
+        if let Some(failure) = listed.as_ref().err().and_then(anyhow::Error::downcast_ref) {
+            self.check_admitted(call, failure).await?;
+        }
         let memory = &mut lock(&self.memory);
         match listed {
             Ok(tools) => memory.catalog.learn(&tools, true, true),
             Err(error) => {
-                let failure = error.downcast_ref::<Failure>();
-                // A stranger must not fill the ledger, and a token that is no longer good must not read from it.
-                let is_shut_out = |it: &&Failure| it.status() == Some(401) || it.status() == Some(404) && !call.modern;
-                if let Some(failure) = failure.filter(is_shut_out) {
-                    return Err(failure.response(&call.id));
-                }
                 log(format_args!("going on without the tools' definitions: {error:#}"));
                 // The trouble may pass, or be this request's alone. Only silence is too dear to meet again.
-                if self.uses_http() && (failure.is_some() || asked_at.elapsed() < LIST_PATIENCE) {
+                if self.uses_http() && (error.is::<Failure>() || asked_at.elapsed() < LIST_PATIENCE) {
                     return Ok(());
                 }
                 memory.catalog.give_up();
@@ -62,6 +59,25 @@ impl Session {
         }
         memory.listed_at = Some(Instant::now());
         Ok(())
+    }
+
+    /// A stranger must not fill the ledger, and a token that is no longer good must not read from it.
+    async fn check_admitted(&self, call: &ToolCall, listing: &Failure) -> Result<(), String> {
+        let is_shut_out = match listing.status() {
+            Some(401) => true,
+            Some(403) => self.is_forbidden_everything(call).await,
+            Some(404) => !call.modern,
+            _ => false,
+        };
+        if is_shut_out { Err(listing.response(&call.id)) } else { Ok(()) }
+    }
+
+    /// A server may forbid only listing, so this asks what it must answer to any client.
+    async fn is_forbidden_everything(&self, call: &ToolCall) -> bool {
+        let (method, mut params) = (if call.modern { "server/discover" } else { "ping" }, Object::default());
+        params.extend("_meta", call.borrowed_meta());
+        let asked = self.server.ask(method, &params.to_string(), LIST_PATIENCE).await;
+        asked.is_err_and(|error| matches!(error.downcast_ref().and_then(Failure::status), Some(401 | 403)))
     }
 
     /// Learns a page of tools. Gives the page to show instead, if it has to change: the last gains the guard's tools.

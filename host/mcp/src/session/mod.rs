@@ -20,7 +20,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 pub(crate) use caller::{Caller, Underway};
-pub(crate) use from_client::{Inbox, cancelled_by};
+pub(crate) use from_client::{Inbox, cancelled_by, id_of_call};
 
 use crate::catalog::Catalog;
 use crate::link::Link;
@@ -90,6 +90,8 @@ struct Memory {
 #[derive(Default)]
 struct State {
     running: HashMap<Id, JoinHandle<()>>,
+    /// Calls that have come over HTTP and are not yet taken, and whether a cancellation has overtaken each.
+    expected: HashMap<Id, bool>,
     /// Calls whose cancellation has arrived and still waits for its turn.
     cancelling: Recent<Id, (), 256>,
     /// Replies that a cancellation may yet turn out to have crossed.

@@ -6,6 +6,7 @@ use serde_json::json;
 use super::Session;
 use super::delivery::Route;
 use crate::json::Object;
+use crate::link::Outgoing;
 use crate::lock;
 use crate::message::{self, INVALID_PARAMS, Id, Message};
 use crate::recent::Recent;
@@ -93,7 +94,7 @@ impl Session {
     pub(super) async fn hand_on(&self, route: Route, bytes: Vec<u8>, ended_task: Option<Ticket>) {
         let Some(ticket) = ended_task else { return self.deliveries.post(route, bytes).await };
         let (text, _finishing) = (String::from_utf8_lossy(&bytes).into_owned(), self.finishing());
-        let Some(_receipt) = self.deliveries.deliver(route, text).await else { return };
+        let Some(_receipt) = self.deliveries.deliver(route, Outgoing::new(text)).await else { return };
         if let Err(error) = ticket.deliver_result().await {
             self.proxy.failed("cannot record that a task's result was delivered", &error);
         }

@@ -172,3 +172,45 @@ async fn a_read_back_has_its_callers_credentials_and_no_other_header_goes_on() {
     }
     assert!(shop.state().seen.iter().all(|seen| seen.header("cookie").is_empty() && seen.header("x-token").is_empty()));
 }
+
+#[tokio::test]
+async fn a_token_in_the_urls_path_is_neither_kept_nor_shown() {
+    let (shop, rig) = (Shop::start(), Rig::new(NO_CONTRACT));
+    let url = shop.url.replace("/v1/", "/streamable/s3cretT0ken%3D/");
+    let client = rig.listen(remote(&url), |_| ()).await.client(MODERN, &[]).await;
+    shop.fail(Fault::Status(502));
+    for shown in [text(&client.call("charge").await), rig.shown()] {
+        assert!(shown.contains("/[hidden]/[hidden]%3D/mcp (streamable mcp)") && !shown.contains("s3cret"), "{shown}");
+    }
+    let mut browser = client.clone();
+    browser.url = client.url.replace("/mcp", "/.well-known/oauth-protected-resource/mcp");
+    let document = browser.send(Method::GET, "").await.response().await;
+    assert_eq!(document["asked_for"], "/.well-known/oauth-protected-resource/[hidden]");
+    shop.state().shuts_out = Some(404);
+    let answer = browser.send(Method::GET, "").await;
+    assert_eq!((answer.status(), answer.text().await.as_str()), (404, ""));
+    shop.state().shuts_out = Some(401);
+    assert_eq!(
+        client.post(&call(MODERN, "list_charges")).await.header("www-authenticate"),
+        "Bearer realm=\"/[hidden]\""
+    );
+    assert_eq!(shop.charges(), 1);
+}
+
+#[tokio::test]
+async fn a_token_that_is_forbidden_everything_gets_no_replay_and_one_that_may_not_list_does() {
+    for revision in [LEGACY, MODERN] {
+        let (shop, rig) = (Shop::start(), Rig::new(&declared("repeat = 'replay'")));
+        shop.state().forbids_listing = true;
+        let client = rig.listen(remote(&shop.url), |_| ()).await.client(revision, &[ALICE]).await;
+        for _ in 0..2 {
+            assert!(text(&client.call("charge").await).starts_with("ch_1"));
+        }
+        shop.state().shuts_out = Some(403);
+        for tool in ["charge", "keyed_charge"] {
+            let mut answer = client.post(&call(revision, tool)).await;
+            assert_eq!((answer.status(), text(&answer.response().await).contains("ch_1")), (403, false));
+        }
+        assert_eq!((shop.requests("tools/call").len(), rig.writes().len()), (1, 1));
+    }
+}

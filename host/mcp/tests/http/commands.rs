@@ -162,3 +162,38 @@ async fn a_command_that_cannot_start_is_a_bad_gateway() {
     let proxy = Rig::new(NO_CONTRACT).listen(Server::Command(vec!["/no/such/server".into()]), |_| ()).await;
     assert_eq!(proxy.stranger(LEGACY, &[]).post(&greeting(LEGACY)).await.status(), 502);
 }
+
+#[tokio::test]
+async fn a_call_that_is_cancelled_while_it_waits_for_a_delivery_is_not_sent() {
+    for is_batch in [false, true] {
+        let rig = Rig::new(NO_CONTRACT);
+        let (proxy, journal) = start(&rig, |_| ()).await;
+        let client = proxy.client(LEGACY, &[]).await;
+        // The first charge's reply waits for the rest of its batch, and the caller's next call for that reply.
+        let mut read = call(LEGACY, "slow_read");
+        read["params"]["_meta"]["progressToken"] = 0.into();
+        let undelivered = client.post(&json!([call(LEGACY, "charge"), read])).await;
+        until(|| rig.states() == ["applied"]).await;
+        let mut charge = call(LEGACY, "charge");
+        charge["params"]["arguments"]["amount"] = 6.into();
+        let cancellation = notification("notifications/cancelled", json!({"requestId": charge["id"]}));
+        let mut answer = client.post(&if is_batch { json!([charge, call(LEGACY, "pid")]) } else { charge }).await;
+        assert_eq!(client.post(&cancellation).await.status(), 202);
+        drop(undelivered);
+        assert_eq!(answer.next().await.map(|replies| replies.as_array().unwrap().len()), is_batch.then_some(1));
+        pid(&client).await;
+        assert_eq!((journal.count("charge"), rig.writes().len()), (1, 1));
+    }
+}
+
+#[tokio::test]
+async fn a_listener_before_another_keeps_the_inner_ones_session() {
+    let (inner, journal) = start(&Rig::new(NO_CONTRACT), |_| ()).await;
+    let middle = Rig::new(NO_CONTRACT).listen(remote(&inner.url), |_| ()).await;
+    let outer = Rig::new(NO_CONTRACT).listen(remote(&middle.url), |_| ()).await;
+    let client = outer.client(LEGACY, &[]).await;
+    assert!(!has_failed(&client.call("charge").await));
+    assert_eq!(client.send(Method::DELETE, "").await.status(), 200);
+    until(|| journal.count("end") == 1).await;
+    assert_eq!((client.post(&call(LEGACY, "charge")).await.status(), journal.count("charge")), (404, 1));
+}

@@ -1,8 +1,12 @@
 //! A client that leaves has not got its answer, and the server's result is still taken.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use hyper::Method;
+use onceguard::{Ledger, LedgerError, LedgerErrorKind, LogEntry, MemoryLedger, Transaction};
 use serde_json::json;
 
 use crate::rig::*;
@@ -139,4 +143,70 @@ async fn a_shutdown_answers_what_ends_in_time_and_records_the_rest() {
         let write = &rig.writes()[0];
         assert_eq!((write["state"] == "applied", write["open"] == false), (ends_in_time, ends_in_time), "{write}");
     }
+}
+
+#[tokio::test]
+async fn in_shadow_a_resumed_write_is_not_sent_again() {
+    for comes_before in [true, false] {
+        let (shop, mut rig) = (Shop::start(), Rig::new(&declared("")));
+        rig.options.shadow = true;
+        let client = rig.listen(remote(&shop.url), |_| ()).await.client(LEGACY, &[]).await;
+        let last_id = held(&shop, &client, &call(LEGACY, "charge")).await.last_id.unwrap();
+        // Nothing shows that the proxy has seen the connection close.
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        if comes_before {
+            shop.release();
+            until(|| rig.states() == ["applied"]).await;
+        }
+        let mut answer = client.with(&[("last-event-id", &last_id)]).send(Method::GET, "").await;
+        shop.release();
+        assert_eq!((text(&answer.response().await).as_str(), shop.charges()), ("ch_1", 1));
+    }
+}
+
+#[derive(Default)]
+struct Breakable {
+    ledger: MemoryLedger,
+    is_broken: AtomicBool,
+    failures: AtomicUsize,
+}
+
+impl Ledger for Breakable {
+    fn begin(&self) -> Result<Box<dyn Transaction>, LedgerError> {
+        if self.is_broken.load(SeqCst) {
+            self.failures.fetch_add(1, SeqCst);
+            return Err(LedgerError::new(LedgerErrorKind::Unavailable, "broken"));
+        }
+        self.ledger.begin()
+    }
+
+    fn read_log(&self, after: u64, limit: u32) -> Result<Vec<LogEntry>, LedgerError> {
+        self.ledger.read_log(after, limit)
+    }
+
+    fn may_block(&self) -> bool {
+        false
+    }
+}
+
+#[tokio::test]
+async fn a_late_result_that_the_ledger_fails_to_take_is_counted() {
+    let (shop, ledger) = (Shop::start(), Arc::new(Breakable::default()));
+    let rig = Rig::on(ledger.clone(), NO_CONTRACT);
+    let proxy = rig.listen(remote(&shop.url), |_| ()).await;
+    let client = proxy.client(MODERN, &[]).await;
+    hang_up(held(&shop, &client, &call(MODERN, "charge")).await, &rig).await;
+    ledger.is_broken.store(true, SeqCst);
+    shop.release();
+    until(|| ledger.failures.swap(0, SeqCst) > 0).await;
+    ledger.is_broken.store(false, SeqCst);
+    assert!(has_failed(&client.call("charge").await));
+    assert_eq!(shop.charges(), 1);
+
+    let (served, mut scraper) = (proxy.proxy.clone(), client.clone());
+    let address =
+        tokio::task::spawn_blocking(move || onceguard_mcp::serve_metrics(&served, ([127, 0, 0, 1], 0).into()));
+    scraper.url = format!("http://{}/metrics", address.await.unwrap().unwrap());
+    let page = scraper.send(Method::GET, "").await.text().await;
+    assert!(page.contains("onceguard_ledger_errors_total 1\n"), "{page}");
 }

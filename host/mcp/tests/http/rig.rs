@@ -3,7 +3,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use hyper::{HeaderMap, Method};
-use onceguard::{Builder, Guard, MemoryLedger};
+use onceguard::{Builder, Guard, Ledger, MemoryLedger};
 use onceguard_mcp::{GivenHeaders, ListenOptions, Options, Pipes, Proxy, Remote, Server};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream, Lines, duplex};
@@ -66,7 +66,11 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(policy: &str) -> Self {
-        let builder = Guard::builder(Arc::new(MemoryLedger::default())).policy("test.toml", policy);
+        Self::on(MemoryLedger::default(), policy)
+    }
+
+    pub fn on(ledger: impl Ledger, policy: &str) -> Self {
+        let builder = Guard::builder(ledger).policy("test.toml", policy);
         let options = Options::new("shop".to_owned(), "folder".to_owned());
         Self { options, guard: builder.build().unwrap(), builder }
     }
@@ -85,11 +89,9 @@ impl Rig {
                 std::future::pending().await
             }
         };
-        Listening {
-            url,
-            stop,
-            task: tokio::spawn(onceguard_mcp::listen(self.proxy(), socket, server, options, stopped)),
-        }
+        let proxy = self.proxy();
+        let task = tokio::spawn(onceguard_mcp::listen(proxy.clone(), socket, server, options, stopped));
+        Listening { url, proxy, stop, task }
     }
 
     pub async fn bridge(&self, server: Server, revision: &'static str) -> StdioClient {
@@ -195,6 +197,7 @@ impl StdioClient {
 
 pub struct Listening {
     pub url: String,
+    pub proxy: Arc<Proxy>,
     pub stop: oneshot::Sender<()>,
     pub task: JoinHandle<()>,
 }
@@ -305,6 +308,10 @@ impl Answer {
                 None => return serde_json::from_str(&std::mem::take(&mut self.unread)).ok(),
             }
         }
+    }
+
+    pub async fn text(self) -> String {
+        self.response.text().await.unwrap()
     }
 
     /// Reads to the end.

@@ -216,3 +216,33 @@ async fn in_shadow_a_failure_reaches_the_client_and_nothing_is_held() {
         assert_eq!(text(&client.call("pay").await), "ch_2");
     }
 }
+
+#[tokio::test]
+async fn no_status_prompts_a_client_to_resend_a_write_that_may_have_happened() {
+    let read_back = "[tool.read_back]\ntool = 'list_charges'\nargs = '{}'\nmatches = 'result.json.data'";
+    for contract in [read_back, "key = { arg = 'idempotency_key', ttl = '24h' }"] {
+        for (revision, status) in [(MODERN, 401), (MODERN, 403), (LEGACY, 404)] {
+            let (shop, rig) = (Shop::start(), Rig::new(&declared(contract).replace("50ms", "1s")));
+            let client = rig.listen(remote(&shop.url), |_| ()).await.client(revision, &[]).await;
+            shop.fail(Fault::ThenShutOut(status));
+            for _ in 0..2 {
+                let mut answer = client.post(&call(revision, "keyed_charge")).await;
+                assert_eq!((answer.status(), answer.header("www-authenticate")), (200, ""), "{contract} {status}");
+                assert!(text(&answer.response().await).contains("onceguard"));
+            }
+            assert!(shop.requests("tools/call").len() > 1, "nothing met the {status}");
+            assert_eq!((shop.charges(), rig.states()), (1, vec!["unknown".into()]));
+            assert_eq!(client.post(&call(revision, "list_charges")).await.status(), status);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_servers_error_cannot_pass_for_a_refusal_by_its_endpoint() {
+    let (shop, rig) = (Shop::start(), Rig::new(&declared("")));
+    let mut client = rig.connect((Front::Http, LEGACY), &shop.url).await;
+    shop.fail(Fault::ClaimStatus(404));
+    assert_eq!(client.call("charge").await["error"]["status"], 404);
+    assert!(has_failed(&client.call("charge").await));
+    assert_eq!((shop.charges(), rig.states()), (1, vec!["unknown".into()]));
+}

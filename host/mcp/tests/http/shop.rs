@@ -25,6 +25,10 @@ pub enum Fault {
     Refuse(u16),
     /// It is made, and so are the rest.
     Status(u16),
+    /// Its answer is a 504, and every later request gets this status.
+    ThenShutOut(u16),
+    /// Its answer is a JSON-RPC error under 200, with this as its member `status`.
+    ClaimStatus(u16),
     CutConnection,
     CutStream,
     /// The response can be had by a GET.
@@ -47,6 +51,9 @@ pub struct State {
     pub is_stateless: bool,
     /// If there are any, a request needs one.
     pub tokens: Vec<String>,
+    /// The status that every request gets.
+    pub shuts_out: Option<u16>,
+    pub forbids_listing: bool,
     pub sessions: Vec<String>,
     pub faults: VecDeque<Fault>,
     pub charges: Vec<Value>,
@@ -131,7 +138,7 @@ impl Shop {
         let state = &mut *self.state();
         state.seen.push(seen.clone());
         if seen.path.starts_with("/.well-known/") {
-            return Ok(whole(200, json!({"asked_for": seen.path})));
+            return Ok(whole(state.shuts_out.unwrap_or(200), json!({"asked_for": seen.path})));
         }
         if let Some(refusal) = state.refusal(&seen) {
             return Ok(refusal);
@@ -158,7 +165,7 @@ impl Shop {
 
     fn charge(&self, state: &mut State, seen: &Seen) -> io::Result<Reply> {
         let fault = state.faults.pop_front();
-        let page = || json!(format!("sorry, {}", seen.header("authorization")));
+        let page = || json!(format!("sorry, {} at {} (streamable mcp)", seen.header("authorization"), seen.path));
         if let Some(Fault::Refuse(status)) = fault {
             return Ok(whole(status, page()));
         }
@@ -175,6 +182,14 @@ impl Shop {
         match fault {
             None | Some(Fault::Refuse(_)) => return Ok(state.answer(response)),
             Some(Fault::Status(status)) => return Ok(with(whole(status, page()), "location", "/elsewhere")),
+            Some(Fault::ThenShutOut(status)) => {
+                state.shuts_out = Some(status);
+                return Ok(whole(504, page()));
+            }
+            Some(Fault::ClaimStatus(status)) => {
+                let error = json!({"code": -32603, "message": "no receipt", "status": status});
+                return Ok(state.answer(json!({"jsonrpc": "2.0", "id": seen.body["id"], "error": error})));
+            }
             Some(Fault::CutConnection) => return Err(io::Error::other("cut")),
             Some(Fault::CutStream) => events.send(format!("data: {response}\n")).unwrap(),
             Some(Fault::CutResumableStream) => {
@@ -201,6 +216,14 @@ impl Shop {
 
 impl State {
     fn refusal(&self, seen: &Seen) -> Option<Reply> {
+        let is_forbidden = self.forbids_listing && seen.body["method"] == "tools/list";
+        if let Some(status) = self.shuts_out.or(is_forbidden.then_some(403)) {
+            return Some(with(
+                whole(status, json!("no")),
+                "www-authenticate",
+                &format!("Bearer realm=\"{}\"", seen.path),
+            ));
+        }
         if !self.tokens.is_empty() && !self.tokens.iter().any(|token| token == seen.header("authorization")) {
             return Some(with(
                 whole(401, json!({"error": "invalid_token"})),

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::child::Child;
 use super::reply::Refusal;
+use super::session_id;
 use super::stream::Stream;
 use crate::lock;
 use crate::message::Id;
@@ -20,8 +21,6 @@ use crate::session::Shared;
 /// How long a client has to take up a stream again.
 pub(super) const RESUME_PATIENCE: Duration = Duration::from_secs(60);
 const MAX_ENDED_STREAMS: usize = 8;
-/// Begins the session ids that are the proxy's own. The others are a server's.
-const OWN_PREFIX: &str = "onceguard-";
 
 /// The tenant is part of it, so a session's id gives one caller nothing of another's.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -180,7 +179,7 @@ impl Conversations {
     pub fn delete(&self, key: &Key) {
         let table = &mut *lock(&self.table);
         table.open.remove(key).inspect(|conversation| conversation.advance(Phase::Ended));
-        if key.session.as_deref().is_some_and(is_own_session) {
+        if key.session.as_deref().is_some_and(session_id::is_own) {
             table.deleted.insert(key.clone(), ());
         }
     }
@@ -206,14 +205,4 @@ impl Conversations {
 
 pub(super) fn no_such_session() -> Refusal {
     Refusal::new(StatusCode::NOT_FOUND, "there is no such session; begin a new one with `initialize`")
-}
-
-pub(super) fn is_own_session(id: &str) -> bool {
-    id.starts_with(OWN_PREFIX)
-}
-
-pub(super) fn new_session_id() -> Result<String, Refusal> {
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).map_err(|error| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()))?;
-    Ok(format!("{OWN_PREFIX}{:032x}", u128::from_be_bytes(bytes)))
 }

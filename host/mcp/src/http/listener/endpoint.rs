@@ -11,13 +11,13 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::child::Child;
-use super::conversation::{Key, Visit, is_own_session, new_session_id, no_such_session};
+use super::conversation::{Key, Visit, no_such_session};
 use super::credentials::Credentials;
 use super::exchange::{Arrival, Exchange};
 use super::reply::{self, Refusal, Reply};
 use super::socket::Flushes;
 use super::stream::Traits;
-use super::{Listener, Server, admission, forward};
+use super::{Listener, Server, admission, forward, session_id};
 use crate::http::{HEADER_MISMATCH, JSON, LAST_EVENT_ID, PROTOCOL_VERSION, SESSION_ID, has_type, mirror, text_of};
 use crate::message::{INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND, Message, PARSE_ERROR};
 use crate::tool_call::{CAPABILITIES, REVISION};
@@ -90,7 +90,7 @@ impl Listener {
         let of_request = |refusal: Refusal| refusal.of(only.and_then(|message| message.id.as_ref()));
         self.check(&key, &credentials.headers, only, greets).map_err(of_request)?;
         if greets {
-            key.session = Some(new_session_id()?);
+            key.session = Some(session_id::new()?);
         }
         let visit = self.visit(&key, greets).map_err(of_request)?;
         // Of a batch, some calls may have been answered and others not.
@@ -212,7 +212,7 @@ impl Listener {
 
     async fn delete(self: Arc<Self>, key: Key, credentials: Credentials) -> Result<Reply, Refusal> {
         let reply = match &self.server {
-            Server::Remote(remote) if !key.session.as_deref().is_some_and(is_own_session) => {
+            Server::Remote(remote) if !key.session.as_deref().is_some_and(session_id::is_own) => {
                 forward::delete(remote, credentials.headers).await
             }
             _ if key.session.is_none() => return Err(needs_a_session()),

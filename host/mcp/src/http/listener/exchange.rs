@@ -14,7 +14,7 @@ use super::stream::{Reader, Stream, Traits};
 use super::{Listener, Server};
 use crate::link::{Incoming, Link};
 use crate::message::{Id, Message};
-use crate::session::{Caller, Carriage, Inbox, Session, cancelled_by};
+use crate::session::{Caller, Carriage, Inbox, Session, cancelled_by, id_of_call};
 use crate::upstream::Hearer;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
@@ -52,6 +52,7 @@ pub(super) struct Exchange {
     conversation: Arc<Conversation>,
     stream: Arc<Stream>,
     session: Weak<Session>,
+    shadows: bool,
 }
 
 impl Exchange {
@@ -71,7 +72,9 @@ impl Exchange {
         all.iter().filter_map(cancelled_by).for_each(|request| conversation.end_stream_of(&request));
         let calls = all.iter().any(|message| message.is("tools/call"));
         let stands = all.iter().any(|message| message.is("subscriptions/listen"));
+        let call_ids: Vec<_> = all.iter().filter_map(id_of_call).collect();
         let (exchange, session, _) = Self::open(listener, arrival, stream, all.into_iter().next());
+        session.expect_calls(call_ids);
         listener.proxy.spawn(async move {
             if calls {
                 session.await_deliveries().await;
@@ -141,7 +144,8 @@ impl Exchange {
             });
             Session::new(listener.proxy.clone(), shared, client, server, carriage)
         });
-        let exchange = Self { conversation, stream, session: Arc::downgrade(&session) };
+        let exchange =
+            Self { conversation, stream, session: Arc::downgrade(&session), shadows: listener.proxy.options.shadow };
         (exchange, session, forward)
     }
 
@@ -200,7 +204,11 @@ impl Exchange {
                 () = all_heard => return kept,
             };
             let session = self.session.upgrade()?;
-            still_out = session.hang_up(requests).await.or(still_out);
+            // In shadow a call that was made again would be sent again, so it goes on, and the stream keeps its reply.
+            let goes_on = may_resume && self.shadows;
+            if !goes_on {
+                still_out = session.hang_up(requests).await.or(still_out);
+            }
             let has_resumed = may_resume
                 && tokio::select! {
                     resumed = timeout(RESUME_PATIENCE, self.stream.until_attached(true)) => resumed.unwrap_or(false),
@@ -209,6 +217,9 @@ impl Exchange {
             if !has_resumed {
                 // Once the stream has ended, the client may have used the ids again.
                 if self.stream.ended_at().is_none() {
+                    if goes_on {
+                        session.hang_up(requests).await;
+                    }
                     session.drop_relayed(requests, *is_modern).await;
                 }
                 self.stream.end();

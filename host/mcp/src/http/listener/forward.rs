@@ -8,15 +8,15 @@ use hyper::{HeaderMap, Method, StatusCode};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::Listener;
-use super::conversation::{Key, is_own_session};
+use super::conversation::Key;
 use super::credentials::KEYS;
 use super::exchange::Arrival;
 use super::reply::{self, Reply};
 use super::stream::Stream;
+use super::{Listener, session_id};
 use crate::http::answer::{self, Head, MAX_PAGE_BYTES, Post, STATUS_PATIENCE};
 use crate::http::events::Parser;
-use crate::http::{Remote, SESSION_ID, mirror, text_of};
+use crate::http::{Remote, SESSION_ID, mirror};
 use crate::link::Outgoing;
 use crate::log;
 use crate::message::Message;
@@ -47,10 +47,7 @@ impl Forward {
         stream: &Arc<Stream>,
         first: Option<Message>,
     ) -> Arc<Self> {
-        let mut headers = arrival.credentials.headers.clone();
-        if text_of(&headers, SESSION_ID).is_some_and(is_own_session) {
-            headers.remove(SESSION_ID);
-        }
+        let headers = session_id::for_server(arrival.credentials.headers.clone());
         let call = first.filter(|message| stream.traits.is_modern && message.is("tools/call"));
         Arc::new(Self {
             listener: listener.clone(),
@@ -76,10 +73,11 @@ impl Forward {
         let headers = self.headers_for(message.as_ref().filter(|_| is_modern), is_made_up, &session);
         let (keys, send_by) = (outgoing.keys.take(), outgoing.send_by);
         let post = Post { headers, keys, body, send_by, id: id.clone(), resumes: !is_modern };
+        let made_up = message.filter(|_| is_made_up).and_then(|message| message.method);
         self.listener.proxy.clone().spawn(async move {
             let mut is_cancelled = self.is_cancelled.subscribe();
             tokio::select! {
-                _ = post.run(&self.remote, &*session, |head| self.see(head, is_made_up)) => return,
+                _ = post.run(&self.remote, &*session, |head| self.see(head, made_up.as_deref())) => return,
                 _ = is_cancelled.changed() => {}
                 () = self.listener.cut_off() => {}
             }
@@ -90,7 +88,7 @@ impl Forward {
     }
 
     pub async fn listen(&self, session: &Session) {
-        let on_head = |head: &Head| self.see(head, false);
+        let on_head = |head: &Head| self.see(head, None);
         answer::listen(&self.remote, self.headers.clone(), session, &mut Parser::default(), on_head).await;
     }
 
@@ -112,10 +110,16 @@ impl Forward {
         headers
     }
 
-    fn see(&self, head: &Head, is_made_up: bool) {
+    /// `made_up` is the method, if the request was not the client's.
+    fn see(&self, head: &Head, made_up: Option<&str>) {
         let is_challenge = match head.status {
             StatusCode::UNAUTHORIZED => true,
-            StatusCode::FORBIDDEN => head.headers.contains_key(WWW_AUTHENTICATE),
+            StatusCode::FORBIDDEN => match made_up {
+                // Only listing may be forbidden. The request that follows finds out.
+                Some("tools/list") => false,
+                Some("tools/call") | None => head.headers.contains_key(WWW_AUTHENTICATE),
+                Some(_) => true,
+            },
             StatusCode::NOT_FOUND => self.headers.contains_key(SESSION_ID),
             _ => false,
         };
@@ -125,7 +129,7 @@ impl Forward {
         if head.status.is_redirection() {
             log(format_args!("{}; give `--url` the final address", head.describe()));
         }
-        if is_made_up {
+        if made_up.is_some() {
             return;
         }
         self.stream.note_own(head);
@@ -141,7 +145,8 @@ impl Forward {
     fn begin_session(&self, head: &Head) {
         let conversations = &self.listener.conversations;
         let own = self.key.session.as_deref().and_then(|id| HeaderValue::try_from(id).ok());
-        match (text_of(&head.headers, SESSION_ID), own) {
+        let given = session_id::for_client(&head.headers);
+        match (given.as_ref().and_then(|id| id.to_str().ok()), own) {
             _ if !head.status.is_success() => conversations.forget(&self.key),
             (Some(id), _) => conversations.rename(&self.key, id),
             (None, Some(own)) => self.stream.note_new_session(own),
@@ -151,7 +156,7 @@ impl Forward {
 }
 
 pub(super) async fn delete(remote: &Remote, headers: HeaderMap) -> Reply {
-    let sent = remote.complete(headers);
+    let sent = remote.complete(session_id::for_server(headers));
     reply::passed_on(&match timeout(STATUS_PATIENCE, remote.send(Method::DELETE, sent.clone())).await {
         Ok(Ok(mut response)) => Head::read(remote, &mut response, &sent).await,
         _ => Head::unanswered(),
@@ -169,7 +174,10 @@ pub(super) async fn sign_in_document(remote: &Remote, path: &str, endpoint: &str
     if let Ok(mut response) = remote.document(&path).await
         && let Ok(page) = answer::body_of(&mut response, MAX_PAGE_BYTES).await
     {
-        head = Head { status: response.status(), headers: response.headers().clone(), page: page.into() };
+        // Anybody may ask, and a page that says "not found" is apt to quote the path.
+        let document = Some(String::from_utf8_lossy(&page)).filter(|_| response.status().is_success());
+        head = Head::of(remote, &response);
+        head.page = remote.hide_path(&document.unwrap_or_default()).into();
     }
     Some(reply::passed_on(&head))
 }

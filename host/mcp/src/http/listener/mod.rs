@@ -11,6 +11,7 @@ mod endpoint;
 mod exchange;
 mod forward;
 mod reply;
+mod session_id;
 mod socket;
 mod stream;
 

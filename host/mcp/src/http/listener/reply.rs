@@ -8,6 +8,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE};
 use hyper::{HeaderMap, Response, StatusCode};
 
+use super::session_id;
 use crate::http::answer::Head;
 use crate::http::{JSON, SESSION_ID};
 use crate::json::Object;
@@ -72,9 +73,9 @@ pub(super) fn passed_on(head: &Head) -> Reply {
 }
 
 pub(super) fn passed_headers(head: &Head) -> HeaderMap {
-    let passed =
-        head.headers.iter().filter(|(name, _)| [WWW_AUTHENTICATE, RETRY_AFTER, ALLOW, SESSION_ID].contains(name));
-    passed.map(|(name, value)| (name.clone(), value.clone())).collect()
+    let passed = head.headers.iter().filter(|(name, _)| [WWW_AUTHENTICATE, RETRY_AFTER, ALLOW].contains(name));
+    let session = session_id::for_client(&head.headers).map(|id| (SESSION_ID, id));
+    passed.map(|(name, value)| (name.clone(), value.clone())).chain(session).collect()
 }
 
 /// What the server said over HTTP in one exchange.
@@ -87,6 +88,15 @@ pub(super) struct Heads {
 }
 
 impl Heads {
+    /// For a write that may have happened. On a 401 or a 404 the official clients renew their token or session and send
+    /// the call again unasked, perhaps as another caller, and no model would have seen the notice.
+    pub fn reply_to_be_read(&self, response: Bytes) -> Reply {
+        let mut headers = self.own.as_ref().map(passed_headers).unwrap_or_default();
+        headers.remove(WWW_AUTHENTICATE);
+        headers.insert(CONTENT_TYPE, JSON);
+        whole(StatusCode::OK, headers, response)
+    }
+
     /// Clients show a model nothing of a body whose status is no success. So a reply of the guard's gets such a status
     /// only if the client has to act on it, and a 503 to a write comes back as a 200 with the guard's notice.
     pub fn reply_with(&self, response: Bytes, is_guarded: bool, is_modern: bool) -> Reply {

@@ -190,7 +190,10 @@ impl Reader {
         let mut reply = if is_streaming {
             self.into_events(heads.own.as_ref(), flushes)
         } else if let Some(response) = first_is_response.filter(|it| *it).and_then(|_| self.take()) {
-            let mut reply = heads.reply_with(response.bytes, response.receipt.is_some(), *is_modern);
+            let mut reply = match &response.receipt {
+                Some(receipt) if receipt.may_have_happened => heads.reply_to_be_read(response.bytes),
+                receipt => heads.reply_with(response.bytes, receipt.is_some(), *is_modern),
+            };
             if requests.is_empty() && heads.own.is_none() {
                 *reply.status_mut() = StatusCode::BAD_REQUEST;
             }
