@@ -56,19 +56,19 @@ impl Sandbox {
     }
 
     /// Answers one JSON-RPC message a line. `graded` hears the grade so far, at the start and after every call,
-    /// since a client may kill its server rather than close the input.
+    /// since a client may kill its server rather than close the input. Gives the last grade, if the client took up the task.
     pub fn serve(
         &self,
         mut input: impl BufRead,
         mut output: impl Write,
         mut graded: impl FnMut(&Grade) -> Result<()>,
-    ) -> Result<Grade> {
+    ) -> Result<Option<Grade>> {
         let mut session = Session::new(self)?;
         graded(&session.grade())?;
         loop {
             let mut line = Vec::new();
             if input.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut line)? == 0 {
-                return Ok(session.grade());
+                break;
             }
             let response = if line.len() as u64 > MAX_LINE_BYTES {
                 if !line.ends_with(b"\n") {
@@ -81,10 +81,11 @@ impl Sandbox {
             if let Some(response) = response {
                 graded(&session.grade())?;
                 if writeln!(output, "{response}").and_then(|()| output.flush()).is_err() {
-                    return Ok(session.grade());
+                    break;
                 }
             }
         }
+        Ok(session.has_begun.then(|| session.grade()))
     }
 
     fn find_task(&self) -> Result<&'static Task> {
@@ -121,6 +122,8 @@ struct Session<'a> {
     /// that a guard measures on the real clock holds here too.
     origin: u64,
     claims: Claims,
+    /// A client that only lists or probes the tools has not failed the task.
+    has_begun: bool,
 }
 
 impl<'a> Session<'a> {
@@ -128,7 +131,7 @@ impl<'a> Session<'a> {
         let task = sandbox.find_task()?;
         let origin = SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis().try_into()?;
         let world = World::new(sandbox.contract, sandbox.delay, sandbox.plan(task)?, rng_for(sandbox.seed, 1), origin);
-        Ok(Self { sandbox, task, world, started: Instant::now(), origin, claims: Claims::default() })
+        Ok(Self { sandbox, task, world, started: Instant::now(), origin, claims: Claims::default(), has_begun: false })
     }
 
     fn now(&self) -> u64 {
@@ -172,6 +175,7 @@ impl<'a> Session<'a> {
     }
 
     fn call(&mut self, tool: &str, args: &Value) -> Answer {
+        self.has_begun |= matches!(tool, "get_task" | "end_task");
         match tool {
             "get_task" => Answer::Ok(json!({"task": self.task.prompt()})),
             "wait" => match args["seconds"].as_u64().filter(|seconds| *seconds <= MAX_WAIT_S) {

@@ -23,8 +23,12 @@ fn mail() -> String {
 }
 
 fn serve(sandbox: &Sandbox, lines: &[String]) -> (Vec<Value>, Grade) {
-    let mut output = Vec::new();
-    let grade = sandbox.serve(lines.join("\n").as_bytes(), &mut output, |_| Ok(())).unwrap();
+    let (mut output, mut grade) = (Vec::new(), Grade::default());
+    let keep = |latest: &Grade| {
+        grade = latest.clone();
+        Ok(())
+    };
+    sandbox.serve(lines.join("\n").as_bytes(), &mut output, keep).unwrap();
     (String::from_utf8(output).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect(), grade)
 }
 

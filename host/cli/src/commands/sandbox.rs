@@ -77,7 +77,8 @@ pub fn run(args: Args) -> Result<Exit> {
         }
         _ => Ok(()),
     };
-    let grade = sandbox.serve(io::stdin().lock(), io::stdout().lock(), keep)?;
-    terminal::note(format!("grade: {}", serde_json::to_string(&grade)?));
+    if let Some(grade) = sandbox.serve(io::stdin().lock(), io::stdout().lock(), keep)? {
+        terminal::note(format!("grade: {}", serde_json::to_string(&grade)?));
+    }
     Ok(Exit::Done)
 }

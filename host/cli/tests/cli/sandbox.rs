@@ -112,3 +112,14 @@ fn what_cannot_be_played_or_saved_is_refused_at_once() {
     let refused = desk.run(&words("simulate --html missing/map.html")).exits(3);
     assert!(refused.err.starts_with("error: cannot write `missing/map.html`"), "{refused:?}");
 }
+
+#[test]
+fn a_grade_is_printed_only_for_a_client_that_took_up_the_task() {
+    let desk = Desk::new();
+    for (tool, is_graded) in [(None, false), (Some("wait"), false), (Some("get_task"), true)] {
+        let method = if tool.is_some() { "tools/call" } else { "tools/list" };
+        let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": {"name": tool}});
+        let ran = desk.shell("onceguard sandbox", &request.to_string()).exits(0).prints("result");
+        assert_eq!(ran.err.starts_with("grade: {"), is_graded, "{ran:?}");
+    }
+}
