@@ -14,11 +14,12 @@ mod review;
 mod server;
 mod stderr;
 mod terminal;
+mod usage;
 mod write;
 
 use std::ffi::OsString;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::exit::Exit;
 
@@ -42,10 +43,13 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
             cli.command.run(&program).unwrap_or_else(|error| exit::report(&error))
         }
         // Clap quotes what was typed, which may have been pasted from anywhere.
-        Err(error) if error.use_stderr() => {
-            error.to_string().lines().for_each(terminal::note);
-            Exit::Usage
-        }
+        Err(error) if error.use_stderr() => match usage::explain(&error, &Cli::command(), &args) {
+            Some(problem) => exit::report(&problem.into()),
+            None => {
+                error.to_string().lines().for_each(terminal::note);
+                Exit::Usage
+            }
+        },
         Err(help) => {
             _ = help.print();
             Exit::Done

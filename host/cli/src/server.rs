@@ -31,8 +31,8 @@ pub struct ServerArgs {
 /// Whose writes a command takes, of those that came through `proxy --listen`.
 #[derive(clap::Args)]
 pub struct CallerArgs {
-    /// With --url: take the writes of this caller, whose account your headers must reach. It follows `~` in their scope
-    #[arg(long, value_name = "DIGITS", conflicts_with = "command")]
+    /// With --url: take the writes of this caller, whose account your headers must reach. Its 32 hex digits follow `~` in their scope
+    #[arg(long, value_name = "HEX", conflicts_with = "command")]
     caller: Option<String>,
 }
 

@@ -66,3 +66,17 @@ fn each_error_of_a_task_is_shown_as_a_policy_s_is() {
         assert!(said.contains(part), "{said}");
     }
 }
+
+#[test]
+fn a_policy_or_a_server_in_the_wrong_place_is_told_the_right_one() {
+    let desk = Desk::new();
+    for command in ["check", "test", "seal"] {
+        let help = format!("`onceguard policy {command} FILE`");
+        desk.run(&["policy", command, "--policy", "p.toml"]).exits(2).complains("`--policy`", &help);
+    }
+    for command in ["proxy", "reconcile", "undo w1", "policy init", "policy explain", "policy probe --tool t"] {
+        let line = format!("onceguard {command} mcp-server-sqlite --db-path a.db");
+        desk.shell(&line, "").exits(2).complains("`mcp-server-sqlite`", "goes last, after `--`");
+    }
+    assert!(desk.run(&["proxy", "--shadwo"]).exits(2).err.contains("--shadow"));
+}
