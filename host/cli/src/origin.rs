@@ -14,7 +14,7 @@ const DEFAULT_REFRESH: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct TrustArgs {
-    /// Refuse a component unless this key signed it, and no higher revision was seen. Repeat it for several keys
+    /// Refuse a component unless this key signed it. Repeat it for several keys
     #[arg(long = "trust", value_name = "NAME.pub", help_heading = "Guard")]
     pub keys: Vec<PathBuf>,
 }
@@ -30,6 +30,20 @@ impl TrustArgs {
     }
 }
 
+/// For the commands that go on guarding calls while a registry changes.
+#[derive(clap::Args)]
+pub struct RefreshArg {
+    /// How often to ask the registry of --guard for a new component [default: 1m]
+    #[arg(long, value_name = "DURATION", value_parser = parse_period, requires = "guard", help_heading = "Guard")]
+    pub refresh: Option<Duration>,
+}
+
+impl RefreshArg {
+    pub fn period(&self) -> Duration {
+        self.refresh.unwrap_or(DEFAULT_REFRESH)
+    }
+}
+
 #[derive(clap::Args, Clone)]
 pub struct OriginArgs {
     /// Run this component instead of the built-in guard: a file, or oci://HOST/NAME:TAG
@@ -37,14 +51,11 @@ pub struct OriginArgs {
     pub guard: Option<PathBuf>,
     #[command(flatten)]
     pub trust: TrustArgs,
-    /// How often the proxy and the hook ask the registry for a new component [default: 1m]
-    #[arg(long, value_name = "DURATION", value_parser = parse_period, requires = "guard", help_heading = "Guard")]
-    pub refresh: Option<Duration>,
     #[command(flatten)]
     pub registry: RegistryArgs,
-    /// For a command that starts for every call, and must not ask the registry every time.
+    /// How long the registry's last answer serves, for a command that starts for every call.
     #[arg(skip)]
-    pub starts_often: bool,
+    pub max_age: Duration,
     /// Where revisions are recorded, for a command that only tries a component.
     #[arg(skip)]
     pub state_folder: Option<PathBuf>,
@@ -85,10 +96,6 @@ impl OriginArgs {
         component.chain(self.trust.keys.iter().map(|key| ("trust", key)))
     }
 
-    pub fn period(&self) -> Duration {
-        self.refresh.unwrap_or(DEFAULT_REFRESH)
-    }
-
     /// Asks the registry, if there is one, and says whether the next build will run another component.
     pub fn has_news(&self) -> Result<bool> {
         self.follower.get().map_or(Ok(false), Follower::refresh)
@@ -96,8 +103,7 @@ impl OriginArgs {
 
     fn follow(&self, address: &str) -> Result<&Follower> {
         let registry = self.registry.registry(address)?;
-        let max_age = if self.starts_often { self.period() } else { Duration::ZERO };
-        Ok(self.follower.get_or_init(|| Follower::new(registry, self.with_state(self.trust.trial()), max_age)))
+        Ok(self.follower.get_or_init(|| Follower::new(registry, self.with_state(self.trust.trial()), self.max_age)))
     }
 }
 

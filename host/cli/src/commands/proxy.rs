@@ -12,7 +12,7 @@ use crate::exit::{Exit, Problem};
 use crate::listener::ListenArgs;
 use crate::operations::OperationArgs;
 use crate::options::GuardArgs;
-use crate::origin::OriginArgs;
+use crate::origin::{OriginArgs, RefreshArg};
 use crate::server::{ServerArgs, block_on};
 use crate::{diagnostics, review};
 
@@ -41,6 +41,8 @@ pub struct Args {
     listener: ListenArgs,
     #[command(flatten)]
     guard: GuardArgs,
+    #[command(flatten)]
+    refresh: RefreshArg,
     #[command(flatten)]
     operations: OperationArgs,
 }
@@ -72,8 +74,8 @@ pub fn run(args: Args) -> Result<Exit> {
         super::prune::prune_hourly(args.guard.clone());
     }
     if !files.is_empty() || origin.address().is_some() {
-        let proxy = Arc::downgrade(&proxy);
-        std::thread::spawn(move || watch(&files, loaded, &origin, || proxy.upgrade()));
+        let (proxy, period) = (Arc::downgrade(&proxy), args.refresh.period());
+        std::thread::spawn(move || watch(&files, loaded, &origin, period, || proxy.upgrade()));
     }
     match (args.listener.listen, server) {
         (Some(address), server) => block_on(args.listener.serve(address, proxy, server)).map(|()| Exit::Done),
@@ -109,13 +111,19 @@ fn stamps(files: &[PathBuf]) -> Stamps {
 }
 
 /// Reloads once the files have changed and then stood still, since half of a policy can be a valid and looser one.
-fn watch(files: &[PathBuf], mut loaded: Stamps, origin: &OriginArgs, proxy: impl Fn() -> Option<Arc<Proxy>>) {
+fn watch(
+    files: &[PathBuf],
+    mut loaded: Stamps,
+    origin: &OriginArgs,
+    period: Duration,
+    proxy: impl Fn() -> Option<Arc<Proxy>>,
+) {
     let mut before = loaded.clone();
     let mut polls = Polls { last: Instant::now(), complaint: None };
     let mut has_news = false;
     loop {
         std::thread::sleep(WATCH_INTERVAL);
-        has_news |= polls.bring_news(origin);
+        has_news |= polls.bring_news(origin, period);
         let Some(proxy) = proxy() else { return };
         let now = stamps(files);
         if now == before && (now != loaded || has_news) {
@@ -142,8 +150,8 @@ struct Polls {
 }
 
 impl Polls {
-    fn bring_news(&mut self, origin: &OriginArgs) -> bool {
-        if self.last.elapsed() < origin.period() {
+    fn bring_news(&mut self, origin: &OriginArgs, period: Duration) -> bool {
+        if self.last.elapsed() < period {
             return false;
         }
         let news = origin.has_news().map_err(|error| format!("{error:#}"));

@@ -33,6 +33,7 @@ enum Fate {
 struct Harness {
     desk: Desk,
     mode: &'static str,
+    flags: &'static str,
     calls: usize,
     transcript: String,
     /// What the service holds.
@@ -64,7 +65,7 @@ impl Harness {
     fn new(policy: &str, mode: &'static str) -> Self {
         let desk = Desk::new();
         desk.write("p.toml", policy);
-        Self { desk, mode, calls: 0, transcript: String::new(), charges: Vec::new() }
+        Self { desk, mode, flags: "", calls: 0, transcript: String::new(), charges: Vec::new() }
     }
 
     fn fire(&self, name: &str, mut event: Value) -> Ran {
@@ -72,7 +73,7 @@ impl Harness {
         event["session_id"] = "session-1".into();
         event["permission_mode"] = self.mode.into();
         event["transcript_path"] = json!(self.desk.path("session-1.jsonl"));
-        self.desk.shell("onceguard hook --policy p.toml", &event.to_string())
+        self.desk.shell(&format!("onceguard hook --policy p.toml {}", self.flags), &event.to_string())
     }
 
     fn answer(&self, name: &str, event: &Value) -> Value {
@@ -303,4 +304,21 @@ fn an_event_that_cannot_be_read_blocks_and_a_foreign_one_is_ignored() {
     let no_id = r#"{"hook_event_name": "PreToolUse", "session_id": "s", "tool_name": "mcp__a__b", "tool_input": {}}"#;
     desk.shell("onceguard hook", no_id).exits(2).complains("`tool_use_id`", "newer Claude Code");
     assert_eq!(desk.shell("onceguard hook", r#"{"hook_event_name": "SessionStart"}"#).exits(0).out, "");
+}
+
+#[test]
+fn in_shadow_it_says_nothing_blocks_nothing_and_logs_what_it_would_have_done() {
+    let mut harness = Harness { flags: "--shadow", ..Harness::new(&with_read_back("", ""), "default") };
+    for fate in [Fate::LosesAnswer, Fate::Works] {
+        let said = harness.charge(fate);
+        assert!(said.is_silent(), "{said:?}");
+    }
+    assert!(harness.read(None).is_silent() && harness.stop(false).is_null());
+    assert_eq!(harness.charges, vec![json!({"customer": "c1", "description": "tea"}); 2]);
+    assert!(harness.states().contains(&json!("unknown")) && harness.states().contains(&json!("applied")));
+    harness.desk.run(&["log", "--would"]).exits(0).prints("recover");
+
+    harness.desk.write("p.toml", "not a policy");
+    let event = harness.next_call("create_charge", json!({}));
+    assert_eq!(harness.fire("PreToolUse", event).exits(3).out, "");
 }

@@ -146,3 +146,18 @@ fn the_installed_command_runs_from_any_folder_whatever_its_paths_hold() {
     desk.shell(&format!("cd / && PATH= {command}"), &event.to_string()).exits(0).prints(r#""deny""#);
     assert!(desk.path("my ledgers/a;b.db").exists());
 }
+
+#[test]
+fn a_hook_in_shadow_does_not_block_when_it_fails() {
+    let first = r#"{"hooks": {"PreToolUse": [{"hooks": [{"onFailure": "block", "command": "onceguard hook"}]}]}}"#;
+    for before in [first, "{}"] {
+        let desk = Desk::new();
+        desk.write("s.json", before);
+        for flags in [&[][..], &["--shadow"], &[]] {
+            install(&desk, flags).exits(0);
+            let hook = parse(&desk.read("s.json"))["hooks"]["PreToolUse"][0]["hooks"][0].take();
+            assert_eq!(hook["command"].as_str().unwrap().ends_with(" hook"), flags.is_empty(), "{hook}");
+            assert_eq!(hook["onFailure"] == "block", flags.is_empty(), "{hook}");
+        }
+    }
+}

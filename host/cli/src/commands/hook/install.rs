@@ -9,6 +9,7 @@ use onceguard::{MemoryLedger, PostgresLedger};
 use super::settings;
 use crate::exit::{Exit, Problem};
 use crate::options::{GuardArgs, Place};
+use crate::origin::RefreshArg;
 use crate::terminal::Out;
 
 const MAX_SETTINGS_BYTES: u64 = 16 << 20;
@@ -22,16 +23,22 @@ pub struct Args {
     /// The tools to guard, as Claude Code matches them
     #[arg(long, value_name = "REGEX", default_value = "mcp__.*")]
     matcher: String,
+    /// Install a hook that changes nothing, and logs what the guard would have done
+    #[arg(long)]
+    shadow: bool,
     #[command(flatten)]
     guard: GuardArgs,
+    #[command(flatten)]
+    refresh: RefreshArg,
 }
 
 pub fn run(args: Args, program: &OsStr) -> Result<Exit> {
     // The hook fails closed, so a policy that does not load would block every call. This also fills the compile cache.
-    args.guard.builder_on(MemoryLedger::default()).runs_tools(false).build()?;
-    let command = hook_command(program, &args.guard)?;
+    args.guard.builder_on(MemoryLedger::default()).runs_tools(false).shadow(args.shadow).build()?;
+    let command = hook_command(program, &args)?;
     let path = args.settings.map_or_else(user_settings, Ok)?;
-    let changed = update(&path, |text| settings::with_hook(text, &command, &args.matcher)).with_context(|| {
+    let edit = |text: &str| settings::with_hook(text, &command, &args.matcher, !args.shadow);
+    let changed = update(&path, edit).with_context(|| {
         let help = "the file was left as it was; mend it, or name another with `--settings`";
         Problem::failed(format!("cannot add the hook to `{}`", path.display()), help)
     })?;
@@ -54,8 +61,9 @@ fn user_settings() -> Result<PathBuf> {
 }
 
 /// Every path in it is absolute, since Claude Code runs it from any folder and with its own PATH.
-fn hook_command(program: &OsStr, guard: &GuardArgs) -> Result<String> {
+fn hook_command(program: &OsStr, Args { shadow, guard, refresh, .. }: &Args) -> Result<String> {
     let mut words = vec![shell_path(&locate(Path::new(program))?)?, "hook".to_owned()];
+    words.extend(shadow.then(|| "--shadow".to_owned()));
     for policy in &guard.policies {
         words.push(format!("--policy {}", shell_path(policy)?));
     }
@@ -69,7 +77,7 @@ fn hook_command(program: &OsStr, guard: &GuardArgs) -> Result<String> {
         words.push(format!("--{flag} {}", shell_path(path)?));
     }
     words.extend(origin.address().map(|address| format!("--guard {}", shell_word(address))));
-    words.extend(origin.refresh.map(|period| format!("--refresh {}s", period.as_secs())));
+    words.extend(refresh.refresh.map(|period| format!("--refresh {}s", period.as_secs())));
     words.extend(origin.registry.plain_http.then(|| "--plain-http".to_owned()));
     words.extend(guard.component.limits().map(|(flag, limit)| format!("--{flag} {limit}")));
     Ok(words.join(" "))

@@ -65,6 +65,19 @@ impl JsonText {
         Ok(())
     }
 
+    /// Takes out one of an object's several members.
+    pub fn unset(&mut self, object: &Span, name: &str) -> Result<()> {
+        let Some(value) = self.member(object, name) else { return Ok(()) };
+        let Members(members) = serde_json::from_str(self.at(object))?;
+        let previous_end = members.iter().map(|(_, it)| self.span_of(it.get()).end).rfind(|end| *end < value.end);
+        match (previous_end, self.at(&(value.end..object.end)).find(',')) {
+            (Some(end), _) => self.text.replace_range(end..value.end, ""),
+            (None, Some(comma)) => self.text.replace_range(object.start + 1..=value.end + comma, ""),
+            (None, None) => bail!("cannot take out an object's only member"),
+        }
+        Ok(())
+    }
+
     pub fn push(&mut self, array: &Span, value: &impl Serialize) -> Result<()> {
         self.append(array, "", value)
     }

@@ -16,6 +16,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use self::event::Event;
 use crate::exit::{self, Exit, Problem};
 use crate::options::GuardArgs;
+use crate::origin::RefreshArg;
 
 /// The one exit code on which Claude Code blocks a call. On any other it runs the call unguarded.
 const BLOCK: Exit = Exit::Usage;
@@ -27,8 +28,13 @@ const MAX_EVENT_BYTES: u64 = 256 << 20;
 pub struct Args {
     #[command(subcommand)]
     command: Option<Command>,
+    /// Change nothing, and log what the guard would have done
+    #[arg(long)]
+    shadow: bool,
     #[command(flatten)]
     guard: GuardArgs,
+    #[command(flatten)]
+    refresh: RefreshArg,
 }
 
 #[derive(clap::Subcommand)]
@@ -41,16 +47,16 @@ pub fn run(mut args: Args, program: &OsStr) -> Result<Exit> {
     if let Some(Command::Install(args)) = args.command {
         return install::run(args, program);
     }
-    args.guard.component.origin.starts_often = true;
+    args.guard.component.origin.max_age = args.refresh.period();
     // Until the event is known, it may be one that has to be blocked.
-    let mut on_error = BLOCK;
+    let mut on_error = if args.shadow { Exit::Failed } else { BLOCK };
     let responded = catch_unwind(AssertUnwindSafe(|| {
         let input = read_input()?;
         let event: Event = serde_json::from_str(&input).with_context(not_an_event)?;
         if event.name != event::PRE {
             on_error = Exit::Failed;
         }
-        respond::to(&event, &args.guard)
+        respond::to(&event, &args.guard, args.shadow)
     }));
     Ok(match responded.unwrap_or_else(|_| Err(anyhow!("the hook crashed"))) {
         Ok(()) => Exit::Done,

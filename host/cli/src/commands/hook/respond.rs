@@ -46,8 +46,10 @@ fn print(json: &str) -> Result<()> {
     if out.is_closed() { bail!("the hook's answer found no reader") } else { Ok(()) }
 }
 
-pub fn to(event: &Event, args: &GuardArgs) -> Result<()> {
+pub fn to(event: &Event, args: &GuardArgs, shadow: bool) -> Result<()> {
     let respond = match event.name.as_str() {
+        event::PRE if shadow => watch,
+        event::STOP if shadow => |guard: &Guard, event: &Event| catch_up_on_all(guard, event).map(drop),
         event::PRE => before,
         event::POST | event::FAILURE => after,
         event::STOP => stop,
@@ -58,7 +60,7 @@ pub fn to(event: &Event, args: &GuardArgs) -> Result<()> {
         Err(Ok(error)) => args.builder_on(Unopened(error)),
         Err(Err(error)) => return Err(error),
     };
-    respond(&builder.runs_tools(false).build()?, event)
+    respond(&builder.runs_tools(false).shadow(shadow).build()?, event)
 }
 
 /// A ledger that could not be opened. The guard still runs on it, so that it stops writes and lets reads go.
@@ -75,14 +77,28 @@ impl Ledger for Unopened {
 }
 
 fn before(guard: &Guard, event: &Event) -> Result<()> {
+    let call = arrive(guard, event)?;
+    // On an error Claude Code shows the agent our standard error.
+    decide(guard, &call).inspect_err(|_| terminal::note(&guard.settings().fallback))
+}
+
+/// In shadow the call goes as it came, whatever the step.
+fn watch(guard: &Guard, event: &Event) -> Result<()> {
+    let call = arrive(guard, event)?;
+    match guard.before_call(&call.id, &call, guard.now())? {
+        Step::Pass | Step::Send(_) => Ok(()),
+        Step::Wait(_) | Step::Reply(_) => Ok(guard.finish(&call.id, false, guard.now())?),
+    }
+}
+
+fn arrive(guard: &Guard, event: &Event) -> Result<Call> {
     let call = event.call()?;
     if let Some(main) = &event.transcript_path {
         let own = event.agent_id.as_ref().map_or(main.clone(), |agent| transcript::of_subagent(main, agent));
         // A failure here leaves a write open, which is the safe side, and must not stop a read.
         _ = catch_up(guard, &own);
     }
-    // On an error Claude Code shows the agent our standard error.
-    decide(guard, &call).inspect_err(|_| terminal::note(&guard.settings().fallback))
+    Ok(call)
 }
 
 fn decide(guard: &Guard, call: &Call) -> Result<()> {
@@ -156,9 +172,7 @@ fn after(guard: &Guard, event: &Event) -> Result<()> {
 }
 
 fn stop(guard: &Guard, event: &Event) -> Result<()> {
-    let main = event.transcript_path.as_deref().unwrap_or(Path::new(""));
-    transcript::of_all_subagents(main).try_for_each(|path| catch_up(guard, &path).map(drop))?;
-    let transcript = catch_up(guard, main)?;
+    let transcript = catch_up_on_all(guard, event)?;
     let certificate: Value =
         review::parse(&review::ask(guard, json!({"command": "certify", "scope": event.scope()?}))?)?;
     // A write can stay unknown for many turns, and saying so once is enough.
@@ -167,6 +181,13 @@ fn stop(guard: &Guard, event: &Event) -> Result<()> {
         Some(notice) if event.stop_hook_active == Some(true) => print(&json!({"systemMessage": notice}).to_string()),
         Some(notice) => print(&json!({"decision": "block", "reason": notice}).to_string()),
     }
+}
+
+/// Gives the main transcript.
+fn catch_up_on_all(guard: &Guard, event: &Event) -> Result<Transcript> {
+    let main = event.transcript_path.as_deref().unwrap_or(Path::new(""));
+    transcript::of_all_subagents(main).try_for_each(|path| catch_up(guard, &path).map(drop))?;
+    catch_up(guard, main)
 }
 
 /// Tells the guard of the calls that ended with no post event. Those that it has heard of come back as `late`.

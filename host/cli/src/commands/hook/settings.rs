@@ -31,12 +31,13 @@ struct Installed {
     hook: Span,
 }
 
-pub fn with_hook(text: &str, command: &str, matcher: &str) -> Result<String> {
+pub fn with_hook(text: &str, command: &str, matcher: &str, fails_closed: bool) -> Result<String> {
     let (mark, text) = text.strip_prefix('\u{feff}').map_or(("", text), |rest| ("\u{feff}", rest));
     let mut settings = JsonText::parse(if text.trim().is_empty() { "{}\n" } else { text }).context("it is not JSON")?;
     ensure!(settings.at(&settings.root()).starts_with('{'), "it is not a JSON object");
     for event in [event::PRE, event::POST, event::FAILURE, event::STOP] {
-        let hook = Hook { kind: "command", command, on_failure: (event == event::PRE).then_some("block") };
+        let hook =
+            Hook { kind: "command", command, on_failure: (event == event::PRE && fails_closed).then_some("block") };
         let group = Group { matcher: (event != event::STOP).then_some(matcher), hooks: [hook] };
         while edit_once(&mut settings, event, &group)? {}
     }
@@ -68,6 +69,8 @@ fn edit_once(settings: &mut JsonText, event: &str, wanted: &Group) -> Result<boo
         settings.set(&hook, "command", &wanted_hook.command)?;
     } else if wanted_hook.on_failure.is_some() && settings.member(&hook, "onFailure").is_none() {
         settings.set(&hook, "onFailure", &wanted_hook.on_failure)?;
+    } else if event == event::PRE && wanted_hook.on_failure.is_none() && settings.member(&hook, "onFailure").is_some() {
+        settings.unset(&hook, "onFailure")?;
     } else {
         return Ok(false);
     }
