@@ -1,5 +1,6 @@
 //! The guard's hooks, each run as one transaction.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -79,32 +80,32 @@ impl Guard {
 
     /// A call has arrived.
     pub fn before_call(&self, ticket: &str, call: &Call, now: u64) -> Result<Step, Error> {
-        self.hook(ticket, &Hook::before_call(ticket, call.clone()), || now)
+        self.hook_at(ticket, &Hook::before_call(ticket, call.clone()), now)
     }
 
     /// A request gave this outcome, perhaps late. An oversized one is cut before the guard sees it.
     pub fn after_result(&self, ticket: &str, number: u32, outcome: &Outcome, now: u64) -> Result<Step, Error> {
-        self.hook(ticket, &self.result_hook(number, outcome), || now)
+        self.hook_at(ticket, &self.result_hook(number, outcome), now)
     }
 
     /// A tool is silent. The reason is `timed-out`, `disconnected` or another word of the host's.
     pub fn on_timeout(&self, ticket: &str, number: u32, reason: &str, now: u64) -> Result<Step, Error> {
-        self.hook(ticket, &Hook::OnTimeout(number, reason.to_owned()), || now)
+        self.hook_at(ticket, &Hook::OnTimeout(number, reason.to_owned()), now)
     }
 
     /// A wait is over.
     pub fn resume(&self, ticket: &str, now: u64) -> Result<Step, Error> {
-        self.hook(ticket, &Hook::Resume, || now)
+        self.hook_at(ticket, &Hook::Resume, now)
     }
 
     /// Ends a call. `delivered` says that the agent got the reply; a later call with false takes that back.
     pub fn finish(&self, ticket: &str, delivered: bool, now: u64) -> Result<(), Error> {
-        self.hook(ticket, &Hook::Finish(delivered), || now).map(drop)
+        self.hook_at(ticket, &Hook::Finish(delivered), now).map(drop)
     }
 
     /// Starts a review command, given as JSON.
     pub fn run(&self, ticket: &str, command: &str, now: u64) -> Result<Step, Error> {
-        self.hook(ticket, &Hook::Run(command.to_owned()), || now)
+        self.hook_at(ticket, &Hook::Run(command.to_owned()), now)
     }
 
     pub(crate) fn result_hook(&self, number: u32, outcome: &Outcome) -> Hook {
@@ -121,6 +122,19 @@ impl Guard {
             Err(Error::Ledger(_)) => None,
             Err(error) => Some(Err(error)),
         }
+    }
+
+    /// Runs a hook at the caller's instant. A ledger's clock may be corrected during a try, so for the next the
+    /// instant is moved as far as that clock has.
+    fn hook_at(&self, ticket: &str, hook: &Hook, now: u64) -> Result<Step, Error> {
+        let began = OnceCell::new();
+        self.hook(ticket, hook, || match began.get() {
+            None => {
+                began.get_or_init(|| self.now());
+                now
+            }
+            Some(&began) => self.ledger().now().map_or(now, |later| now.saturating_add(later).saturating_sub(began)),
+        })
     }
 
     /// Runs a hook and commits it. The error is `InDoubt` if any try may have been committed.
