@@ -118,11 +118,21 @@ def test_a_mistake_is_named_and_creates_nothing(url, server, database):
         (["proxy", "--ledger", url.replace(PASSWORD, PASSWORD * 2), *proxy], "password authentication failed"),
         (["proxy", "--ledger", url.replace(PASSWORD, f"{PASSWORD}/2"), *proxy], "percent-encode"),
         (["proxy", "--ledger", url.replace("postgres://", "postgresql+psycopg://"), *proxy], "must start with"),
+        (["proxy", "--ledger", f"host=127.0.0.1 port={server.port} password={PASSWORD}", *proxy], "`postgres://`"),
+        (["list", "--ledger", f"{server.url(database)}&password={PASSWORD}"], "put `?` before the first"),
         (["hook", "install", "--settings", "settings.json", "--ledger", f"{url}&ssl=true"], "unknown parameter"),
     ]:
         assert reason in onceguard(*arguments, code=3)
     assert server.order("sql", database, "SELECT to_regnamespace('onceguard') IS NULL") == "t"
     assert not list(Path().iterdir())
+
+
+def test_a_revocation_list_is_not_ignored(url, server, tmp_path):
+    Path(".postgresql").mkdir()
+    Path(".postgresql/root.crl").touch()
+    verified = f"{url}&sslmode=verify-ca&sslrootcert={server.folder}/ca.crt"
+    assert "root.crl" in onceguard("list", "--ledger", verified, code=3, HOME=str(tmp_path))
+    assert "`PGSSLCRL`" in onceguard("list", "--ledger", verified, code=3, PGSSLCRL="revoked.crl")
 
 
 def test_the_installed_hook_reaches_the_database_by_a_password_that_the_settings_do_not_hold(url):

@@ -236,6 +236,27 @@ fn no_writer_of_a_crowded_scope_is_starved() {
 }
 
 #[test]
+fn a_host_that_hangs_in_its_turn_is_waited_for_only_briefly() {
+    let database = Server::shared().new_database();
+    database.sql(
+        "CREATE TABLE public.limits (wait text); ALTER FUNCTION pg_advisory_lock(bigint) RENAME TO true_lock;
+         CREATE FUNCTION pg_catalog.pg_advisory_lock(bigint) RETURNS void LANGUAGE sql
+         AS $$ INSERT INTO public.limits VALUES (current_setting('lock_timeout')); SELECT true_lock($1) $$",
+    );
+    let ledger = PostgresLedger::open(&format!("{}&connect_timeout=12", database.url())).unwrap();
+    let change: Work = |it| it.get("key").and_then(|_| it.put("key", Some("mine")));
+    let lose_and_retry = || {
+        let loser = begun(&ledger, change);
+        put(&ledger, "key", "theirs");
+        assert!(is_conflict(loser.commit(false)));
+        begun(&ledger, change)
+    };
+    let _hung = lose_and_retry();
+    lose_and_retry().commit(false).unwrap();
+    assert_eq!(database.sql("SELECT wait FROM public.limits"), "2s");
+}
+
+#[test]
 fn a_commit_is_one_round_trip_and_so_is_each_new_read() {
     let database = Server::shared().new_database();
     let relay = Relay::to(database.server.port);

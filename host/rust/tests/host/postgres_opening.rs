@@ -1,9 +1,14 @@
 //! Reaching a PostgreSQL ledger: logins, TLS, and what is found there.
 
 use std::fs;
+use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
 
 use onceguard::{Guard, Ledger, LedgerError, LedgerErrorKind, PostgresLedger};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 use crate::ledgers::increment;
 use crate::support::postgres::{Database, PASSWORD, Server};
@@ -83,6 +88,35 @@ fn a_ledger_that_is_upgraded_or_dropped_while_open_takes_no_more_writes() {
 }
 
 #[test]
+fn a_ledger_that_is_dropped_and_made_again_is_refused_by_the_hosts_that_knew_the_first() {
+    let database = Server::shared().new_database();
+    let (pooled, redialling) = (database.open(), database.open_as("redialling"));
+    database.sql("SET client_min_messages = warning; DROP SCHEMA onceguard CASCADE");
+    let newcomer = database.open();
+    database.sql("SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE application_name = 'redialling'");
+    for ledger in [pooled, redialling] {
+        assert_fails(ledger.begin().unwrap().get("key"), LedgerErrorKind::Refused, "was replaced");
+        assert_fails(ledger.begin().unwrap().commit(true), LedgerErrorKind::Refused, "was replaced");
+        assert_fails(ledger.read_log(0, 1), LedgerErrorKind::Refused, "was replaced");
+        assert_fails(ledger.trim_log(1), LedgerErrorKind::Refused, "was replaced");
+    }
+    let mut under_way = newcomer.begin().unwrap();
+    under_way.get("key").and_then(|_| under_way.put("key", Some("value"))).unwrap();
+    database.sql("UPDATE onceguard.format SET id = gen_random_uuid()");
+    assert_fails(under_way.commit(true), LedgerErrorKind::Unavailable, "was replaced");
+    assert_eq!(database.sql("SELECT count(*) FROM onceguard.kv"), "0");
+}
+
+#[test]
+fn another_row_in_the_format_table_does_no_harm() {
+    let database = Server::shared().new_database();
+    let ledger = database.open();
+    database.sql("INSERT INTO onceguard.format VALUES ('another', 7, gen_random_uuid())");
+    put(&ledger, "key", "value");
+    assert_eq!(get(&database.open(), "key").as_deref(), Some("value"));
+}
+
+#[test]
 fn a_database_that_cannot_hold_all_text_is_refused() {
     let database = Server::shared().new_database_with("TEMPLATE template0 ENCODING LATIN1");
     assert_fails(PostgresLedger::open(&database.url()), LedgerErrorKind::Refused, "UTF8, not LATIN1");
@@ -105,6 +139,8 @@ fn a_role_needs_only_the_documented_rights_and_its_own_defaults_do_no_harm() {
     );
     let world = World::with(Guard::builder(open_as("worker").unwrap()), "version = 1");
     assert_eq!((world.call(charge()).code.as_str(), world.service.charges()), ("ok", 1));
+    database.sql("REVOKE INSERT, UPDATE, DELETE ON onceguard.kv, onceguard.log FROM worker");
+    assert_eq!(open_as("worker").unwrap().read_log(0, 1).unwrap().len(), 1);
 }
 
 #[test]
@@ -188,4 +224,49 @@ fn a_self_signed_certificate_may_be_its_own_root_and_a_server_without_tls_is_not
         LedgerErrorKind::Unavailable,
         "does not support TLS",
     );
+}
+
+#[test]
+fn a_certificates_dates_and_version_and_the_least_protocol_are_heeded() {
+    let database = Server::start().new_database();
+    let serve = |name: &str, protocol: &str| {
+        database.server.order("stop fast");
+        database.server.order(&format!(
+            "start -c ssl_cert_file=../{name}.crt -c ssl_key_file=../{name}.key -c ssl_max_protocol_version={protocol}"
+        ));
+    };
+    let refuses = |parameters: &str, reason| {
+        assert_fails(encrypts(&database, "localhost", parameters), LedgerErrorKind::Unavailable, reason);
+    };
+    for (name, reason) in [("expired", "Expired"), ("early", "NotValidYet"), ("v1", "issue it again")] {
+        serve(name, "TLSv1.3");
+        refuses(&format!("sslmode=verify-full&sslrootcert=FOLDER/{name}.crt"), reason);
+        assert!(encrypts(&database, "localhost", "sslmode=require&ssl_min_protocol_version=TLSv1.3").unwrap());
+    }
+    serve("v1", "TLSv1.2");
+    assert!(encrypts(&database, "localhost", "sslmode=prefer").unwrap());
+    refuses("ssl_min_protocol_version=TLSv1.3", "ProtocolVersion");
+}
+
+#[test]
+fn a_server_must_hold_the_key_of_its_version_1_certificate() {
+    let folder = &Server::shared().folder;
+    #[allow(deprecated, reason = "it is the provider that the ledger uses")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    for version in rustls::ALL_VERSIONS {
+        let key = PrivateKeyDer::from_pem_file(folder.join("other.key")).unwrap();
+        let chain = vec![CertificateDer::from_pem_file(folder.join("v1.crt")).unwrap()];
+        let mismatched = CertifiedKey::new(chain, provider.key_provider.load_private_key(key).unwrap());
+        let config = rustls::ServerConfig::builder_with_provider(provider.clone()).with_protocol_versions(&[version]);
+        let config = config.unwrap().with_no_client_auth();
+        let config = config.with_cert_resolver(Arc::new(SingleCertAndKey::from(mismatched)));
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("postgres://ann@{}/app?sslmode=require&connect_timeout=60", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            let (mut stream, _) = listener.accept().unwrap();
+            stream.read_exact(&mut [0; 8]).and_then(|()| stream.write_all(b"S")).unwrap();
+            let _ = rustls::ServerConnection::new(Arc::new(config)).unwrap().complete_io(&mut stream);
+        });
+        assert_fails(PostgresLedger::open_existing(&url), LedgerErrorKind::Unavailable, "BadSignature");
+    }
 }

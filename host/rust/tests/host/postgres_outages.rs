@@ -129,6 +129,44 @@ fn only_a_flush_waits_for_the_standby_and_a_failover_loses_no_write() {
     assert!(retry.failure.is_none());
 }
 
+#[test]
+fn without_its_standby_a_server_is_left_no_waiting_session_and_only_one_write_is_in_doubt() {
+    let database = Server::start().new_database();
+    database.open();
+    let restart = |settings: &str| ["stop fast", &format!("start {settings}")].map(|it| database.server.order(it));
+    restart("-c synchronous_standby_names=absent");
+    let world = world_at(&format!("{}&connect_timeout=2", database.url()));
+    for scope in ["first", "second"] {
+        eventually(|| world.call(charge_in(scope)).failure.unwrap().to_string().contains("cannot flush"));
+    }
+    eventually(|| database.sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'") == "0");
+    assert_eq!((world.service.requests(), world.writes().len()), (0, 1));
+    // What the standby lacks could be numbered again after a failover.
+    assert_eq!(world.guard.ledger().read_log(0, 1).unwrap_err().kind(), LedgerErrorKind::Unavailable);
+    restart("");
+    eventually(|| world.call(charge_in("third")).failure.is_none());
+    assert_eq!(world.service.charges(), 1);
+}
+
+#[test]
+fn entries_of_the_log_that_were_read_outlive_a_crash() {
+    let database = Server::start().new_database();
+    database.server.order("stop fast");
+    database.server.order("start -c wal_writer_delay=10s");
+    let ledger = database.open();
+    let append = |event| {
+        let mut transaction = ledger.begin().unwrap();
+        transaction.log(event).and_then(|()| transaction.commit(false)).unwrap();
+    };
+    append(r#"{"before":1}"#);
+    let seen = ledger.read_log(0, 9).unwrap();
+    database.server.order("stop immediate");
+    database.server.order("start");
+    append(r#"{"after":1}"#);
+    assert_eq!(ledger.read_log(0, 1).unwrap(), seen);
+    assert_eq!(ledger.read_log(seen[0].seq, 9).unwrap().len(), 1);
+}
+
 fn tokio() -> tokio::runtime::Runtime {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap()
 }
@@ -170,6 +208,20 @@ fn hooks_deadlines_and_waits_are_on_the_databases_clock_even_when_it_jumps() {
         let log = guard.ledger().read_log(0, u32::MAX).unwrap().into_iter().map(|entry| json(&entry.event));
         let times = log.filter(|event| event["scope"] == format!("{years} years")).map(|event| event["at"].as_u64());
         assert!(times.map(|at| at.unwrap().abs_diff(database_ms)).max().unwrap() < 120_000);
+    }
+}
+
+#[test]
+fn the_instant_that_a_host_gives_a_hook_is_corrected_with_the_clock() {
+    let database = Server::shared().new_database();
+    skew(&database, 0);
+    let guard = on_real_time(&database.url());
+    for years in [1, -1] {
+        skew(&database, years);
+        let call = charge_in(&format!("{years} years"));
+        let step = guard.before_call(&guard.new_ticket(), &call, guard.now()).unwrap();
+        let onceguard::Step::Send(dispatch) = step else { panic!("{step:?}") };
+        assert!(dispatch.send_by.abs_diff(Tokio.now().strict_add_signed(years * YEAR_MS as i64)) < 120_000);
     }
 }
 

@@ -22,7 +22,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 const ESCAPED_IN_QUERY: &AsciiSet = &ESCAPED.remove(b'/');
 
 /// Each parameter, and the variable that stands in for it.
-const PARAMETERS: [(&str, Option<&str>); 16] = [
+const PARAMETERS: [(&str, Option<&str>); 17] = [
     ("application_name", Some("PGAPPNAME")),
     ("channel_binding", Some("PGCHANNELBINDING")),
     ("connect_timeout", Some("PGCONNECT_TIMEOUT")),
@@ -33,6 +33,7 @@ const PARAMETERS: [(&str, Option<&str>); 16] = [
     ("password", Some("PGPASSWORD")),
     ("pool_size", None),
     ("port", Some("PGPORT")),
+    ("ssl_min_protocol_version", Some("PGSSLMINPROTOCOLVERSION")),
     ("sslcert", Some("PGSSLCERT")),
     ("sslkey", Some("PGSSLKEY")),
     ("sslmode", Some("PGSSLMODE")),
@@ -40,6 +41,25 @@ const PARAMETERS: [(&str, Option<&str>); 16] = [
     ("target_session_attrs", None),
     ("user", Some("PGUSER")),
 ];
+
+/// libpq's other variables that choose a server or demand something of it, and the values that demand nothing.
+const UNSUPPORTED: [(&str, &[&str]); 10] = [
+    ("PGGSSENCMODE", &["disable", "prefer"]),
+    ("PGHOSTADDR", &[]),
+    ("PGREQUIREAUTH", &[]),
+    ("PGREQUIREPEER", &[]),
+    ("PGREQUIRESSL", &["0"]),
+    ("PGSERVICE", &[]),
+    ("PGSSLCERTMODE", &["allow"]),
+    ("PGSSLCRL", &[]),
+    ("PGSSLCRLDIR", &[]),
+    ("PGSSLMAXPROTOCOLVERSION", &["TLSv1.3"]),
+];
+
+/// With the parameters, these mark a connection string of libpq's or of another driver's.
+const OTHER_KEYWORDS: [&str; 6] = ["database", "hostaddr", "pwd", "server", "service", "sslpassword"];
+const STRAY_PARAMETER: &str =
+    "has a parameter out of place; put `?` before the first and `&` between them, and percent-encode any other `=`";
 
 pub(super) type Parameters = BTreeMap<&'static str, String>;
 
@@ -55,6 +75,7 @@ pub(super) struct Address {
     password_file: Option<PathBuf>,
 }
 
+#[derive(Clone)]
 pub(super) struct Host {
     /// A name, an address, or the folder of a Unix socket.
     pub(super) name: String,
@@ -68,7 +89,20 @@ impl Host {
 }
 
 pub(super) fn is_url(text: &str) -> bool {
-    let Some((scheme, rest)) = text.trim_start_matches([' ', '"', '\'']).split_once(':') else { return false };
+    let text = text.trim_start_matches([' ', '"', '\'']);
+    let has_login = text.split_once('@').is_some_and(|(login, _)| login.contains(':') && !login.contains(['/', '\\']));
+    has_scheme(text) || has_login || has_keyword(text)
+}
+
+fn has_keyword(text: &str) -> bool {
+    let is_separator = |mark: char| mark.is_whitespace() || ";&?".contains(mark);
+    let mut words = text.rsplit('=').skip(1).filter_map(|before| before.trim_end().rsplit(is_separator).next());
+    let keywords = || PARAMETERS.iter().map(|(name, _)| name).chain(&OTHER_KEYWORDS);
+    words.any(|word| keywords().any(|keyword| word.eq_ignore_ascii_case(keyword)))
+}
+
+fn has_scheme(text: &str) -> bool {
+    let Some((scheme, rest)) = text.split_once(':') else { return false };
     let is_scheme = scheme.len() > 1 && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'+');
     is_scheme && (rest.starts_with("//") || scheme == "jdbc" || scheme.to_ascii_lowercase().starts_with("postgres"))
 }
@@ -84,6 +118,14 @@ impl Address {
         for (name, variable) in PARAMETERS {
             let value = given.remove(name).filter(|value| !value.is_empty()).or_else(|| environment(variable?));
             given.extend(value.filter(|value| !value.is_empty()).map(|value| (name, value)));
+        }
+        if given.iter().any(|(name, value)| *name != "password" && names_a_password(value)) {
+            return Err(STRAY_PARAMETER.to_owned());
+        }
+        for (variable, harmless) in UNSUPPORTED {
+            if environment(variable).is_some_and(|value| !value.is_empty() && !harmless.contains(&value.as_str())) {
+                return Err(format!("cannot be used with `{variable}`, which onceguard does not support; unset it"));
+            }
         }
         for (_, file) in given.iter_mut().filter(|(name, file)| FILES.contains(name) && *file != "system") {
             // An MCP client starts the proxy with no shell to expand this.
@@ -118,9 +160,16 @@ impl Address {
     }
 }
 
+fn names_a_password(text: &str) -> bool {
+    text.to_ascii_lowercase().contains("password=")
+}
+
 fn split(url: &str) -> Result<Parameters, String> {
     let rest = ["postgres://", "postgresql://"].iter().find_map(|scheme| url.strip_prefix(scheme));
-    let rest = rest.ok_or("must start with `postgres://` or `postgresql://`; a SQLite ledger is named by its path")?;
+    let rest = rest.ok_or(
+        "must start with `postgres://` or `postgresql://`, as in `postgres://user@host/database`; \
+         `keyword=value` strings are not read, and a SQLite ledger is named by its path",
+    )?;
     let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (authority, database) = rest.split_once('/').unwrap_or((rest, ""));
     let (login, servers) = authority.rsplit_once('@').unwrap_or(("", authority));
@@ -131,6 +180,11 @@ fn split(url: &str) -> Result<Parameters, String> {
         || pairs.clone().any(|(name, value)| !may_hold_at(name) && [name, value].concat().contains('@'))
     {
         return Err("has an `@` after its host; percent-encode each `@`, `/` and `?` of a password or value".to_owned());
+    }
+    // After a mistyped separator, a password would be taken for a part of something that is shown.
+    let values = pairs.clone().filter(|(name, _)| *name != "password").map(|(_, value)| value);
+    if names_a_password(rest) || values.chain([user, servers, database]).any(|part| part.contains('=')) {
+        return Err(STRAY_PARAMETER.to_owned());
     }
     let (names, ports): (Vec<_>, Vec<_>) = servers.split(',').map(split_port).unzip();
     let mut given = Parameters::new();
@@ -143,10 +197,10 @@ fn split(url: &str) -> Result<Parameters, String> {
     let mut follows_password = false;
     for (name, value) in pairs {
         let Some((known, _)) = PARAMETERS.iter().find(|(known, _)| *known == name) else {
-            let shown =
-                if follows_password { "after `password`".to_owned() } else { format!("`{}`", name.escape_debug()) };
+            let is_a_name = !value.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
+            let shown = if is_a_name && !follows_password { format!(" `{name}`") } else { String::new() };
             let known = PARAMETERS.map(|(name, _)| name).join(", ");
-            return Err(format!("has an unknown parameter {shown}; the known ones are {known}"));
+            return Err(format!("has an unknown parameter{shown}; the known ones are {known}"));
         };
         follows_password |= name == "password";
         given.insert(known, decode(value)?);

@@ -11,6 +11,8 @@ pub(super) enum Fault {
     /// Down, starting, full or a standby: time may mend it.
     Unreachable(String),
     Silent,
+    /// It answers, but does not finish a flush.
+    Stalled,
     /// It turned down the connection, or we turned down its certificate.
     Rejected(String),
     /// A statement failed, so its transaction was rolled back.
@@ -22,6 +24,7 @@ pub(super) enum Fault {
     NoDatabase,
     NoLedger,
     Foreign,
+    Replaced,
     Newer(i32),
     Damaged(String),
     Encoding(String),
@@ -30,13 +33,15 @@ pub(super) enum Fault {
 impl Fault {
     pub(super) fn at(self, location: &str) -> LedgerError {
         let kind = match self {
-            Self::Unreachable(_) | Self::Silent | Self::Rejected(_) | Self::Failed(_) | Self::Busy => {
+            Self::Unreachable(_) | Self::Silent | Self::Stalled | Self::Rejected(_) | Self::Failed(_) | Self::Busy => {
                 LedgerErrorKind::Unavailable
             }
             Self::Conflict => LedgerErrorKind::Conflict,
             Self::InDoubt(_) => LedgerErrorKind::InDoubt,
             Self::NoDatabase | Self::NoLedger => LedgerErrorKind::Missing,
-            Self::Foreign | Self::Newer(_) | Self::Damaged(_) | Self::Encoding(_) => LedgerErrorKind::Refused,
+            Self::Foreign | Self::Replaced | Self::Newer(_) | Self::Damaged(_) | Self::Encoding(_) => {
+                LedgerErrorKind::Refused
+            }
         };
         match self {
             Self::NoLedger => LedgerError::new(kind, format!("there is no ledger at `{location}`")),
@@ -50,6 +55,7 @@ impl fmt::Display for Fault {
         match self {
             Self::Unreachable(reason) => write!(f, "is out of reach: {reason}"),
             Self::Silent => f.write_str("is out of reach: the server does not answer"),
+            Self::Stalled => f.write_str("cannot flush: the server's disk or its synchronous standby does not answer"),
             Self::Rejected(reason) | Self::Failed(reason) => write!(f, "cannot be used: {reason}"),
             Self::Busy => f.write_str("is too busy: no connection of the pool came free in time"),
             Self::Conflict => f.write_str("kept changing under this call"),
@@ -57,6 +63,9 @@ impl fmt::Display for Fault {
             Self::NoDatabase => f.write_str("names a database that does not exist"),
             Self::NoLedger => f.write_str("does not exist"),
             Self::Foreign => f.write_str("has a schema `onceguard` that is not a ledger, and was left untouched"),
+            Self::Replaced => f.write_str(
+                "was replaced by another, which does not know of this host's writes; restore it, or restart the host",
+            ),
             Self::Newer(version) => write!(
                 f,
                 "has format {version}, newer than this onceguard's {}, and was left untouched; upgrade onceguard",

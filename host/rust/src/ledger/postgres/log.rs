@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::try_join;
 use tokio_postgres::types::Type;
 
+use super::clock::Moment;
 use super::fault::Fault;
 use super::pool::{Lease, Pool};
+use super::{flush, schema};
 use crate::LogEntry;
 
 const PAGE: &str = "SELECT seq, event FROM onceguard.log WHERE seq > $1 AND seq <= $2 ORDER BY seq LIMIT $3";
@@ -20,30 +23,43 @@ const WRITERS: &str = "
     WHERE relation = 'onceguard.log'::regclass AND mode = 'RowExclusiveLock' AND granted
         AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
 
-/// Never passes a number that may yet appear, and holds up no writer to make sure of that.
+/// Flushes what it gives. A crash would otherwise take those entries back, and give their numbers to others, which a
+/// reader that has passed them would miss.
 pub(super) fn read(pool: &Arc<Pool>, after: u64, limit: u32) -> Result<Vec<LogEntry>, Fault> {
     let mut lease = pool.lend()?;
-    let entries = page(&mut lease, after, u64::MAX, limit)?;
+    let entries = settled_page(pool, &mut lease, after, limit)?;
+    if !entries.is_empty() {
+        flush::all(pool, &mut lease)?;
+    }
+    Ok(entries)
+}
+
+/// Never passes a number that may yet appear, and holds up no writer to make sure of that.
+fn settled_page(pool: &Pool, lease: &mut Lease, after: u64, limit: u32) -> Result<Vec<LogEntry>, Fault> {
+    let entries = page(pool, lease, after, u64::MAX, limit)?;
     let Some(last) = entries.last().map(|entry| entry.seq).filter(|last| last - after != entries.len() as u64) else {
         return Ok(entries);
     };
     // A gap is a commit that failed, was trimmed or is still under way.
     let deadline = Instant::now() + pool.address.timeout;
-    let mut awaited = writers(&mut lease)?;
+    let mut awaited = writers(lease)?;
     while !awaited.is_empty() {
         if Instant::now() > deadline {
             return Err(Fault::Failed("a commit to its log stays unfinished".to_owned()));
         }
         std::thread::sleep(Duration::from_millis(2));
-        let still = writers(&mut lease)?;
+        let still = writers(lease)?;
         awaited.retain(|writer| still.contains(writer));
     }
-    page(&mut lease, after, last, limit)
+    page(pool, lease, after, last, limit)
 }
 
 /// In small steps, each of which ends well within the timeout.
 pub(super) fn trim(pool: &Arc<Pool>, through: u64) -> Result<(), Fault> {
     let (mut lease, through) = (pool.lend()?, signed(through));
+    let asked = Moment::now();
+    let greeting = lease.run(async |client, statements| client.query_one(&statements.greet, &[]).await)?;
+    schema::check_greeting(&greeting, asked, pool)?;
     while lease.run(async |client, _| client.execute_typed(TRIM, &[(&through, Type::INT8)]).await)? > 0 {}
     Ok(())
 }
@@ -52,13 +68,15 @@ fn signed(seq: u64) -> i64 {
     seq.try_into().unwrap_or(i64::MAX)
 }
 
-fn page(lease: &mut Lease, after: u64, through: u64, limit: u32) -> Result<Vec<LogEntry>, Fault> {
+fn page(pool: &Pool, lease: &mut Lease, after: u64, through: u64, limit: u32) -> Result<Vec<LogEntry>, Fault> {
     let (after, through, limit) = (signed(after), signed(through), i64::from(limit));
-    lease.run(async |client, _| {
-        let rows =
-            client.query_typed(PAGE, &[(&after, Type::INT8), (&through, Type::INT8), (&limit, Type::INT8)]).await?;
-        rows.iter().map(|row| Ok(LogEntry::new(row.try_get::<_, i64>(0)?.unsigned_abs(), row.try_get(1)?))).collect()
-    })
+    let bounds = [&after, &through, &limit].map(|bound| (bound as _, Type::INT8));
+    let asked = Moment::now();
+    let (rows, greeting) = lease.run(async |client, statements| {
+        try_join(client.query_typed(PAGE, &bounds), client.query_one(&statements.greet, &[])).await
+    })?;
+    schema::check_greeting(&greeting, asked, pool)?;
+    rows.iter().map(|row| Ok(LogEntry::new(row.try_get::<_, i64>(0)?.unsigned_abs(), row.try_get(1)?))).collect()
 }
 
 fn writers(lease: &mut Lease) -> Result<Vec<String>, Fault> {

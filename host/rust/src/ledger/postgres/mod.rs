@@ -1,9 +1,11 @@
 //! The ledger of a fleet. docs/postgres.md describes its format and how it keeps transactions apart.
 
 mod address;
+mod certificate;
 mod clock;
 mod connection;
 mod fault;
+mod flush;
 mod log;
 mod password;
 mod pool;
@@ -47,8 +49,8 @@ impl PostgresLedger {
         Ok(Self(pool))
     }
 
-    /// Whether a person meant this as a database and not as a file. That includes URLs which [`open`](Self::open)
-    /// refuses, since a password must never become the name of a file.
+    /// Whether a person meant this as a database and not as a file. That includes what [`open`](Self::open) refuses, such
+    /// as libpq's `keyword=value` form, since a password must never become the name of a file.
     pub fn is_url(text: &str) -> bool {
         address::is_url(text)
     }

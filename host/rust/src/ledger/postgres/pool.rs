@@ -1,9 +1,9 @@
 //! Connections, lent in the order in which they were asked for, and not waited for while the server is silent.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use tokio_postgres::{Client, Error};
@@ -12,19 +12,22 @@ use super::address::{Address, Host};
 use super::clock::{Clock, Moment};
 use super::connection::Connection;
 use super::fault::Fault;
+use super::flush::Stall;
 use super::schema::{self, Statements};
 use crate::{LedgerError, lock};
 
 /// A firewall may have forgotten an older connection, and finding that out would cost a write.
 const MAX_IDLE_US: i64 = 60_000_000;
 /// How long a caller waits to hear whether a silent server is back. The attempt goes on without it.
-const GLANCE: Duration = Duration::from_secs(1);
+pub(super) const GLANCE: Duration = Duration::from_secs(1);
 
 pub(super) struct Pool {
     pub(super) address: Address,
     pub(super) clock: Clock,
-    /// Only until the ledger has been seen. One that vanishes later must not be replaced by an empty one unnoticed.
-    may_create: AtomicBool,
+    /// That of the first ledger seen. One that vanishes later must not be replaced by an empty one unnoticed.
+    pub(super) ledger_id: OnceLock<String>,
+    pub(super) stall: Stall,
+    creates: bool,
     /// Which of the hosts was last found to be the primary.
     primary: AtomicUsize,
     state: Mutex<State>,
@@ -46,9 +49,13 @@ struct Ready {
 }
 
 impl Pool {
-    pub(super) fn new(address: Address, may_create: bool) -> Arc<Self> {
-        let (clock, primary, state) = Default::default();
-        Arc::new(Self { address, clock, may_create: may_create.into(), primary, state })
+    pub(super) fn new(address: Address, creates: bool) -> Arc<Self> {
+        let (clock, ledger_id, stall, primary, state) = Default::default();
+        Arc::new(Self { address, clock, ledger_id, stall, creates, primary, state })
+    }
+
+    pub(super) fn may_create(&self) -> bool {
+        self.creates && self.ledger_id.get().is_none()
     }
 
     pub(super) fn describe(&self, fault: Fault) -> LedgerError {
@@ -135,7 +142,6 @@ impl Pool {
             match self.connect(host) {
                 Ok(ready) => {
                     self.primary.store(at, Ordering::Relaxed);
-                    self.may_create.store(false, Ordering::Relaxed);
                     return Ok(ready);
                 }
                 Err(fault @ (Fault::Unreachable(_) | Fault::Silent)) => faults.push(fault),
@@ -147,8 +153,7 @@ impl Pool {
 
     fn connect(&self, host: &Host) -> Result<Ready, Fault> {
         let mut connection = Connection::open(&self.address, host)?;
-        let may_create = self.may_create.load(Ordering::Relaxed);
-        let statements = schema::prepare(&mut connection, self.address.timeout, may_create, &self.clock)?;
+        let statements = schema::prepare(&mut connection, self)?;
         Ok(Ready { connection, statements })
     }
 }
@@ -175,6 +180,13 @@ impl Lease {
 
     pub(super) fn discard(&mut self) {
         self.ready = None;
+    }
+
+    /// Sets how long the server may be silent, for as long as this connection lasts.
+    pub(super) fn set_patience(&self, patience: Duration) {
+        if let Some(ready) = &self.ready {
+            ready.connection.set_patience(patience);
+        }
     }
 
     /// One round trip. The first of a lease may be made twice. After a failure the connection is not used again.

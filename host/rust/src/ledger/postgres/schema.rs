@@ -1,13 +1,12 @@
 //! The database's format, and what a new connection checks before it is used.
 
-use std::time::Duration;
-
 use futures_util::future::{try_join, try_join5};
 use tokio_postgres::{Client, Error, Row, Statement};
 
-use super::clock::{Clock, Moment};
+use super::clock::Moment;
 use super::connection::Connection;
 use super::fault::Fault;
+use super::pool::Pool;
 
 pub(super) const VERSION: i32 = 1;
 
@@ -29,7 +28,13 @@ const SURVEY: &str = "
 
 const GREET: &str = "
     SELECT (SELECT version FROM onceguard.format WHERE application = 'onceguard'),
-        (extract(epoch FROM clock_timestamp()) * 1000000)::bigint";
+        (extract(epoch FROM clock_timestamp()) * 1000000)::bigint,
+        (SELECT id::text FROM onceguard.format WHERE application = 'onceguard')";
+
+/// A turn is held across round trips, perhaps by a host that hangs, so it gets a quarter of the wait for other locks.
+const QUEUE: &str = "
+    SELECT pg_advisory_lock(hashtextextended('onceguard queue ' || $1, 0))
+    FROM set_config('lock_timeout', (extract(epoch FROM current_setting('lock_timeout')::interval) * 250)::int::text, true)";
 
 /// What every hook runs.
 pub(super) struct Statements {
@@ -45,22 +50,17 @@ enum Found {
     Ledger,
 }
 
-/// Only reads, unless the database has no ledger and `may_create`.
-pub(super) fn prepare(
-    connection: &mut Connection,
-    timeout: Duration,
-    may_create: bool,
-    clock: &Clock,
-) -> Result<Statements, Fault> {
+/// Only reads, unless the database has no ledger and the pool may create one.
+pub(super) fn prepare(connection: &mut Connection, pool: &Pool) -> Result<Statements, Fault> {
     // The server gives up on a lock before we give up on the server.
-    let settings = format!("{SETTINGS} SET lock_timeout = {}", timeout.as_millis() * 2 / 3);
+    let settings = format!("{SETTINGS} SET lock_timeout = {}", pool.address.timeout.as_millis() * 2 / 3);
     match survey(connection, &settings)? {
         Found::Ledger => {}
-        Found::Nothing { .. } if may_create => create(connection)?,
+        Found::Nothing { .. } if pool.may_create() => create(connection)?,
         Found::Nothing { .. } => return Err(Fault::NoLedger),
     }
     let asked = Moment::now();
-    check_greeting(&connection.run(async |client| client.query_typed_one(GREET, &[]).await)?, asked, clock)?;
+    check_greeting(&connection.run(async |client| client.query_typed_one(GREET, &[]).await)?, asked, pool)?;
     connection.run(statements)
 }
 
@@ -91,11 +91,14 @@ fn create(connection: &mut Connection) -> Result<(), Fault> {
     connection.run(async |client| client.batch_execute(&format!("{script} COMMIT")).await)
 }
 
-/// Checks the format's version, which a newer onceguard may raise at any time, and sets the clock.
-pub(super) fn check_greeting(row: &Row, asked: Moment, clock: &Clock) -> Result<(), Fault> {
-    clock.set(asked, row.try_get(1)?);
+/// Checks the format's version and the ledger's id, either of which may change at any time, and sets the clock.
+pub(super) fn check_greeting(row: &Row, asked: Moment, pool: &Pool) -> Result<(), Fault> {
+    pool.clock.set(asked, row.try_get(1)?);
     match row.try_get(0)? {
-        Some(VERSION) => Ok(()),
+        Some(VERSION) => {
+            let id: &str = row.try_get(2)?;
+            if pool.ledger_id.get_or_init(|| id.to_owned()) == id { Ok(()) } else { Err(Fault::Replaced) }
+        }
         Some(version @ ..VERSION) => Err(Fault::Damaged(format!("there is no format {version}"))),
         Some(version) => Err(Fault::Newer(version)),
         None => Err(Fault::Foreign),
@@ -108,8 +111,8 @@ async fn statements(client: &Client) -> Result<Statements, Error> {
         client.prepare(
             "SELECT key, value, xmin::text FROM onceguard.kv WHERE key >= $1 AND key < $2 ORDER BY key LIMIT $3",
         ),
-        client.prepare("SELECT onceguard.commit_hook($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)"),
-        client.prepare("SELECT pg_advisory_lock(hashtextextended('onceguard queue ' || $1, 0))"),
+        client.prepare("SELECT onceguard.commit_hook($1, $2::text::uuid, $3, $4, $5, $6, $7, $8, $9, $10, $11)"),
+        client.prepare(QUEUE),
         // Only so that a ledger which has lost its log is refused now.
         client.prepare("SELECT seq, event FROM onceguard.log"),
     )

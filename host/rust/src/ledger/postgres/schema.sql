@@ -1,12 +1,12 @@
-CREATE TABLE onceguard.format (application text PRIMARY KEY, version integer NOT NULL);
-INSERT INTO onceguard.format VALUES ('onceguard', 1);
+CREATE TABLE onceguard.format (application text PRIMARY KEY, version integer NOT NULL, id uuid NOT NULL);
+INSERT INTO onceguard.format VALUES ('onceguard', 1, gen_random_uuid());
 CREATE TABLE onceguard.kv (key text COLLATE "C" PRIMARY KEY, value text NOT NULL);
 CREATE TABLE onceguard.log (seq bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, event text NOT NULL);
 
 -- Commits one hook, if each range that it read, from `lows` up to `highs`, still has the same row versions.
 -- Gives null if so; otherwise it changes nothing and gives the low end of a range that has changed.
 CREATE FUNCTION onceguard.commit_hook(
-    format_version integer, gets text[], scans text[], lows text[], highs text[], versions text[],
+    format_version integer, ledger_id uuid, gets text[], scans text[], lows text[], highs text[], versions text[],
     keys text[], new_values text[], events text[], flush boolean
 ) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
@@ -15,8 +15,10 @@ BEGIN
     IF current_setting('transaction_isolation') <> 'read committed' THEN
         RAISE 'a hook must be committed under READ COMMITTED';
     END IF;
-    IF format_version IS DISTINCT FROM (SELECT version FROM onceguard.format) THEN
-        RAISE 'its format has changed';
+    IF NOT EXISTS (
+        SELECT FROM onceguard.format WHERE application = 'onceguard' AND version = format_version AND id = ledger_id
+    ) THEN
+        RAISE 'its format has changed, or it was replaced';
     END IF;
 
     -- Locks are taken in one order, so there is no deadlock. A key's writer excludes its readers. It also shares the

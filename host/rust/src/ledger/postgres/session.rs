@@ -76,7 +76,7 @@ impl Session {
             // If the turn does not come in time, the hook goes ahead without it.
             join(OptionFuture::from(turn), begun).await.1
         })?;
-        schema::check_greeting(&greeting, asked, &self.pool.clock)?;
+        schema::check_greeting(&greeting, asked, &self.pool)?;
         if self.pool.clock.misled_this_thread() { Err(Fault::Conflict) } else { Ok(answer) }
     }
 
@@ -106,18 +106,28 @@ impl Session {
             self.run(async |_, _| Ok(()))?;
         }
         let mut lease = self.lease.take().ok_or(Fault::Conflict)?;
+        let probes = flush && self.pool.stall.is_on();
+        if probes {
+            lease.run(async |client, _| client.batch_execute("ROLLBACK").await)?;
+            self.pool.stall.probe(&self.pool, &mut lease)?;
+        }
         let Reads { gets, scans, lows, highs, versions } = &self.reads;
         let (keys, values): (Vec<_>, Vec<_>) = self.writes.iter().unzip();
-        let parameters: [&(dyn ToSql + Sync); 10] =
-            [&schema::VERSION, gets, scans, lows, highs, versions, &keys, &values, &self.events, &flush];
+        let id = self.pool.ledger_id.get();
+        let parameters: [&(dyn ToSql + Sync); 11] =
+            [&schema::VERSION, &id, gets, scans, lows, highs, versions, &keys, &values, &self.events, &flush];
         let committed = lease.run(async |client, statements| {
-            let commit = try_join(client.batch_execute("ROLLBACK"), client.query_one(&statements.commit, &parameters));
+            let end_snapshot = client.batch_execute(if probes { "" } else { "ROLLBACK" });
+            let commit = try_join(end_snapshot, client.query_one(&statements.commit, &parameters));
             let leave = self.is_queued.then(|| client.batch_execute("SELECT pg_advisory_unlock_all()"));
             let (committed, left) = join(commit, OptionFuture::from(leave)).await;
             Ok((committed?.1.try_get::<_, Option<String>>(0)?, left.is_none_or(|left| left.is_ok())))
         });
         if matches!(committed, Ok((_, false))) {
             lease.discard();
+        }
+        if flush && matches!(committed, Err(Fault::Silent)) {
+            self.pool.stall.begin();
         }
         match committed {
             Ok((None, _)) => Ok(()),

@@ -5,20 +5,27 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature, verify_tls13_signature_with_raw_key,
+};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::address::{Host, Parameters};
+use super::certificate::Certificate;
+
+const VERSION_1: &str = "the server's certificate is X.509 version 1, which cannot be verified; \
+    issue it again with a `subjectAltName`";
 
 pub(super) struct Tls {
     negotiation: SslMode,
     roots: Roots,
     checks_name: bool,
+    allows_tls12: bool,
     /// The client's certificate and key.
     identity: Option<(PathBuf, PathBuf)>,
 }
@@ -40,8 +47,8 @@ impl Tls {
             "require" | "verify-ca" | "verify-full" => SslMode::Require,
             _ => return Err("needs disable, allow, prefer, require, verify-ca or verify-full for `sslmode`".to_owned()),
         };
-        let usual = dirs::home_dir().map(|home| home.join(".postgresql/root.crt")).filter(|file| file.exists());
-        let roots = match (mode, text("sslrootcert"), usual) {
+        let usual = |name| dirs::home_dir().map(|home| home.join(".postgresql").join(name)).filter(|it| it.exists());
+        let roots = match (mode, text("sslrootcert"), usual("root.crt")) {
             ("disable", ..) | ("allow" | "prefer", None, _) | ("require", None, None) => Roots::Unchecked,
             ("verify-full", Some("system"), _) | ("verify-full", None, None) => Roots::System,
             // Anyone can get a public authority's certificate for some name.
@@ -50,12 +57,20 @@ impl Tls {
             (_, None, Some(file)) => Roots::File(file),
             (_, None, None) => return Err("needs `sslrootcert` with `sslmode=verify-ca`".to_owned()),
         };
+        if !matches!(roots, Roots::Unchecked) && usual("root.crl").is_some() {
+            return Err("cannot be used with `~/.postgresql/root.crl`: onceguard reads no revocation list".to_owned());
+        }
+        let allows_tls12 = match text("ssl_min_protocol_version").map(str::to_ascii_lowercase).as_deref() {
+            None | Some("tlsv1" | "tlsv1.1" | "tlsv1.2") => true,
+            Some("tlsv1.3") => false,
+            Some(_) => return Err("needs TLSv1.2 or TLSv1.3 for `ssl_min_protocol_version`".to_owned()),
+        };
         let identity = match (text("sslcert"), text("sslkey")) {
             (Some(certificate), Some(key)) => Some((certificate.into(), key.into())),
             (None, None) => None,
             _ => return Err("needs both `sslcert` and `sslkey`, or neither".to_owned()),
         };
-        Ok(Self { negotiation, roots, checks_name: mode == "verify-full", identity })
+        Ok(Self { negotiation, roots, checks_name: mode == "verify-full", allows_tls12, identity })
     }
 
     pub(super) fn negotiation(&self, host: &Host) -> SslMode {
@@ -73,7 +88,8 @@ impl Tls {
         };
         let algorithms = provider.signature_verification_algorithms;
         let verifier = Arc::new(Verifier { trusted, checks_name: self.checks_name, algorithms });
-        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let versions = if self.allows_tls12 { rustls::DEFAULT_VERSIONS } else { &[&rustls::version::TLS13][..] };
+        let builder = ClientConfig::builder_with_provider(provider).with_protocol_versions(versions);
         let builder =
             builder.map_err(|error| error.to_string())?.dangerous().with_custom_certificate_verifier(verifier);
         Ok(MakeRustlsConnect::new(match &self.identity {
@@ -94,6 +110,11 @@ fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     found.filter(|found| !found.is_empty()).ok_or(format!("`{}` holds no PEM certificate", file.display()))
 }
 
+/// `openssl x509 -req` long made these by default, and rustls does not read them.
+fn version_1<'a>(certificate: &'a CertificateDer<'_>) -> Option<Certificate<'a>> {
+    Certificate::parse(certificate).filter(|certificate| certificate.is_version_1)
+}
+
 #[derive(Debug)]
 struct Verifier {
     /// With none, the connection is encrypted and the server is not identified.
@@ -112,9 +133,14 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let Some(trusted) = &self.trusted else { return Ok(ServerCertVerified::assertion()) };
+        if version_1(certificate).is_some() {
+            return Err(rustls::Error::General(VERSION_1.to_owned()));
+        }
         let parsed = ParsedCertificate::try_from(certificate)?;
         // A self-signed certificate is often named as its own root, which rustls would refuse for being an authority.
-        if !trusted.contains(certificate) {
+        if trusted.contains(certificate) {
+            Certificate::parse(certificate).ok_or(CertificateError::BadEncoding)?.check_dates(now)?;
+        } else {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(trusted.iter().cloned());
             verify_server_cert_signed_by_trust_anchor(&parsed, &roots, intermediates, now, self.algorithms.all)?;
@@ -131,7 +157,16 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        let Some(old) = version_1(certificate) else {
+            return verify_tls12_signature(message, certificate, signature, &self.algorithms);
+        };
+        let schemes = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signature.scheme);
+        let mut algorithms = schemes.flat_map(|(_, algorithms)| *algorithms);
+        if algorithms.any(|algorithm| old.key_signed(message, signature.signature(), *algorithm)) {
+            Ok(HandshakeSignatureValid::assertion())
+        } else {
+            Err(CertificateError::BadSignature.into())
+        }
     }
 
     fn verify_tls13_signature(
@@ -140,7 +175,10 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        match version_1(certificate) {
+            Some(old) => verify_tls13_signature_with_raw_key(message, &old.key_info(), signature, &self.algorithms),
+            None => verify_tls13_signature(message, certificate, signature, &self.algorithms),
+        }
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

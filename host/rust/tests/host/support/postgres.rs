@@ -89,6 +89,11 @@ impl Database {
         PostgresLedger::open(&self.url()).unwrap()
     }
 
+    /// Its sessions have this `application_name`.
+    pub fn open_as(&self, name: &str) -> PostgresLedger {
+        PostgresLedger::open(&format!("{}&application_name={name}", self.url())).unwrap()
+    }
+
     pub fn sql(&self, text: &str) -> String {
         self.server.order(&format!("sql {} {text}", self.name))
     }

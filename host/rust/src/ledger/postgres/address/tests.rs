@@ -37,6 +37,9 @@ fn variables_fill_in_what_the_url_leaves_out() {
 fn a_mistake_is_named() {
     for (url, reason) in [
         ("postgresql+psycopg://db/app", "must start with `postgres://`"),
+        ("host=db password=x", "`keyword=value` strings are not read"),
+        ("postgres://db/app&sslmode=require", "put `?` before the first"),
+        ("postgres://db/app?ssl_min_protocol_version=1.3", "TLSv1.2 or TLSv1.3"),
         ("postgres:///app", "names no host"),
         ("postgres://db:0/app", "has a port that is not a number"),
         ("postgres://a,b/app?port=1,2,3", "one for each host"),
@@ -62,6 +65,14 @@ fn no_part_of_a_password_is_shown_whatever_it_holds() {
             format!("postgres://ann:{password}@db/app"),
             format!("postgres://ann:{password}@db?sslmode=require"),
             format!("postgres://db/app?password={password}&user=ann"),
+            format!("postgres://ann@db/app&password={password}"),
+            format!("postgres://ann@db&password={password}"),
+            format!("postgres://db:5432&password={password}"),
+            format!("postgres://db/app;pwd={password}"),
+            format!("postgres://db/app?application_name=a?password={password}"),
+            format!("postgres://db/app?sslrootcert=ca.pem password={password}"),
+            format!("postgres://db/app?password:{password}"),
+            format!("host=db password={password}"),
         ] {
             let shown = parse(&url).map_or_else(|error| error, |address| address.location);
             assert!(!shown.contains("777") && !shown.contains("hunter"), "{url}: {shown}");
@@ -74,7 +85,30 @@ fn a_mistyped_url_is_not_taken_for_a_file() {
     for url in ["postgres:/a:b@c", "POSTGRES://c", "mysql://a:b@c", "jdbc:postgresql://c", "'postgres://a:b@c'"] {
         assert!(is_url(url), "{url}");
     }
+    for text in ["host=db user=a password=b", " dbname = app", "'user=a'", "keepalives=1 password=b", "Server=c;Pwd=b"]
+    {
+        assert!(is_url(text), "{text}");
+    }
+    assert!(is_url("ann:secret@db/app"));
+    for path in ["env=prod/ledger.db", "/data/user=ann/ledger.db", "./host=a.db", "ann@corp.db", r"C:\a@b\ledger.db"] {
+        assert!(!is_url(path), "{path}");
+    }
     for path in ["ledger.db", "postgres.db", "./postgres://x", "/data/a:b", "C://data/ledger.db", ":memory:"] {
         assert!(!is_url(path), "{path}");
     }
+}
+
+#[test]
+fn no_variable_that_guards_the_connection_is_ignored() {
+    let with = |name: &str, value: &str| {
+        let address = Address::parse_in("postgres://db/app", |wanted| (wanted == name).then(|| value.to_owned()));
+        address.map(|address| address.location)
+    };
+    for name in ["PGSSLCRL", "PGSSLCRLDIR", "PGREQUIREAUTH", "PGGSSENCMODE", "PGREQUIRESSL", "PGSERVICE"] {
+        assert!(with(name, "require").unwrap_err().contains(&format!("`{name}`")));
+        assert!(with(name, "").is_ok());
+    }
+    assert!(with("PGGSSENCMODE", "disable").is_ok());
+    assert!(with("PGSSLMINPROTOCOLVERSION", "TLSv1.3").unwrap().ends_with("?ssl_min_protocol_version=TLSv1.3"));
+    assert!(!with("PGUSER", "dbname=app password=hunter").unwrap_err().contains("hunter"));
 }
