@@ -170,7 +170,10 @@ impl Turn<'_> {
     /// Worked out from the redacted arguments, so that no selector can bring a secret back.
     pub fn shown_target(&self, arrival: &Arrival) -> String {
         let subject = Subject { args: self.logged_args(arrival), ..arrival.subject() };
-        let target = json::text(&subject.target(&arrival.contract));
+        let target = subject.target(&arrival.contract);
+        // Of a call that is all prose, such as one SQL statement, a person could not tell one write from the next.
+        let is_empty = target.as_object().is_some_and(serde_json::Map::is_empty);
+        let target = json::text(if is_empty { subject.args } else { &target });
         if target.len() <= TARGET_BYTES { target } else { format!("{}…", json::clip(&target, TARGET_BYTES)) }
     }
 }

@@ -63,9 +63,8 @@ impl ReadBack {
 /// For the write, or for each of its items: a digest that is equal for all that the read-back cannot tell apart.
 fn likenesses(Case { write, contract, .. }: &Case, read_back: &ReadBack, args: &Value) -> Vec<String> {
     let shared = read_back.content("args", args);
-    let likeness = |item: &Value| {
-        digest::of(&[&write.tenant, &write.server, &write.tool, &shared, &read_back.content("item", item)])
-    };
+    // Not by tenant: two credentials may reach the same records, and one's must not pass for the other's.
+    let likeness = |item: &Value| digest::of(&[&write.server, &write.tool, &shared, &read_back.content("item", item)]);
     match identity::items(contract, args) {
         [] => vec![likeness(&Value::Null)],
         items => items.iter().map(likeness).collect(),

@@ -7,13 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-/// Room for most rows, so that writing one moves nothing.
-const USUAL_TEXT_BYTES: usize = 1024;
-
-/// For the guard's own types, whose keys are all strings.
 pub fn text<T: Serialize + ?Sized>(value: &T) -> String {
-    let mut text = Vec::with_capacity(USUAL_TEXT_BYTES);
-    serde_json::to_writer(&mut text, value).ok().and_then(|()| String::from_utf8(text).ok()).unwrap_or_default()
+    let mut text = String::with_capacity(128);
+    crate::to_json::append(&mut text, value);
+    text
 }
 
 /// Whether `found` is true of a byte that is outside every string.

@@ -47,6 +47,7 @@ mod store;
 mod task;
 mod task_spec;
 mod ticket;
+mod to_json;
 mod twins;
 mod visit;
 mod write;

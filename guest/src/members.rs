@@ -1,28 +1,29 @@
 //! A JSON object that is written as it is built, which costs a fraction of building a tree of values first.
 
-use std::ops::Range;
-
 use serde::Serialize;
+
+use crate::to_json;
 
 #[derive(Default)]
 pub struct Members {
-    values: Vec<u8>,
-    places: Vec<(&'static str, Range<usize>)>,
+    /// Each member as `"name":value,`.
+    text: String,
+    /// Their names and lengths, in that order.
+    members: Vec<(&'static str, usize)>,
 }
 
 impl Members {
     pub fn with_room(members: usize, bytes: usize) -> Members {
-        Members { values: Vec::with_capacity(bytes), places: Vec::with_capacity(members) }
+        Members { text: String::with_capacity(bytes), members: Vec::with_capacity(members) }
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.places.iter().any(|(known, _)| *known == name)
+        self.members.iter().any(|(known, _)| *known == name)
     }
 
     /// Replaces any member of that name. A name needs no escapes.
     pub fn set(&mut self, name: &'static str, value: impl Serialize) {
-        // The guard's own types cannot fail: their keys are all strings.
-        self.write(name, |values| drop(serde_json::to_writer(values, &value)));
+        self.write(name, |text| to_json::append(text, &value));
     }
 
     pub fn with(mut self, name: &'static str, value: impl Serialize) -> Members {
@@ -32,57 +33,59 @@ impl Members {
 
     /// Leaves out what is null, false or empty, since most lines of the log would only repeat it.
     pub fn with_if_set(mut self, name: &'static str, value: impl Serialize) -> Members {
-        self.set(name, value);
-        let values = &self.values;
-        self.places.pop_if(|(_, at)| matches!(values.get(at.clone()), Some(b"null" | b"false" | b"[]" | b"\"\"")));
+        let start = self.write(name, |text| to_json::append(text, &value));
+        if matches!(self.text.as_bytes().get(start..), Some(b"null," | b"false," | b"[]," | b"\"\",")) {
+            self.text.truncate(self.text.len() - self.members.pop().map_or(0, |(_, length)| length));
+        }
         self
     }
 
     pub fn with_object(mut self, name: &'static str, object: &Members) -> Members {
-        self.write(name, |values| object.write_to(values));
+        self.write(name, |text| object.write_to(text));
         self
     }
 
     pub fn is_empty(&self) -> bool {
-        self.places.is_empty()
+        self.members.is_empty()
     }
 
     pub fn extend(&mut self, more: &Members) {
-        for (name, value) in more.each() {
-            self.write(name, |values| values.extend_from_slice(value));
-        }
+        more.members.iter().for_each(|(name, _)| self.remove(name));
+        self.text.push_str(&more.text);
+        self.members.extend(&more.members);
     }
 
     pub fn text(&self) -> String {
-        let mut text = Vec::with_capacity(self.values.len() + 16 * self.places.len());
+        let mut text = String::with_capacity(self.text.len() + 2);
         self.write_to(&mut text);
-        String::from_utf8(text).unwrap_or_default()
+        text
     }
 
-    fn each(&self) -> impl Iterator<Item = (&'static str, &[u8])> {
-        self.places.iter().filter_map(|(name, at)| Some((*name, self.values.get(at.clone())?)))
-    }
-
-    fn write(&mut self, name: &'static str, value: impl FnOnce(&mut Vec<u8>)) {
-        let start = self.values.len();
-        value(&mut self.values);
-        if let Some(earlier) = self.places.iter().position(|(known, _)| *known == name) {
-            self.places.remove(earlier);
+    fn remove(&mut self, name: &str) {
+        if let Some(place) = self.members.iter().position(|(known, _)| *known == name) {
+            let start: usize = self.members.iter().take(place).map(|(_, length)| length).sum();
+            self.text.drain(start..start + self.members.remove(place).1);
         }
-        self.places.push((name, start..self.values.len()));
     }
 
-    fn write_to(&self, text: &mut Vec<u8>) {
-        text.push(b'{');
-        for (name, value) in self.each() {
-            text.push(b'"');
-            text.extend_from_slice(name.as_bytes());
-            text.extend_from_slice(b"\":");
-            text.extend_from_slice(value);
-            text.push(b',');
-        }
-        text.pop_if(|last| *last == b',');
-        text.push(b'}');
+    /// Gives where the value starts.
+    fn write(&mut self, name: &'static str, value: impl FnOnce(&mut String)) -> usize {
+        self.remove(name);
+        let start = self.text.len();
+        self.text.push('"');
+        self.text.push_str(name);
+        self.text.push_str("\":");
+        let value_start = self.text.len();
+        value(&mut self.text);
+        self.text.push(',');
+        self.members.push((name, self.text.len() - start));
+        value_start
+    }
+
+    fn write_to(&self, text: &mut String) {
+        text.push('{');
+        text.push_str(self.text.strip_suffix(',').unwrap_or_default());
+        text.push('}');
     }
 }
 

@@ -10,6 +10,8 @@ use serde::de::DeserializeOwned;
 const FORMAT: &str = "1:";
 const SCAN_PAGE: u32 = 256;
 const MAX_ABSENT: usize = 16;
+/// Room for most rows, so that writing one moves nothing.
+const USUAL_ROW_BYTES: usize = 1024;
 
 /// The `ledger` interface of wit/guard.wit.
 pub trait Ledger {
@@ -69,7 +71,8 @@ pub enum Table {
 impl Table {
     pub fn key(self, name: &str) -> String {
         let mut key = String::with_capacity(name.len() + 2);
-        key.extend([char::from(self as u8), '/']);
+        key.push(char::from(self as u8));
+        key.push('/');
         key + name
     }
 }
@@ -167,7 +170,10 @@ impl<'a> Store<'a> {
     }
 
     pub fn put<T: Serialize>(&mut self, table: Table, name: &str, value: &T) {
-        self.put_text(table, name, &crate::json::text(value));
+        let mut row = String::with_capacity(USUAL_ROW_BYTES);
+        row.push_str(FORMAT);
+        crate::to_json::append(&mut row, value);
+        self.changes.insert(table.key(name), Some(row));
     }
 
     pub fn delete(&mut self, table: Table, name: &str) {

@@ -299,6 +299,8 @@ fn of_read_back(contract: &Contract, read_back: &ReadBack, table: &Table, report
         report.add(lag_at, "`lag` without `complete`: nothing says that the read left no page out", help);
     }
     match contract.in_flight_ms {
+        // There `lag` says when a success can be verified.
+        None if read_back.after => {}
         None => report.add(
             lag_at,
             "`lag` without `in_flight` never proves a write absent",

@@ -161,14 +161,16 @@ async fn an_error_page_that_quotes_a_token_is_kept_without_it() {
 #[tokio::test]
 async fn a_read_back_has_its_callers_credentials_and_no_other_header_goes_on() {
     let policy = declared(
-        "[tool.read_back]\ntool = 'list_charges'\nargs = '{}'\nmatches = 'result.json.data'\nreturns = 'match.id'",
+        "[tool.read_back]\ntool = 'list_charges'\nargs = \"{'amount': args.amount}\"\n\
+         matches = 'result.json.data'\nreturns = 'match.id'",
     );
     let (shop, rig) = (Shop::start(), Rig::new(&policy));
     let proxy = rig.listen(remote(&shop.url), |_| ()).await;
-    for (caller, charge) in [(ALICE, "ch_1"), (BOB, "ch_2")] {
+    for (caller, amount, charge) in [(ALICE, 5, "ch_1"), (BOB, 6, "ch_2")] {
         let client = proxy.client(MODERN, &[caller, ("cookie", "a"), ("x-token", "b")]).await;
         shop.fail(Fault::Status(500));
-        assert!(text(&client.call("charge").await).starts_with(charge));
+        let call = json!({"name": "charge", "arguments": {"amount": amount, "region": "eu"}});
+        assert!(text(&client.ask(&request(MODERN, "tools/call", call)).await).starts_with(charge));
     }
     assert!(shop.state().seen.iter().all(|seen| seen.header("cookie").is_empty() && seen.header("x-token").is_empty()));
 }
