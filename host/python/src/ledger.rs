@@ -71,4 +71,8 @@ impl onceguard::Ledger for Reopening {
     fn location(&self) -> Option<String> {
         self.location.clone()
     }
+
+    fn is_serial(&self) -> bool {
+        true
+    }
 }

@@ -41,6 +41,11 @@ impl<L: Ledger> Ledger for Rehearsable<L> {
     fn now(&self) -> Option<u64> {
         self.0.now()
     }
+
+    fn is_serial(&self) -> bool {
+        // A rehearsal must not discard the hooks of other threads.
+        self.0.is_serial() && !REHEARSING.get()
+    }
 }
 
 struct Discarded(Box<dyn Transaction>);

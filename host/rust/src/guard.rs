@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use crate::wasm::{Hook, Pool};
+use crate::driver::Writers;
+use crate::sharing::{Sharing, Tried};
+use crate::wasm::{Hook, Lent, Pool, Uncommitted};
 use crate::{Builder, Call, Error, Ledger, LedgerError, LedgerErrorKind, Outcome, Runtime, Settings, Step, cut};
 
 /// How often a hook is run again after losing to another transaction.
@@ -25,6 +27,8 @@ struct Shared {
     pool: Pool,
     settings: Settings,
     abandoned: AtomicBool,
+    sharing: Sharing,
+    writers: Writers,
 }
 
 impl Guard {
@@ -34,7 +38,8 @@ impl Guard {
     }
 
     pub(crate) fn new(builder: Builder, pool: Pool, settings: Settings) -> Self {
-        Self(Arc::new(Shared { builder, pool, settings, abandoned: AtomicBool::new(false) }))
+        let (abandoned, sharing, writers) = Default::default();
+        Self(Arc::new(Shared { builder, pool, settings, abandoned, sharing, writers }))
     }
 
     /// The builder that made this guard, for a reload: change it or not, and build. The new guard takes up the open
@@ -55,6 +60,10 @@ impl Guard {
 
     pub(crate) fn runtime(&self) -> &dyn Runtime {
         &*self.0.builder.runtime
+    }
+
+    pub(crate) fn writers(&self) -> &Writers {
+        &self.0.writers
     }
 
     /// The ledger's time if it keeps one, and otherwise the runtime's.
@@ -117,7 +126,7 @@ impl Guard {
         if self.is_abandoned() {
             return Some(Err(Error::Abandoned));
         }
-        match self.0.pool.run(ticket, hook, self.now(), None) {
+        match self.0.pool.run(ticket, hook, self.now(), None, &mut None) {
             Ok((step, _)) => Some(Ok(step)),
             Err(Error::Ledger(_)) => None,
             Err(error) => Some(Err(error)),
@@ -139,21 +148,47 @@ impl Guard {
 
     /// Runs a hook and commits it. The error is `InDoubt` if any try may have been committed.
     pub(crate) fn hook(&self, ticket: &str, hook: &Hook, now: impl Fn() -> u64) -> Result<Step, Error> {
-        let (mut conflicts, mut doubts) = (0, 0);
-        // A repeat may find its work done and ask for no flush, though the first try's flush never happened.
-        let mut flush = false;
-        loop {
-            if self.is_abandoned() {
-                return Err(Error::Abandoned);
+        self.conclude(self.try_alone(ticket, hook, now(), false), ticket, hook, now)
+    }
+
+    /// The same, in one transaction with the hooks of other threads if that saves them all time.
+    pub(crate) fn hook_in_company(&self, ticket: &str, hook: &Arc<Hook>) -> Result<Step, Error> {
+        let run = |ticket: &str, hook: &Hook, lent: &mut Lent| self.run_once(ticket, hook, self.now(), lent);
+        match self.ledger().is_serial().then(|| self.0.sharing.try_hook(ticket, hook, run)).flatten() {
+            Some(tried) => self.conclude(tried, ticket, hook, || self.now()),
+            None => self.hook(ticket, hook, || self.now()),
+        }
+    }
+
+    fn run_once(
+        &self,
+        ticket: &str,
+        hook: &Hook,
+        now: u64,
+        lent: &mut Lent,
+    ) -> Result<(Step, Option<Uncommitted>), Error> {
+        if self.is_abandoned() {
+            return Err(Error::Abandoned);
+        }
+        self.0.pool.run(ticket, hook, now, Some(self.ledger()), lent)
+    }
+
+    fn try_alone(&self, ticket: &str, hook: &Hook, now: u64, mut wants_flush: bool) -> Tried {
+        let step = self.run_once(ticket, hook, now, &mut None).and_then(|(step, uncommitted)| {
+            if let Some(uncommitted) = uncommitted {
+                wants_flush |= uncommitted.flush;
+                uncommitted.transaction.commit(wants_flush)?;
             }
-            let tried = self.0.pool.run(ticket, hook, now(), Some(self.ledger())).and_then(|(step, uncommitted)| {
-                if let Some(uncommitted) = uncommitted {
-                    flush |= uncommitted.flush;
-                    uncommitted.transaction.commit(flush)?;
-                }
-                Ok(step)
-            });
-            let Err(Error::Ledger(error)) = tried else { return tried };
+            Ok(step)
+        });
+        Tried { step, wants_flush }
+    }
+
+    /// Tries again for as long as the ledger's errors call for it.
+    fn conclude(&self, mut tried: Tried, ticket: &str, hook: &Hook, now: impl Fn() -> u64) -> Result<Step, Error> {
+        let (mut conflicts, mut doubts) = (0, 0);
+        loop {
+            let Err(Error::Ledger(error)) = tried.step else { return tried.step };
             match error.kind() {
                 LedgerErrorKind::Conflict if conflicts < MAX_CONFLICTS => {
                     conflicts += 1;
@@ -163,6 +198,8 @@ impl Guard {
                 _ if doubts > 0 => return Err(LedgerError::new(LedgerErrorKind::InDoubt, error.to_string()).into()),
                 _ => return Err(error.into()),
             }
+            // A repeat may find its work done and ask for no flush, though the first try's flush never happened.
+            tried = self.try_alone(ticket, hook, now(), tried.wants_flush);
         }
     }
 }

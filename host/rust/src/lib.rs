@@ -29,6 +29,7 @@ mod guard;
 mod ledger;
 mod runtime;
 mod settings;
+mod sharing;
 mod signing;
 mod types;
 mod wasm;

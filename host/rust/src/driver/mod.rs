@@ -3,6 +3,7 @@
 mod answer;
 mod ticket;
 mod tools;
+mod writers;
 
 use std::future::poll_fn;
 use std::task::Poll;
@@ -12,6 +13,7 @@ pub use answer::Answer;
 use ticket::FinishOnDrop;
 pub use ticket::Ticket;
 pub use tools::{Dispatch, Silence, Tools};
+pub(crate) use writers::Writers;
 
 use crate::wasm::Hook;
 use crate::{Body, BoxFuture, Call, Effect, Error, Guard, Outcome, OutcomeKind, Reply, Request, Step};
@@ -28,11 +30,16 @@ impl Guard {
         let mut driver = Driver::new(self);
         let (server, tool, args) = (call.server.clone(), call.tool.clone(), call.args.clone());
         let hook = Hook::before_call(driver.ticket().id(), call);
-        let step = match driver.ticket().try_inline(&hook) {
+        let wrote_last_time = self.writers().has(&server, &tool);
+        let step = match (!wrote_last_time).then(|| driver.ticket().try_inline(&hook)).flatten() {
             Some(step) => step,
             None => driver.ticket().step(hook).await,
         };
-        if !matches!(step, Ok(Step::Pass)) {
+        let writes = !matches!(step, Ok(Step::Pass));
+        if writes != wrote_last_time {
+            self.writers().set(&server, &tool, writes);
+        }
+        if writes {
             drop(args);
             let reply = driver.drive(step, tools).await;
             return driver.answer(reply);

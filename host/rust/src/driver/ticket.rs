@@ -28,7 +28,7 @@ struct Progress {
     /// A request that the ledger may hold as sent, and that no tool was given.
     unsent: Option<u32>,
     /// Results that the ledger failed to take. They are offered once more at the end.
-    unrecorded: Vec<Hook>,
+    unrecorded: Vec<Arc<Hook>>,
 }
 
 impl Ticket {
@@ -97,6 +97,7 @@ impl Ticket {
         if progress.finished && !is_result {
             return Err(Error::Abandoned);
         }
+        let hook = Arc::new(hook);
         let step = self.hook(&hook);
         progress.note(&step);
         if step.is_err() && is_result && !progress.finished {
@@ -105,8 +106,12 @@ impl Ticket {
         step
     }
 
-    fn hook(&self, hook: &Hook) -> Result<Step, Error> {
-        self.guard().hook(self.id(), hook, || self.guard().now())
+    fn hook(&self, hook: &Arc<Hook>) -> Result<Step, Error> {
+        // Nobody should wait in a transaction for a hook that may take long.
+        if matches!(**hook, Hook::Run(_)) || hook.input_bytes() > MAX_INLINE_BYTES {
+            return self.guard().hook(self.id(), hook, || self.guard().now());
+        }
+        self.guard().hook_in_company(self.id(), hook)
     }
 
     /// The pending request is about to be run, or reported as too late.
@@ -124,12 +129,12 @@ impl Ticket {
             return Ok(());
         }
         // Finishing comes first, so that the guard asks for nothing more on hearing the rest.
-        let finished = self.hook(&Hook::Finish(delivered)).map(drop);
+        let finished = self.hook(&Arc::new(Hook::Finish(delivered))).map(drop);
         // A finish whose flush failed may have been committed, and these need no flush, so they are tried regardless.
         let unsent = progress
             .unsent
             .take()
-            .map(|number| Hook::after_result(number, Outcome::not_sent("the call ended before it was sent")));
+            .map(|number| Arc::new(Hook::after_result(number, Outcome::not_sent("the call ended before it was sent"))));
         let reported =
             unsent.into_iter().chain(progress.unrecorded.drain(..)).try_for_each(|hook| self.hook(&hook).map(drop));
         finished.and(reported)

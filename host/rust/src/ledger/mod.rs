@@ -42,6 +42,11 @@ pub trait Ledger: Send + Sync + 'static {
     fn may_block(&self) -> bool {
         true
     }
+
+    /// Whether its transactions run one at a time. If so, the driver lets hooks that are waiting share one.
+    fn is_serial(&self) -> bool {
+        false
+    }
 }
 
 /// One hook's view of a ledger. Reads see its own writes. After an error it is dropped.
@@ -84,6 +89,10 @@ impl<L: Ledger + ?Sized> Ledger for Arc<L> {
 
     fn may_block(&self) -> bool {
         (**self).may_block()
+    }
+
+    fn is_serial(&self) -> bool {
+        (**self).is_serial()
     }
 }
 

@@ -232,6 +232,10 @@ impl Ledger for SqliteLedger {
     fn location(&self) -> Option<String> {
         Some(self.path().display().to_string())
     }
+
+    fn is_serial(&self) -> bool {
+        true
+    }
 }
 
 impl std::fmt::Debug for SqliteLedger {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use wasmtime::component::Linker;
 use wasmtime::{ResourceLimiter, StoreContextMut};
 
+use super::Lent;
 use crate::{Ledger, LedgerError, LedgerErrorKind, Transaction};
 
 const LEDGER: &str = "onceguard:guard/ledger@0.1.0";
@@ -29,6 +30,7 @@ pub(crate) struct State {
 #[derive(Default)]
 pub(super) struct Access {
     pub(super) ledger: Option<Arc<dyn Ledger>>,
+    pub(super) lent: Lent,
     pub(super) transaction: Option<Box<dyn Transaction>>,
     /// After a fault the guest is answered "nothing" until it returns.
     pub(super) fault: Option<LedgerError>,
@@ -42,7 +44,7 @@ impl Access {
         if self.fault.is_some() {
             return T::default();
         }
-        let transaction = match (self.transaction.take(), &self.ledger) {
+        let transaction = match (self.transaction.take().or_else(|| self.lent.take()), &self.ledger) {
             (Some(transaction), _) => Ok(transaction),
             (None, Some(ledger)) => ledger.begin(),
             (None, None) => Err(LedgerError::new(LedgerErrorKind::Unavailable, "there is no ledger here")),

@@ -8,4 +8,4 @@ mod pool;
 
 pub(crate) use bindings::Hook;
 pub use component::Component;
-pub(crate) use pool::{Caps, Pool};
+pub(crate) use pool::{Caps, Lent, Pool, Uncommitted};

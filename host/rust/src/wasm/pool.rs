@@ -41,6 +41,9 @@ struct Instance {
     configured_bytes: usize,
 }
 
+/// A transaction that a hook may go on in, instead of beginning one. A hook that uses it takes it.
+pub(crate) type Lent = Option<Box<dyn Transaction>>;
+
 /// A hook's writes, which must be committed before its step is acted on.
 pub(crate) struct Uncommitted {
     pub(crate) transaction: Box<dyn Transaction>,
@@ -85,14 +88,18 @@ impl Pool {
         hook: &Hook,
         now: u64,
         ledger: Option<&Arc<dyn Ledger>>,
+        lent: &mut Lent,
     ) -> Result<(Step, Option<Uncommitted>), Error> {
         let idle = lock(&self.idle).pop();
         let mut instance = idle.map_or_else(|| self.instantiate().map(|(instance, _)| instance), Ok)?;
         let largest_input_bytes = hook.input_bytes();
         self.refuel(&mut instance.store, largest_input_bytes)?;
-        instance.store.data_mut().access = Access { ledger: ledger.cloned(), largest_input_bytes, ..Access::default() };
+        instance.store.data_mut().access =
+            Access { ledger: ledger.cloned(), lent: lent.take(), largest_input_bytes, ..Access::default() };
         let step = hook.call(&instance.exports, &mut instance.store, ticket, now);
-        let Access { transaction, fault, flush, .. } = std::mem::take(&mut instance.store.data_mut().access);
+        let Access { transaction, lent: unused, fault, flush, .. } =
+            std::mem::take(&mut instance.store.data_mut().access);
+        *lent = unused;
         if step.is_ok() && instance.store.data().memory.used_bytes - instance.configured_bytes <= MAX_GROWTH_BYTES {
             let mut idle = lock(&self.idle);
             if idle.len() < MAX_IDLE_INSTANCES {
