@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -22,9 +23,9 @@ class Scope:
     """The notices that came with results, oldest first. Any other notice is raised."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Running:
-    key: str | None
+    envelope: str
     covered: tuple[object, str] | None = None
     """The guard and the tool for which an adapter made this request. `@guard.tool` must not guard it again."""
 
@@ -45,4 +46,4 @@ def holding(variable: ContextVar[T], value: T) -> Iterator[None]:
 def current_key() -> str | None:
     """The key of the write that this tool is making, to pass on as a header. None in a read, or outside a tool."""
     request = running.get()
-    return request.key if request else None
+    return json.loads(request.envelope).get("key") if request else None

@@ -17,6 +17,7 @@ from typing import Any
 from ._encode import AS_TEXT, NoJsonForm, encode, is_model, is_root_model, members_of
 
 MISSING: Any = object()
+_TEXT_HINTS = (Any, str, str | None)
 _DECODER = json.JSONDecoder(parse_float=Decimal)
 
 
@@ -128,8 +129,8 @@ def _is_union(hint: Any) -> bool:
 
 def decode(value: Any, hint: Any) -> Any:
     """Builds the type that `hint` names. Raises if the JSON cannot be one."""
-    if value is None:
-        return None
+    if value is None or (type(value) is str and hint in _TEXT_HINTS):
+        return value
     if _is_union(hint):
         return _decode_union(value, [each for each in typing.get_args(hint) if each is not type(None)])
     if hasattr(hint, "__supertype__"):

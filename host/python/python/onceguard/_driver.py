@@ -9,14 +9,15 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from . import _native, _outcome
-from ._context import Running, holding, running
+from ._context import Running, running
 from ._decode import parse, plain
 from ._errors import ToolError
 from ._outcome import Ending, Outcome
@@ -27,7 +28,7 @@ T = TypeVar("T")
 log = logging.getLogger("onceguard")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Job:
     """One request, ready to run."""
 
@@ -75,24 +76,32 @@ class Driver:
         self._ended = False
         self._stoppable: list[asyncio.Task[None]] = []
 
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, error_class: type[BaseException] | None, *_: object) -> None:
+        if error_class is not None:
+            self._cancel()
+        self._ended = True
+
     def drive(self) -> Reply:
-        woken = threading.Event()
-        with self._cancelling():
+        woken: SimpleQueue[None] = SimpleQueue()
+        with self:
             while True:
-                woken.clear()
                 answer, seconds = self._run.advance()
                 if answer:
                     reply = self._reply(answer)
                     self._run.deliver()
                     return reply
                 if (request := self._run.take_request()) is None:
-                    woken.wait(seconds)
+                    with suppress(Empty):
+                        woken.get(timeout=seconds)
                 elif (job := self._prepare(request)) is None:
                     continue
                 elif seconds is None and not job.is_async:
                     self._attempt(request, job, in_caller=True)
                 else:
-                    self._start_thread(request, job, woken.set)
+                    self._start_thread(request, job, lambda: woken.put(None))
 
     async def adrive(self) -> Reply:
         loop = asyncio.get_running_loop()
@@ -102,7 +111,7 @@ class Driver:
             with suppress(RuntimeError):  # The loop closed while the tool went on.
                 loop.call_soon_threadsafe(woken.set)
 
-        with self._cancelling():
+        with self:
             while True:
                 woken.clear()
                 answer, seconds = await _off_loop(self._run.advance)
@@ -122,16 +131,6 @@ class Driver:
                     await self._attempt_async(request, job, in_caller=True)
                 else:
                     self._start_task(request, job, wake)
-
-    @contextmanager
-    def _cancelling(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            self._cancel()
-            raise
-        finally:
-            self._ended = True
 
     def _cancel(self) -> None:
         """Blocks for one hook, since a retry that overtook it would find the first caller still waiting."""
@@ -176,13 +175,13 @@ class Driver:
 
     def _attempt(self, request: _native.Request, job: Job, in_caller: bool = False) -> None:
         if self._is_in_time(request):
-            with self._attempting(request, job, in_caller) as keep:
-                keep(job.run())
+            with _Attempt(self, request, job, in_caller) as attempt:
+                attempt.value = job.run()
 
     async def _attempt_async(self, request: _native.Request, job: Job, in_caller: bool = False) -> None:
         if self._is_in_time(request):
-            with self._attempting(request, job, in_caller) as keep:
-                keep(await job.run())
+            with _Attempt(self, request, job, in_caller) as attempt:
+                attempt.value = await job.run()
 
     def _is_in_time(self, request: _native.Request) -> bool:
         late = request.too_late()
@@ -190,22 +189,13 @@ class Driver:
             request.report(Outcome("not-sent", late))
         return late is None
 
-    @contextmanager
-    def _attempting(self, request: _native.Request, job: Job, in_caller: bool) -> Iterator[Callable[[Any], None]]:
-        values: list[Any] = []
-        handled = sys.exc_info()[1]
-        try:
-            with holding(running, Running(json.loads(request.envelope).get("key"), job.covered)):
-                yield values.append
-            ending = Ending(values[0])
-        except Exception as error:
-            ending = Ending(error=error, handled=handled)
-        except BaseException as stop:
-            reason = "cancelled" if isinstance(stop, asyncio.CancelledError) else "interrupted"
-            if in_caller:
-                self._cancel()
-            (request.give_up if self._ended else request.report_silence)(reason)
-            raise
+    def _stopped(self, request: _native.Request, stop: BaseException, in_caller: bool) -> None:
+        reason = "cancelled" if isinstance(stop, asyncio.CancelledError) else "interrupted"
+        if in_caller:
+            self._cancel()
+        (request.give_up if self._ended else request.report_silence)(reason)
+
+    def _heard(self, request: _native.Request, job: Job, ending: Ending) -> None:
         if request.for_agent:
             self._own[request.number] = ending
         # The guard never sees the result of a read that it passed.
@@ -228,3 +218,32 @@ class Driver:
         is_error = ending.error is not None or (answer.code != "ok" and (is_doubted or answer.is_error))
         details, recorded = json.loads(answer.details), answer.recorded is not None
         return Reply(answer.code, answer.effect, ending.value, ending.error, answer.notice, details, recorded, is_error)
+
+
+class _Attempt:
+    """Stands around a tool while it runs. An exception is its ending; a cancellation or an interrupt goes through."""
+
+    __slots__ = ("_driver", "_handled", "_in_caller", "_job", "_request", "_token", "value")
+
+    def __init__(self, driver: Driver, request: _native.Request, job: Job, in_caller: bool) -> None:
+        self._driver, self._request, self._job, self._in_caller = driver, request, job, in_caller
+        self.value: Any = None
+
+    def __enter__(self) -> _Attempt:
+        self._handled = sys.exc_info()[1]
+        self._token = running.set(Running(self._request.envelope, self._job.covered))
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        # A coroutine that is collected unfinished is closed in another context.
+        try:
+            running.reset(self._token)
+        except ValueError:
+            if not isinstance(error, GeneratorExit):
+                raise
+        if error is not None and not isinstance(error, Exception):
+            self._driver._stopped(self._request, error, self._in_caller)
+            return False
+        ending = Ending(self.value) if error is None else Ending(error=error, handled=self._handled)
+        self._driver._heard(self._request, self._job, ending)
+        return True

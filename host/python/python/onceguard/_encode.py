@@ -41,7 +41,7 @@ def encode(value: Any) -> str:
 
 def members_of(value: Any) -> dict[str, Any] | None:
     """The members of a value that is written as a JSON object, by their names there."""
-    if isinstance(value, Mapping):
+    if type(value) is dict or isinstance(value, Mapping):
         members = {_name(key): member for key, member in value.items()}
         if len(members) < len(value):
             raise NoJsonForm("two of its keys are the same as text")

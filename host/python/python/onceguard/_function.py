@@ -30,6 +30,12 @@ class FunctionTool:
         self.ignored = frozenset([ignore] if isinstance(ignore, str) else ignore)
         if unknown := sorted(self.ignored - self.signature.parameters.keys()):
             raise TypeError(f"`{self.name}` has no parameter `{unknown[0]}` to ignore")
+        parameters = self.signature.parameters.values()
+        # `Signature.bind` is slow, and most calls need none of its cases.
+        self._is_plain = all(each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY) for each in parameters)
+        self._defaults = {each.name: each.default for each in parameters}
+        self._required = {each.name for each in parameters if each.default is Parameter.empty}
+        self._positional = [each.name for each in parameters if each.kind is Parameter.POSITIONAL_OR_KEYWORD]
 
     @functools.cached_property
     def hints(self) -> dict[str, Any]:
@@ -54,16 +60,22 @@ class FunctionTool:
 
     def name_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """The same for every way of writing one call: by position or by name, with a default given or left out."""
-        bound = self.signature.bind(*args, **kwargs)
-        bound.apply_defaults()
+        given = dict(zip(self._positional, args, strict=False), **kwargs)
+        if len(given) < len(args) + len(kwargs) or not self._plainly_takes(given):
+            bound = self.signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            given = bound.arguments
         named: dict[str, Any] = {}
-        for name, value in bound.arguments.items():
-            parameter = self.signature.parameters[name]
-            if parameter.kind is Parameter.VAR_KEYWORD:
+        for name, default in self._defaults.items():
+            value = given.get(name, default)
+            if not self._is_plain and self.signature.parameters[name].kind is Parameter.VAR_KEYWORD:
                 named |= value
-            elif value is not parameter.default or _is_worth_telling(value):
+            elif value is not default or _is_worth_telling(value):
                 named[name] = value
         return named
+
+    def _plainly_takes(self, named: Mapping[str, Any]) -> bool:
+        return self._is_plain and self._required <= named.keys() <= self._defaults.keys()
 
     def encode_arguments(self, named: Mapping[str, Any]) -> str:
         members = []
@@ -102,6 +114,8 @@ class FunctionTool:
     def spread(self, named: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The reverse of `name_arguments`. Raises if the function could not be called so."""
         kwargs, args = dict(named), []
+        if self._plainly_takes(named):
+            return tuple([kwargs.pop(name) for name in self._positional if name in self._required]), kwargs
         parameters = self.signature.parameters.values()
         has_varargs = any(each.kind is Parameter.VAR_POSITIONAL for each in parameters)
         for each in parameters:
@@ -143,6 +157,6 @@ def _describe(ending: Ending) -> Outcome:
 def _is_worth_telling(default: Any) -> bool:
     """None and sentinels mean "not given", which is how another host would send the same call."""
     try:
-        return encode(default) != "null"
+        return default is not None and encode(default) != "null"
     except NoJsonForm:
         return False

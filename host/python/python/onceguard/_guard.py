@@ -7,7 +7,7 @@ import json
 import os
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, overload
@@ -16,7 +16,7 @@ from . import _native
 from ._context import Scope, holding, running, scopes
 from ._decode import parse, plain
 from ._driver import Driver, Job, Planner, log
-from ._encode import encode
+from ._encode import Encoded, encode
 from ._errors import command_error, native_errors
 from ._function import FunctionTool
 from ._reply import Reply
@@ -26,6 +26,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 File = str | os.PathLike[str]
 
 DEFAULT_SCOPE = "default"
+_DROPS = Encoded(["meta"])
 
 _guards: weakref.WeakSet[Guard] = weakref.WeakSet()
 
@@ -124,15 +125,15 @@ class Guard:
 
         @functools.wraps(function)
         def guarded(*args: Any, **kwargs: Any) -> Any:
-            with self._covering(tool) as is_covered:
-                if is_covered:
+            if self._is_covered(tool):
+                with _uncovered():
                     return function(*args, **kwargs)
             return self._unwrap(self._driver_for(tool, tool.name_arguments(args, kwargs)).drive())
 
         @functools.wraps(function)
         async def guarded_async(*args: Any, **kwargs: Any) -> Any:
-            with self._covering(tool) as is_covered:
-                if is_covered:
+            if self._is_covered(tool):
+                with _uncovered():
                     return await function(*args, **kwargs)
             return self._unwrap(await self._driver_for(tool, tool.name_arguments(args, kwargs)).adrive())
 
@@ -181,13 +182,10 @@ class Guard:
         with holding(scopes, {**scopes.get(), self: scope}):
             yield scope
 
-    @contextmanager
-    def _covering(self, tool: FunctionTool) -> Iterator[bool]:
-        """Whether an adapter is guarding this very call. Calls that the tool makes in turn are not covered."""
+    def _is_covered(self, tool: FunctionTool) -> bool:
+        """Whether an adapter is guarding this very call."""
         request = running.get()
-        is_covered = request is not None and request.covered == (self, tool.name)
-        with holding(running, request and replace(request, covered=None)):
-            yield is_covered
+        return request is not None and request.covered == (self, tool.name)
 
     def _unwrap(self, reply: Reply) -> Any:
         if reply.notice is not None and not reply.is_error:
@@ -213,7 +211,7 @@ class Guard:
         self, tool: str, args: str, id: str | None, context: Mapping[str, Any]
     ) -> tuple[str, str, str, str, str, str]:
         scope = self._current()
-        return scope.name, id or "", "", tool, args, encode({**scope.context, "drops": ["meta"], **context})
+        return scope.name, id or "", "", tool, args, encode({**scope.context, "drops": _DROPS, **context})
 
     def _driver_for(self, tool: FunctionTool, named: Mapping[str, Any], id: str | None = None) -> Driver:
         def plan(request: _native.Request) -> Job:
@@ -236,7 +234,7 @@ class Guard:
 
     def _reviewer(self, command: str, members: dict[str, Any]) -> Driver:
         if command == "undo":
-            members = {"definitions": [tool.definition for tool in self._tools.values()], "drops": ["meta"], **members}
+            members = {"definitions": [tool.definition for tool in self._tools.values()], "drops": _DROPS, **members}
         return Driver(self._native.review(encode({**members, "command": command})), self._plan)
 
     def _registered(self, name: str) -> FunctionTool:
@@ -249,6 +247,12 @@ class Guard:
         if request.server:
             raise LookupError(f"the tool `{request.tool}` is on the server `{request.server}`, which is not here")
         return self._registered(request.tool).job(parse(request.args), {}, unseen or {})
+
+
+def _uncovered() -> AbstractContextManager[None]:
+    """An adapter does not guard the calls that its tool makes in turn."""
+    request = running.get()
+    return holding(running, request and replace(request, covered=None))
 
 
 def _details(command: str, reply: Reply) -> dict[str, Any]:
