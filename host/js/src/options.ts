@@ -72,9 +72,13 @@ export async function openCore(given: GuardOptions): Promise<Core> {
   }
 }
 
+/** A URL, a login or libpq's keywords. As a path it would be a private ledger, in a file named after a password. */
+const DATABASE_ADDRESS =
+  /^[\s"']*(postgres[\w+]*:|jdbc:|(?!file:)[\w+]{2,}:\/\/|[^@/\\]*:[^@/\\]*@)|(^|[\s;&?"'])(host|hostaddr|dbname|user|password|service)\s*=/i;
+
 function ledgerPath(place: Path | undefined): string {
   const given = place ?? (process.env.ONCEGUARD_LEDGER || join(dataFolder(), "ledger.db"));
-  if (/^postgres[\w+]*:/i.test(String(given))) {
+  if (DATABASE_ADDRESS.test(String(given))) {
     throw new LedgerError("the JavaScript host has no PostgreSQL ledger; give it the path of a SQLite file");
   }
   // As the command reads it, so that one setting names one ledger.
