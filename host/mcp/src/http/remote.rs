@@ -25,6 +25,8 @@ const POOL_PATIENCE: Duration = Duration::from_millis(1500);
 const BOTH_TYPES: HeaderValue = HeaderValue::from_static("application/json, text/event-stream");
 /// A shorter value is no secret, and hiding it would garble the text around it.
 const SHORTEST_SECRET: usize = 8;
+/// Blanking a path out of a sign-in document can break the sign-in, so a name such as `acme2024` must not pass for one.
+const SHORTEST_TOKEN: usize = 16;
 const HIDDEN: &str = "[hidden]";
 
 pub struct Remote {
@@ -143,7 +145,7 @@ impl Remote {
 
     /// For a text that a client signs in by, which may need a part of the path, such as a tenant's id, elsewhere.
     pub(super) fn hide_path(&self, text: &str) -> String {
-        if !self.long_path_parts().any(looks_random) {
+        if !self.long_path_parts().any(|part| part.len() >= SHORTEST_TOKEN && looks_random(part)) {
             return text.to_owned();
         }
         let (path, hidden) = (self.path().trim_end_matches('/'), format!("/{HIDDEN}"));

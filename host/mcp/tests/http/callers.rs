@@ -176,9 +176,19 @@ async fn a_read_back_has_its_callers_credentials_and_no_other_header_goes_on() {
 }
 
 #[tokio::test]
+async fn a_name_in_the_urls_path_stays_in_a_sign_in_document() {
+    let (shop, rig) = (Shop::start(), Rig::new(NO_CONTRACT));
+    let mut browser =
+        rig.listen(remote(&shop.url.replace("/v1/", "/acme2024/")), |_| ()).await.client(MODERN, &[]).await;
+    browser.url = browser.url.replace("/mcp", "/.well-known/oauth-protected-resource/mcp");
+    let document = browser.send(Method::GET, "").await.response().await;
+    assert_eq!(document["asked_for"], "/.well-known/oauth-protected-resource/acme2024/mcp");
+}
+
+#[tokio::test]
 async fn a_token_in_the_urls_path_is_neither_kept_nor_shown() {
     let (shop, rig) = (Shop::start(), Rig::new(NO_CONTRACT));
-    let url = shop.url.replace("/v1/", "/streamable/s3cretT0ken%3D/");
+    let url = shop.url.replace("/v1/", "/streamable/s3cretT0ken4TheShop%3D/");
     let client = rig.listen(remote(&url), |_| ()).await.client(MODERN, &[]).await;
     shop.fail(Fault::Status(502));
     for shown in [text(&client.call("charge").await), rig.shown()] {
