@@ -108,7 +108,7 @@ impl Session {
         let mut lease = self.lease.take().ok_or(Fault::Conflict)?;
         let probes = flush && self.pool.stall.is_on();
         if probes {
-            lease.run(async |client, _| client.batch_execute("ROLLBACK").await)?;
+            lease.run(async |client, _| client.batch_execute(self.ending()).await)?;
             self.pool.stall.probe(&self.pool, &mut lease)?;
         }
         let Reads { gets, scans, lows, highs, versions } = &self.reads;
