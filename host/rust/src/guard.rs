@@ -27,7 +27,8 @@ struct Shared {
     pool: Pool,
     settings: Settings,
     abandoned: AtomicBool,
-    sharing: Sharing,
+    /// Results and endings have their own, so that they do not wait for the flush of another call's send.
+    sharing: (Sharing, Sharing),
     writers: Writers,
 }
 
@@ -154,7 +155,9 @@ impl Guard {
     /// The same, in one transaction with the hooks of other threads if that saves them all time.
     pub(crate) fn hook_in_company(&self, ticket: &str, hook: &Arc<Hook>) -> Result<Step, Error> {
         let run = |ticket: &str, hook: &Hook, lent: &mut Lent| self.run_once(ticket, hook, self.now(), lent);
-        match self.ledger().is_serial().then(|| self.0.sharing.try_hook(ticket, hook, run)).flatten() {
+        let (endings, others) = &self.0.sharing;
+        let sharing = if matches!(**hook, Hook::AfterResult(..) | Hook::Finish(_)) { endings } else { others };
+        match self.ledger().is_serial().then(|| sharing.try_hook(ticket, hook, run)).flatten() {
             Some(tried) => self.conclude(tried, ticket, hook, || self.now()),
             None => self.hook(ticket, hook, || self.now()),
         }

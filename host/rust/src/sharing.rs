@@ -110,9 +110,11 @@ impl Sharing {
         }
         // The next transaction runs while this one is flushed.
         drop(leading);
-        let committed = match lent {
-            Some(transaction) => transaction.commit(members.iter().any(|(_, _, flush)| *flush)),
-            None => Err(LedgerError::new(LedgerErrorKind::Conflict, "another hook failed in a shared transaction")),
+        let committed = match lent.map(|transaction| transaction.commit(members.iter().any(|(_, _, flush)| *flush))) {
+            Some(Ok(())) => Ok(()),
+            Some(Err(error)) if members.len() == 1 || error.kind() == LedgerErrorKind::InDoubt => Err(error),
+            // Nothing is committed, and the cause may be another hook's: a read needs no room on a full disk.
+            _ => Err(LedgerError::new(LedgerErrorKind::Conflict, "a shared transaction failed")),
         };
         for (job, step, wants_flush) in members {
             job.tell(committed.clone().map(|()| step).map_err(Error::from), wants_flush);
@@ -253,9 +255,15 @@ mod tests {
     }
 
     #[test]
-    fn a_failed_commit_fails_every_hook_in_it_and_no_read() {
+    fn a_commit_in_doubt_is_so_for_every_hook_in_it() {
         let (endings, _) = play(&["a", "read", "send"], Some(LedgerErrorKind::InDoubt));
         assert_eq!(endings, ["InDoubt false", "passed", "InDoubt true"]);
+    }
+
+    #[test]
+    fn after_a_commit_that_stored_nothing_each_hook_meets_its_own_fate() {
+        assert_eq!(play(&["a", "send"], Some(LedgerErrorKind::Unavailable)).0, ["Conflict false", "Conflict true"]);
+        assert_eq!(play(&["a", "read"], Some(LedgerErrorKind::Unavailable)).0, ["Unavailable false", "passed"]);
     }
 
     #[test]

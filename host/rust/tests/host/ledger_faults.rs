@@ -1,10 +1,12 @@
 //! The ledger fails at every Nth operation, in every way, through a write and through each kind of recovery.
 
-use onceguard::{Answer, Dispatch, Effect, Guard, Tools};
+use std::sync::{Arc, Mutex};
+
+use onceguard::{Answer, Call, Dispatch, Effect, Guard, Outcome, Tools};
 
 use crate::support::faulty::{Failure, Faulty};
 use crate::support::service::Fault;
-use crate::support::{World, charge, json, keyed, read_back};
+use crate::support::{BARE, World, charge, get, json, keyed, read_back};
 
 /// Operations in a row that fail: a blip, one that outlasts the host's repeats, and an outage until the next retry.
 const OUTAGES: [(Failure, usize); 7] = [
@@ -95,4 +97,43 @@ fn a_write_that_could_not_be_flushed_is_known_not_to_have_left() {
     ledger.plan().cannot_flush = false;
     assert!(try_once(&world, &ledger, "the disk is back"), "the retry was held for a write that never left");
     assert_eq!(world.service.charges(), 1);
+}
+
+/// Sixteen agents each make one call, whose hooks share transactions. The service takes no key.
+async fn call_side_by_side(failure: Failure, failing: std::ops::Range<usize>) {
+    let (case, ledger) = (format!("{failure:?} at {failing:?}"), Faulty::default());
+    let guard = Guard::builder(ledger.clone()).policy("policy.toml", BARE.replace("1s", "1h")).build().unwrap();
+    ledger.plan().failure = failure;
+    ledger.plan().failing = failing;
+    let charged = Arc::new(Mutex::new(Vec::new()));
+    let agent = |customer: usize| {
+        let (guard, ledger, charged) = (guard.clone(), ledger.clone(), charged.clone());
+        tokio::spawn(async move {
+            let service = |dispatch: Dispatch| {
+                let is_durable = get(&ledger.after_power_cut(), &format!("t/{}", dispatch.ticket.id())).is_some();
+                charged.lock().unwrap().push((customer, is_durable));
+                async { Ok(Outcome::returned("{}")) }
+            };
+            let args = format!(r#"{{"customer":{customer}}}"#);
+            let answer = guard.call(Call::new("order", "create_charge", args), &service).await;
+            let _ = answer.deliver().await;
+            answer.outcome.is_some()
+        })
+    };
+    let mut has_result = Vec::new();
+    for (customer, agent) in (0..16).map(agent).enumerate().collect::<Vec<_>>() {
+        has_result.extend(agent.await.unwrap().then_some((customer, true)));
+    }
+    charged.lock().unwrap().sort_unstable();
+    assert_eq!(*charged.lock().unwrap(), has_result, "{case}");
+    assert!(has_result.len() >= 15, "{case}: one failure refused several calls");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn in_a_shared_transaction_one_failure_costs_at_most_one_call_and_nothing_is_sent_unflushed() {
+    for failure in [Failure::Down, Failure::Conflict, Failure::DoubtfulButKept, Failure::DoubtfulAndLost] {
+        for first in (0..480).step_by(7) {
+            call_side_by_side(failure, first..first + 1).await;
+        }
+    }
 }

@@ -84,6 +84,10 @@ impl Ledger for Faulty {
     fn read_log(&self, after: u64, limit: u32) -> Result<Vec<LogEntry>, LedgerError> {
         self.inner.read_log(after, limit)
     }
+
+    fn is_serial(&self) -> bool {
+        true
+    }
 }
 
 struct FaultyTransaction {
