@@ -65,7 +65,7 @@ def durable(folder: Path) -> Iterator[Row]:
 
 def hooks(_: Path) -> Iterator[Row]:
     native = built("--manifest-path", "guest/Cargo.toml", "--example", "native_hooks")
-    rounds = [(host("hooks"), float(subprocess.check_output([native]))) for _ in range(9)]
+    rounds = [(host("hooks"), float(subprocess.check_output([native]))) for _ in range(31)]
     in_component, natively = map(statistics.median, zip(*rounds, strict=True))
     yield at_most("The hooks in the component, against a native build", in_component, natively, "µs", 2)
 
