@@ -1,6 +1,5 @@
 //! The guard's hooks, each run as one transaction.
 
-use std::cell::OnceCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -137,19 +136,14 @@ impl Guard {
     /// Runs a hook at the caller's instant. A ledger's clock may be corrected during a try, so for the next the
     /// instant is moved as far as that clock has.
     fn hook_at(&self, ticket: &str, hook: &Hook, now: u64) -> Result<Step, Error> {
-        let began = OnceCell::new();
-        self.hook(ticket, hook, || match began.get() {
-            None => {
-                began.get_or_init(|| self.now());
-                now
-            }
-            Some(&began) => self.ledger().now().map_or(now, |later| now.saturating_add(later).saturating_sub(began)),
-        })
+        let began = self.now();
+        let moved = || self.ledger().now().map_or(now, |later| now.saturating_add(later).saturating_sub(began));
+        self.conclude(self.try_alone(ticket, hook, now, false), ticket, hook, moved)
     }
 
     /// Runs a hook and commits it. The error is `InDoubt` if any try may have been committed.
-    pub(crate) fn hook(&self, ticket: &str, hook: &Hook, now: impl Fn() -> u64) -> Result<Step, Error> {
-        self.conclude(self.try_alone(ticket, hook, now(), false), ticket, hook, now)
+    pub(crate) fn hook(&self, ticket: &str, hook: &Hook) -> Result<Step, Error> {
+        self.conclude(self.try_alone(ticket, hook, self.now(), false), ticket, hook, || self.now())
     }
 
     /// The same, in one transaction with the hooks of other threads if that saves them all time.
@@ -159,7 +153,7 @@ impl Guard {
         let sharing = if matches!(**hook, Hook::AfterResult(..) | Hook::Finish(_)) { endings } else { others };
         match self.ledger().is_serial().then(|| sharing.try_hook(ticket, hook, run)).flatten() {
             Some(tried) => self.conclude(tried, ticket, hook, || self.now()),
-            None => self.hook(ticket, hook, || self.now()),
+            None => self.hook(ticket, hook),
         }
     }
 

@@ -109,7 +109,7 @@ impl Ticket {
     fn hook(&self, hook: &Arc<Hook>) -> Result<Step, Error> {
         // Nobody should wait in a transaction for a hook that may take long.
         if matches!(**hook, Hook::Run(_)) || hook.input_bytes() > MAX_INLINE_BYTES {
-            return self.guard().hook(self.id(), hook, || self.guard().now());
+            return self.guard().hook(self.id(), hook);
         }
         self.guard().hook_in_company(self.id(), hook)
     }
