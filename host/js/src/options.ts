@@ -72,13 +72,14 @@ export async function openCore(given: GuardOptions): Promise<Core> {
   }
 }
 
-/** A URL, a login or libpq's keywords. As a path it would be a private ledger, in a file named after a password. */
-const DATABASE_ADDRESS =
-  /^[\s"']*(postgres[\w+]*:|jdbc:|(?!file:)[\w+]{2,}:\/\/|[^@/\\]*:[^@/\\]*@)|(^|[\s;&?"'])(host|hostaddr|dbname|user|password|service)\s*=/i;
+const URL_OR_LOGIN = /^[\s"']*(postgres[\w+]*:|jdbc:|(?!file:)[\w+]{2,}:\/\/|[^@/\\]*:[^@/\\]*@)/i;
+/** Those of libpq's connection strings, and of other drivers', that name a server, a login or its password. */
+const KEYWORD = /(^|[\s;&?"'])(host|hostaddr|server|service|port|dbname|database|user|password|pwd|sslpassword)\s*=/i;
 
 function ledgerPath(place: Path | undefined): string {
   const given = place ?? (process.env.ONCEGUARD_LEDGER || join(dataFolder(), "ledger.db"));
-  if (DATABASE_ADDRESS.test(String(given))) {
+  // As a path it would be a private ledger, in a file named after a password.
+  if (URL_OR_LOGIN.test(String(given)) || KEYWORD.test(String(given))) {
     throw new LedgerError("the JavaScript host has no PostgreSQL ledger; give it the path of a SQLite file");
   }
   // As the command reads it, so that one setting names one ledger.
