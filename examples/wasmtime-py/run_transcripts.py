@@ -1,4 +1,4 @@
-"""Tells transcripts to host.py. tests/transcripts/README.md specifies them.
+"""Tells transcripts to host.py. tests/contract/transcripts/README.md specifies them.
 
 Usage: python run_transcripts.py GUARD.wasm FOLDER
 """

@@ -8,7 +8,7 @@ import { Guard } from "onceguard";
 import { REPOSITORY } from "./support/world.js";
 
 const PACKAGE = join(REPOSITORY, "host/js");
-const PINNED = join(REPOSITORY, "tests/public-names/javascript.txt");
+const PINNED = join(REPOSITORY, "tests/contract/public-names/javascript.txt");
 const read = (...path) => readFileSync(join(PACKAGE, ...path), "utf8").replace(/\/\*\*.*?\*\//gs, "");
 
 /** The names that a file of declarations exports. */

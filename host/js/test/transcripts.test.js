@@ -5,7 +5,7 @@ import { test } from "node:test";
 import { tell } from "./support/transcript.js";
 import { REPOSITORY } from "./support/world.js";
 
-const FOLDER = join(REPOSITORY, "tests/transcripts");
+const FOLDER = join(REPOSITORY, "tests/contract/transcripts");
 const read = (name) => readFileSync(join(FOLDER, name), "utf8");
 
 for (const name of readdirSync(FOLDER, { recursive: true }).filter((name) => name.endsWith(".txt"))) {

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onceguard
 
-PINNED = Path(__file__).parents[3] / "tests" / "public-names" / "python.txt"
+PINNED = Path(__file__).parents[3] / "tests" / "contract" / "public-names" / "python.txt"
 
 
 def parameters(function):

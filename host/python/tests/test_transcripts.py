@@ -1,4 +1,4 @@
-"""Runs every transcript through the native module. tests/transcripts/README.md gives the format."""
+"""Runs every transcript through the native module. tests/contract/transcripts/README.md gives the format."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from onceguard import _native
 
-FOLDER = Path(__file__).parents[3] / "tests" / "transcripts"
+FOLDER = Path(__file__).parents[3] / "tests" / "contract" / "transcripts"
 EPOCH = 1_767_225_600_000
 
 

@@ -1,6 +1,6 @@
 //! The command's flags, and the members of all that it prints as JSON.
 
-#[path = "../../../../tests/public-names/pin.rs"]
+#[path = "../../../../tests/contract/public-names/pin.rs"]
 mod pin;
 
 use std::collections::{BTreeMap, BTreeSet};

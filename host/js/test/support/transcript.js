@@ -1,4 +1,4 @@
-// Tells a transcript to the guard, as tests/transcripts/README.md says.
+// Tells a transcript to the guard, as tests/contract/transcripts/README.md says.
 
 import assert from "node:assert/strict";
 import { Engine } from "../../dist/engine.js";

@@ -1,7 +1,7 @@
 //! The crate's public items, read from its source. Stable Rust has no tool for that, but rustfmt fixes the layout and
 //! `unreachable_pub` makes sure that whatever says `pub` is public.
 
-#[path = "../../../../tests/public-names/pin.rs"]
+#[path = "../../../../tests/contract/public-names/pin.rs"]
 mod pin;
 
 use std::collections::BTreeSet;

@@ -1,4 +1,4 @@
-//! The ledgers of tests/fixtures, whose README says what they are.
+//! The ledgers of tests/contract/fixtures, whose README says what they are.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use crate::script::Script;
 use crate::story::Story;
 
 fn fixtures() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures")
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/contract/fixtures")
 }
 
 /// Only the transcript's own assertions are checked, since the wording of notices is not promised.
@@ -44,7 +44,7 @@ fn the_ledgers_of_every_release_can_be_carried_on() {
     releases.iter().for_each(|release| go_on_from_copies(release, release));
 }
 
-/// It leaves its ledgers where tests/fixtures/make takes them from.
+/// It leaves its ledgers where tests/contract/fixtures/make takes them from.
 #[test]
 fn this_release_stores_every_state_and_goes_on_from_a_copy() {
     let release = fixtures().join(env!("CARGO_PKG_VERSION"));

@@ -1,4 +1,4 @@
-//! Runs tests/transcripts against the real component. The README there specifies the format.
+//! Runs tests/contract/transcripts against the real component. The README there specifies the format.
 #![cfg(test)]
 
 mod fixtures;
@@ -27,7 +27,7 @@ fn transcripts() -> Vec<(PathBuf, String)> {
     }
     let only = env::var("ONLY").unwrap_or_default();
     let mut paths =
-        walk(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/transcripts").canonicalize().unwrap());
+        walk(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/contract/transcripts").canonicalize().unwrap());
     paths.retain(|path| path.extension().is_some_and(|it| it == "txt") && path.to_string_lossy().contains(&only));
     paths.sort();
     assert!(!paths.is_empty(), "found no transcript");

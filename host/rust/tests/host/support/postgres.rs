@@ -1,4 +1,4 @@
-//! A real PostgreSQL, run by tests/postgres-server. It ends when this process does.
+//! A real PostgreSQL, run by tests/support/postgres-server. It ends when this process does.
 
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::path::PathBuf;
@@ -27,7 +27,7 @@ impl Server {
     }
 
     pub fn start() -> Arc<Self> {
-        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/postgres-server"));
+        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/support/postgres-server"));
         // These tests crash the server and never the machine, so what is written need not reach the disk.
         command.args(["-c", "fsync=off"]);
         let mut script = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
