@@ -2,29 +2,25 @@
 
 use serde_json::json;
 
-use crate::contracts::ContractCache;
-use crate::diagnostic::Diagnostic;
-use crate::options::Options;
+use crate::base::diagnostic::Diagnostic;
+use crate::base::wit::{Body, Call, Document, Effect, Outcome, Reply, Step};
+use crate::call::result::Response;
+use crate::command::{agent_tool, review};
+use crate::flow::finish;
+use crate::hooks;
+use crate::ledger::contracts::ContractCache;
+use crate::ledger::store::{Fault, Ledger, Store};
+use crate::ledger::tx::Tx;
+use crate::policy::options::Options;
 use crate::policy::{self, Policy};
-use crate::reply::{self, Code};
-use crate::store::{Fault, Store};
-use crate::ticket::Heard;
-use crate::{Body, Call, Document, Effect, Ledger, Outcome, Reply, Step, agent_tool, notice};
+use crate::record::reply::Code;
+use crate::report::{notice, step};
 
 /// One method for each export of the `guard` world, whose comments say what they do.
 pub struct Guard {
-    pub(crate) policy: Policy,
-    pub(crate) options: Options,
-    pub(crate) agent_tool: Option<String>,
-    pub(crate) contracts: ContractCache,
-}
-
-/// One run of one hook.
-pub struct Turn<'a> {
-    pub guard: &'a Guard,
-    pub store: Store<'a>,
-    pub ticket_id: &'a str,
-    pub now: u64,
+    policy: Policy,
+    options: Options,
+    contracts: ContractCache,
 }
 
 pub fn failure(diagnostics: &[Diagnostic]) -> String {
@@ -45,14 +41,14 @@ impl Guard {
             let help = Some("test the pack with the built-in guard".to_owned());
             return Err(failure(&[Diagnostic::plain("a sealed policy cannot take a draft pack", help)]));
         }
-        Ok(Guard { policy, agent_tool: options.agent_tool(), options, contracts: ContractCache::default() })
+        Ok(Guard { policy, options, contracts: ContractCache::default() })
     }
 
     /// What `configure` gives the host.
     pub fn configuration(&self) -> String {
         let limits = self.policy.limits();
         json!({
-            "tools": self.agent_tool.iter().map(|name| agent_tool::definition(name)).collect::<Vec<_>>(),
+            "tools": self.options.agent_tool.iter().map(|name| agent_tool::definition(name)).collect::<Vec<_>>(),
             "fallback": notice::FALLBACK,
             "policy-digest": self.policy.digest(),
             "max-value-bytes": limits.message_bytes,
@@ -63,7 +59,7 @@ impl Guard {
     }
 
     pub fn before_call(&self, ledger: &mut dyn Ledger, ticket: &str, call: &Call, now: u64) -> Step {
-        self.transact(ledger, ticket, now, |turn| turn.before_call(call))
+        self.transact(ledger, ticket, now, |tx| hooks::before_call(tx, call))
             .unwrap_or_else(|fault| if self.options.shadow { Step::Pass } else { broken(&fault, Body::None) })
     }
 
@@ -75,28 +71,27 @@ impl Guard {
         outcome: &Outcome,
         now: u64,
     ) -> Step {
-        self.transact(ledger, ticket, now, |turn| turn.hear(number, Heard::Answer(outcome)))
+        self.transact(ledger, ticket, now, |tx| hooks::on_result(tx, number, Response::Answer(outcome)))
             .unwrap_or_else(|fault| broken(&fault, Body::AsReturned))
     }
 
     pub fn on_timeout(&self, ledger: &mut dyn Ledger, ticket: &str, number: u32, reason: &str, now: u64) -> Step {
-        self.transact(ledger, ticket, now, |turn| turn.hear(number, Heard::Silence(reason)))
+        self.transact(ledger, ticket, now, |tx| hooks::on_result(tx, number, Response::Silence(reason)))
             .unwrap_or_else(|fault| broken(&fault, Body::AsReturned))
     }
 
     pub fn resume(&self, ledger: &mut dyn Ledger, ticket: &str, now: u64) -> Step {
-        self.transact(ledger, ticket, now, |turn| turn.resume())
-            .unwrap_or_else(|fault| broken(&fault, Body::AsReturned))
+        self.transact(ledger, ticket, now, hooks::resume).unwrap_or_else(|fault| broken(&fault, Body::AsReturned))
     }
 
     pub fn finish(&self, ledger: &mut dyn Ledger, ticket: &str, delivered: bool, now: u64) {
         // A finish that fails leaves the write open, which is the safe side, and there is nobody to tell.
-        let _ = self.transact(ledger, ticket, now, |turn| turn.finish(delivered));
+        let _ = self.transact(ledger, ticket, now, |tx| finish::call(tx, delivered));
     }
 
     pub fn review(&self, ledger: &mut dyn Ledger, ticket: &str, command: &str, now: u64) -> Step {
-        self.transact(ledger, ticket, now, |turn| turn.review(command))
-            .unwrap_or_else(|fault| reply::refusal(Code::LedgerError, fault.to_string()))
+        self.transact(ledger, ticket, now, |tx| review::run(tx, command))
+            .unwrap_or_else(|fault| step::refusal(Code::LedgerError, fault.to_string()))
     }
 
     /// A hook that meets a fault changes nothing.
@@ -105,11 +100,12 @@ impl Guard {
         ledger: &mut dyn Ledger,
         ticket_id: &str,
         now: u64,
-        hook: impl FnOnce(&mut Turn) -> Result<T, Fault>,
+        hook: impl FnOnce(&mut Tx) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
-        let mut turn = Turn { guard: self, store: Store::new(ledger), ticket_id, now };
-        let result = hook(&mut turn)?;
-        turn.store.commit();
+        let Guard { policy, options, contracts } = self;
+        let mut tx = Tx { policy, options, contracts, store: Store::new(ledger), ticket_id, now };
+        let result = hook(&mut tx)?;
+        tx.store.commit();
         Ok(result)
     }
 }

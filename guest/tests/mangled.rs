@@ -1,7 +1,7 @@
 //! What holds of any policy and of any answer, checked on seeded, mangled ones.
 #![cfg(test)]
 
-#[path = "simulation/ledger.rs"]
+#[path = "support/ledger.rs"]
 #[expect(dead_code, reason = "only the simulation loses commits")]
 mod ledger;
 

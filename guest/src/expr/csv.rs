@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use super::value::{Budget, Outcome, Value};
+use super::value::{Budget, Evaluated, Value};
 
 /// Strict, because a table that was cut short or is not CSV at all must not pass for one that lacks a row.
-pub fn parse<'a>(text: &str, budget: &mut Budget) -> Outcome<'a> {
+pub fn parse<'a>(text: &str, budget: &mut Budget) -> Evaluated<'a> {
     budget.spend(text.len() / 2)?;
     let mut rest = text.trim_start_matches(['\u{feff}', '\r', '\n']);
     if rest.is_empty() {

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::Vars;
 use super::tree::{Loop, Node};
-use super::value::{Budget, Outcome, Value};
-use crate::diagnostic::excerpt;
-use crate::policy::glob;
+use super::value::{Budget, Evaluated, Value};
+use crate::base::diagnostic::excerpt;
+use crate::base::glob;
 
 /// The states in which a write has, or may have, taken effect.
 const COUNTED_STATES: [&str; 4] = ["in-flight", "unknown", "partial", "applied"];
@@ -22,7 +22,7 @@ impl<'v, 'a> Evaluation<'v, 'a> {
         Self { vars, locals: Vec::new(), budget: Budget::new() }
     }
 
-    pub fn run(&mut self, node: &Node) -> Outcome<'a> {
+    pub fn run(&mut self, node: &Node) -> Evaluated<'a> {
         self.budget.spend(1)?;
         match node {
             Node::Literal(value) => Ok(value.clone()),
@@ -81,7 +81,7 @@ impl<'v, 'a> Evaluation<'v, 'a> {
         nodes.iter().map(|node| self.run(node)).collect()
     }
 
-    fn with_local(&mut self, value: Value<'a>, body: &Node) -> Outcome<'a> {
+    fn with_local(&mut self, value: Value<'a>, body: &Node) -> Evaluated<'a> {
         self.locals.push(value);
         let outcome = self.run(body);
         self.locals.pop();
@@ -93,7 +93,7 @@ impl<'v, 'a> Evaluation<'v, 'a> {
         if optional { value.as_optional() } else { Ok(Some(value)) }
     }
 
-    fn map(&mut self, entries: &[(Node, Node, bool)]) -> Outcome<'a> {
+    fn map(&mut self, entries: &[(Node, Node, bool)]) -> Evaluated<'a> {
         let mut members = BTreeMap::new();
         for (key, value, optional) in entries {
             let key = self.run(key)?;
@@ -107,7 +107,7 @@ impl<'v, 'a> Evaluation<'v, 'a> {
         Ok(Value::map(members))
     }
 
-    fn member(&mut self, of: &Node, key_node: &Node, optional: bool) -> Outcome<'a> {
+    fn member(&mut self, of: &Node, key_node: &Node, optional: bool) -> Evaluated<'a> {
         let (of, optional) = match self.run(of)? {
             Value::Optional(None) => return Ok(Value::Optional(None)),
             Value::Optional(Some(inner)) => ((*inner).clone(), true),
@@ -139,8 +139,8 @@ impl<'v, 'a> Evaluation<'v, 'a> {
         &mut self,
         decisive: bool,
         operands: impl Iterator<Item = T>,
-        mut run: impl FnMut(&mut Self, T) -> Outcome<'a>,
-    ) -> Outcome<'a> {
+        mut run: impl FnMut(&mut Self, T) -> Evaluated<'a>,
+    ) -> Evaluated<'a> {
         let mut failure = None;
         for operand in operands {
             self.budget.spend(1)?;
@@ -153,7 +153,7 @@ impl<'v, 'a> Evaluation<'v, 'a> {
         failure.map_or(Ok(Value::Bool(!decisive)), Err)
     }
 
-    fn iterate(&mut self, kind: &Loop, over: &Node, test: &Node) -> Outcome<'a> {
+    fn iterate(&mut self, kind: &Loop, over: &Node, test: &Node) -> Evaluated<'a> {
         let over = match self.run(over)? {
             Value::Map(members) => {
                 Value::list(members.members(&mut self.budget)?.into_iter().map(|(key, _)| Value::Text(key)).collect())
@@ -173,7 +173,7 @@ impl<'v, 'a> Evaluation<'v, 'a> {
         Ok(if let Loop::ExistsOne = kind { Value::Bool(kept.len() == 1) } else { Value::list(kept) })
     }
 
-    fn writes(&mut self, operands: &[Node]) -> Outcome<'a> {
+    fn writes(&mut self, operands: &[Node]) -> Evaluated<'a> {
         let operands = self.all(operands)?;
         let texts = operands.iter().map(Value::as_text).collect::<Result<Vec<_>, _>>()?;
         let (tool, states) = texts.split_first().ok_or("`writes` needs a tool")?;

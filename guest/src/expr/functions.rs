@@ -5,9 +5,9 @@ use std::ops::RangeInclusive;
 
 use super::number::{Arithmetic, Number};
 use super::pattern::Pattern;
-use super::value::{Budget, Outcome, Value};
+use super::value::{Budget, Evaluated, Value};
 use super::{csv, operators, time};
-use crate::diagnostic::{choose_from, excerpt};
+use crate::base::diagnostic::{choose_from, excerpt};
 
 const STATES: &[&str] = &[
     "waiting",
@@ -22,7 +22,7 @@ const STATES: &[&str] = &[
     "undone",
 ];
 
-type Body = for<'a> fn(&Operands<'_, 'a>, &mut Budget) -> Outcome<'a>;
+type Body = for<'a> fn(&Operands<'_, 'a>, &mut Budget) -> Evaluated<'a>;
 
 pub struct Function {
     pub name: &'static str,
@@ -152,7 +152,7 @@ pub fn named(name: &str) -> Option<&'static Function> {
 }
 
 impl Function {
-    pub fn call<'a>(&self, operands: &[Value<'a>], budget: &mut Budget) -> Outcome<'a> {
+    pub fn call<'a>(&self, operands: &[Value<'a>], budget: &mut Budget) -> Evaluated<'a> {
         // Some never pass over their first operand, so they may be called on a large one, and often.
         let skips_first = match operands.first() {
             Some(Value::Text(_)) => matches!(self.name, "startsWith" | "endsWith" | "take" | "type"),
@@ -227,7 +227,7 @@ impl<'a> Operands<'_, 'a> {
         Pattern::for_search(self.at(1)?, self.text(0)?, budget)
     }
 
-    fn calendar(&self, part: fn(::time::OffsetDateTime) -> i32) -> Outcome<'a> {
+    fn calendar(&self, part: fn(::time::OffsetDateTime) -> i32) -> Evaluated<'a> {
         match self.at(0)? {
             Value::Time(nanos) => Ok(Value::whole(part(time::civil(*nanos)?).into())),
             other => Err(other.expected("a timestamp")),
@@ -235,7 +235,7 @@ impl<'a> Operands<'_, 'a> {
     }
 
     /// A hand of the clock for a timestamp, and the whole length for a duration.
-    fn clock(&self, unit: i128, turn: i128) -> Outcome<'a> {
+    fn clock(&self, unit: i128, turn: i128) -> Evaluated<'a> {
         match self.at(0)? {
             Value::Time(nanos) => Ok(Value::whole(nanos.div_euclid(unit).rem_euclid(turn))),
             Value::Duration(nanos) => Ok(Value::whole(nanos / unit)),
@@ -253,7 +253,7 @@ fn length(value: &Value) -> Result<usize, String> {
     }
 }
 
-fn size<'a>(x: &Operands<'_, 'a>, _: &mut Budget) -> Outcome<'a> {
+fn size<'a>(x: &Operands<'_, 'a>, _: &mut Budget) -> Evaluated<'a> {
     Ok(Value::whole(length(x.at(0)?)? as i128))
 }
 
@@ -261,17 +261,17 @@ fn position<'a>(text: &str, byte: Option<usize>) -> Value<'a> {
     Value::whole(byte.and_then(|byte| text.get(..byte)).map_or(-1, |before| before.chars().count() as i128))
 }
 
-fn texts<'t, 'a>(parts: impl Iterator<Item = &'t str>, budget: &mut Budget) -> Outcome<'a> {
+fn texts<'t, 'a>(parts: impl Iterator<Item = &'t str>, budget: &mut Budget) -> Evaluated<'a> {
     parts.map(|part| budget.spend(2).map(|()| Value::text(part))).collect::<Result<_, _>>().map(Value::list)
 }
 
-fn replace<'a>(x: &Operands<'_, 'a>, budget: &mut Budget) -> Outcome<'a> {
+fn replace<'a>(x: &Operands<'_, 'a>, budget: &mut Budget) -> Evaluated<'a> {
     let (text, old, new) = (x.text(0)?, x.text(1)?, x.text(2)?);
     text.matches(old).try_for_each(|_| budget.spend(1 + new.len() / 16))?;
     Ok(Value::text(&text.replace(old, new)))
 }
 
-fn slice<'a>(x: &Operands<'_, 'a>, _: &mut Budget) -> Outcome<'a> {
+fn slice<'a>(x: &Operands<'_, 'a>, _: &mut Budget) -> Evaluated<'a> {
     let (whole, start) = (length(x.at(0)?)?, x.at(1)?.as_index()?);
     let end = x.0.get(2).map_or(Ok(whole), Value::as_index)?;
     if start > end || end > whole {
@@ -280,7 +280,7 @@ fn slice<'a>(x: &Operands<'_, 'a>, _: &mut Budget) -> Outcome<'a> {
     part(x.at(0)?, start, end - start)
 }
 
-fn part<'a>(whole: &Value<'a>, skip: usize, take: usize) -> Outcome<'a> {
+fn part<'a>(whole: &Value<'a>, skip: usize, take: usize) -> Evaluated<'a> {
     let Value::Text(text) = whole else {
         return Ok(Value::list(whole.as_list()?.iter().skip(skip).take(take).collect()));
     };
@@ -293,7 +293,7 @@ fn part<'a>(whole: &Value<'a>, skip: usize, take: usize) -> Outcome<'a> {
     Ok(Value::text(rest.split_at(after(rest, take)).0))
 }
 
-fn join<'a>(x: &Operands<'_, 'a>, budget: &mut Budget) -> Outcome<'a> {
+fn join<'a>(x: &Operands<'_, 'a>, budget: &mut Budget) -> Evaluated<'a> {
     let separator = x.0.get(1).map_or(Ok(""), Value::as_text)?;
     let mut parts = Vec::new();
     for item in x.at(0)?.as_list()?.iter() {
@@ -303,7 +303,7 @@ fn join<'a>(x: &Operands<'_, 'a>, budget: &mut Budget) -> Outcome<'a> {
     Ok(Value::text(&parts.join(separator)))
 }
 
-fn flatten<'a>(x: &Operands<'_, 'a>, budget: &mut Budget) -> Outcome<'a> {
+fn flatten<'a>(x: &Operands<'_, 'a>, budget: &mut Budget) -> Evaluated<'a> {
     let mut flat = Vec::new();
     for item in x.at(0)?.as_list()?.iter() {
         match &item {
@@ -314,7 +314,7 @@ fn flatten<'a>(x: &Operands<'_, 'a>, budget: &mut Budget) -> Outcome<'a> {
     Ok(Value::list(flat))
 }
 
-fn distinct<'a>(x: &Operands<'_, 'a>, budget: &mut Budget) -> Outcome<'a> {
+fn distinct<'a>(x: &Operands<'_, 'a>, budget: &mut Budget) -> Evaluated<'a> {
     let mut kept: Vec<Value> = Vec::new();
     'items: for item in x.at(0)?.as_list()?.iter() {
         for earlier in &kept {
@@ -328,7 +328,7 @@ fn distinct<'a>(x: &Operands<'_, 'a>, budget: &mut Budget) -> Outcome<'a> {
 }
 
 /// By insertion, since the standard sort may panic once a comparison fails.
-fn sort<'a>(x: &Operands<'_, 'a>, budget: &mut Budget) -> Outcome<'a> {
+fn sort<'a>(x: &Operands<'_, 'a>, budget: &mut Budget) -> Evaluated<'a> {
     let mut sorted: Vec<Value> = Vec::new();
     for item in x.at(0)?.as_list()?.iter() {
         budget.spend(sorted.len() / 16)?;
@@ -342,14 +342,14 @@ fn sort<'a>(x: &Operands<'_, 'a>, budget: &mut Budget) -> Outcome<'a> {
     Ok(Value::list(sorted))
 }
 
-fn extreme<'a>(x: &Operands<'_, 'a>, wanted: Ordering, budget: &mut Budget) -> Outcome<'a> {
+fn extreme<'a>(x: &Operands<'_, 'a>, wanted: Ordering, budget: &mut Budget) -> Evaluated<'a> {
     let mut items = x.at(0)?.as_list()?.iter();
     let first = items.next().ok_or("the list is empty")?;
     items.try_fold(first, |best, item| Ok(if item.compare(&best, budget)? == wanted { item } else { best }))
 }
 
 /// From RFC 3339 text, or from seconds since the epoch.
-fn timestamp<'a>(x: &Operands<'_, 'a>, _: &mut Budget) -> Outcome<'a> {
+fn timestamp<'a>(x: &Operands<'_, 'a>, _: &mut Budget) -> Evaluated<'a> {
     let nanos = match x.at(0)? {
         Value::Time(nanos) => Some(*nanos),
         Value::Text(text) => time::parse_instant(text),

@@ -147,13 +147,13 @@ impl<'de> Deserialize<'de> for Expr {
     }
 }
 
-type Counts = BTreeMap<String, BTreeMap<String, u64>>;
+type WriteCounts = BTreeMap<String, BTreeMap<String, u64>>;
 
 /// The variables of an evaluation. JSON is read where it lies, never copied. Setting a name again replaces it.
 #[derive(Clone, Default)]
 pub struct Vars<'a> {
     values: Vec<(&'static str, Value<'a>)>,
-    counts: Option<&'a Counts>,
+    counts: Option<&'a WriteCounts>,
 }
 
 impl<'a> Vars<'a> {
@@ -174,7 +174,7 @@ impl<'a> Vars<'a> {
     }
 
     /// Backs `writes(tool)` and `writes(tool, state)`.
-    pub fn counts(self, by_tool_and_state: &'a Counts) -> Self {
+    pub fn counts(self, by_tool_and_state: &'a WriteCounts) -> Self {
         Self { counts: Some(by_tool_and_state), ..self }
     }
 

@@ -6,7 +6,7 @@ use cel::common::ast::operators as op;
 
 use super::number::Arithmetic;
 use super::time;
-use super::value::{Budget, Outcome, Value};
+use super::value::{Budget, Evaluated, Value};
 
 #[derive(Clone, Copy)]
 pub enum Operator {
@@ -36,7 +36,7 @@ impl Operator {
         })
     }
 
-    pub fn apply<'a>(self, left: &Value<'a>, right: &Value<'a>, budget: &mut Budget) -> Outcome<'a> {
+    pub fn apply<'a>(self, left: &Value<'a>, right: &Value<'a>, budget: &mut Budget) -> Evaluated<'a> {
         match self {
             Self::Equal(wanted) => {
                 // CEL would say "unequal", and a read-back with this slip would then prove every write absent.
@@ -75,7 +75,7 @@ pub fn contains<'a>(collection: &Value<'a>, wanted: &Value<'a>, budget: &mut Bud
     }
 }
 
-pub fn calculate<'a>(operation: Arithmetic, left: &Value<'a>, right: &Value<'a>) -> Outcome<'a> {
+pub fn calculate<'a>(operation: Arithmetic, left: &Value<'a>, right: &Value<'a>) -> Evaluated<'a> {
     use Arithmetic::{Add, Subtract};
     let instant = |nanos: i128| time::civil(nanos).map(|_| Value::Time(nanos));
     let duration = |nanos: i128| time::checked_duration(Some(nanos)).map(Value::Duration);

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use regex_lite::{Captures, Regex, RegexBuilder};
 
-use super::value::{Budget, Outcome, Value};
+use super::value::{Budget, Evaluated, Value};
 
 const MAX_PATTERN_BYTES: usize = 4096;
 const MAX_GROUPS: usize = 32;
@@ -77,7 +77,7 @@ impl Pattern {
         Value::optional(self.regex.captures(text).and_then(|found| self.extracted(&found)))
     }
 
-    pub fn all<'a>(&self, text: &str, budget: &mut Budget) -> Outcome<'a> {
+    pub fn all<'a>(&self, text: &str, budget: &mut Budget) -> Evaluated<'a> {
         let mut all = Vec::new();
         self.each(text, budget, |found, _| {
             all.extend(self.extracted(found));
@@ -94,7 +94,7 @@ impl Pattern {
     }
 
     /// The replacement is plain text: it often comes from a call's arguments.
-    pub fn replace<'a>(&self, text: &str, replacement: &str, budget: &mut Budget) -> Outcome<'a> {
+    pub fn replace<'a>(&self, text: &str, replacement: &str, budget: &mut Budget) -> Evaluated<'a> {
         let (mut replaced, mut copied) = (String::new(), 0);
         self.each(text, budget, |found, budget| {
             budget.spend(replacement.len().div_ceil(16))?;

@@ -8,7 +8,7 @@ use cel::{IdedExpr, ParseError};
 
 use super::Mistake;
 use super::number::Number;
-use crate::diagnostic::{excerpt, typography_help};
+use crate::base::diagnostic::{excerpt, typography_help};
 
 const MAX_BYTES: usize = 16 << 10;
 /// The parser bounds brackets, but not chains such as `a ? b : c ? d : ...`.

@@ -10,7 +10,7 @@ use super::number::Number;
 use super::operators::Operator;
 use super::value::{Text, Value};
 use super::{Gives, Mistake, Signature, syntax};
-use crate::diagnostic::{choose_from, quoted_list, suggest};
+use crate::base::diagnostic::{choose_from, quoted_list, suggest};
 
 const MAX_DEPTH: usize = 100;
 const MAX_MISTAKES: usize = 10;

@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 use super::number::Number;
 use super::time;
 
-pub type Outcome<'a> = Result<Value<'a>, String>;
+pub type Evaluated<'a> = Result<Value<'a>, String>;
 
 /// Twice the default nesting of a message, and far less than the stack holds.
 const MAX_NESTING: usize = 256;
@@ -142,7 +142,7 @@ impl<'a> Value<'a> {
     }
 
     /// The caller has bounded the nesting.
-    pub fn copy_of(json: &Json) -> Outcome<'a> {
+    pub fn copy_of(json: &Json) -> Evaluated<'a> {
         Ok(match json {
             Json::Null => Self::Null,
             Json::Bool(flag) => Self::Bool(*flag),

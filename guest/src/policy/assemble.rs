@@ -41,6 +41,9 @@ pub fn contract(settings: &Table, class: Class, declared: bool, source: String) 
             .table("undo")
             .and_then(|undo| Some(Undo { tool: undo.text("tool")?.to_owned(), args: undo.expr("args")?.clone() })),
         redact: settings.names("redact").to_vec(),
+        adds: false,
+        trusts_refusals: false,
+        presume_lost_after_ms: None,
     }
 }
 

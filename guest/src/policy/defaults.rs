@@ -4,8 +4,8 @@ use super::keys::{Keys, OUTCOME, Shape, VERSION_KEY, key};
 use super::reader::{Origin, read_toml};
 use super::settings::Table;
 use super::{OutcomeRule, assemble};
-use crate::diagnostic::{Report, Source};
-use crate::memo::Memo;
+use crate::base::diagnostic::{Report, Source};
+use crate::base::memo::Memo;
 
 pub struct File {
     text: &'static str,

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use toml::de::{DeTable, DeValue};
 
-use crate::diagnostic::{Diagnostic, Location, Source, typography_help};
+use crate::base::diagnostic::{Diagnostic, Location, Source, typography_help};
 
 pub struct Item {
     pub at: Location,

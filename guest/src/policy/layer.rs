@@ -5,8 +5,9 @@ use std::rc::Rc;
 use super::keys::{self, DEFAULT_EXPIRES_MS, POLICY, SETTINGS};
 use super::reader::{Origin, read_toml};
 use super::settings::{Field, Setting, Table};
-use super::{Rule, Then, glob, packs};
-use crate::diagnostic::{Location, Report, Source};
+use super::{Rule, Then, packs};
+use crate::base::diagnostic::{Location, Report, Source};
+use crate::base::glob;
 use crate::expr::Expr;
 
 /// Counted once for each server. Layers are compared name by name.

@@ -1,12 +1,13 @@
 //! Finds every attempt of a layer to loosen the layers before it.
 
+use super::Rule;
 use super::defaults::names_a_read;
 use super::keys::{Shape, Tighter};
 use super::layer::{Entry, Layer};
 use super::settings::Table;
 use super::stack::{Loosening, Stack};
-use super::{Rule, glob};
-use crate::diagnostic::{Location, Report, excerpt};
+use crate::base::diagnostic::{Location, Report, excerpt};
+use crate::base::glob;
 use crate::expr::Vars;
 
 pub fn check(earlier: &[Layer], layer: &Layer, report: &mut Report) {

@@ -1,21 +1,21 @@
 //! Policies: reading them, laying them over each other, and finding the contract for a call.
 
 mod assemble;
-mod contract;
 mod defaults;
-pub mod document;
+mod document;
 mod explain;
-pub mod glob;
-pub mod keys;
+mod keys;
 mod layer;
 mod loosening;
+pub mod options;
 mod packs;
-pub mod reader;
+mod reader;
 mod resolve;
 mod scalars;
 mod sealed;
-pub mod settings;
+mod settings;
 mod stack;
+pub mod task_file;
 #[cfg(test)]
 mod tests;
 mod warnings;
@@ -27,12 +27,12 @@ use std::rc::Rc;
 use serde_json::Value as Json;
 use sha2::{Digest, Sha256};
 
-pub use contract::*;
 use layer::Layer;
 pub use packs::set_draft_pack;
 
-use crate::diagnostic::{Diagnostic, Report, Source};
+use crate::base::diagnostic::{Diagnostic, Report, Source};
 use crate::expr::Expr;
+use crate::record::contract::*;
 
 /// Arguments that are taken to carry an idempotency key wherever a tool's schema has one.
 pub const WELL_KNOWN_KEY_ARGS: &[&str] =
@@ -204,6 +204,11 @@ impl Policy {
     /// The pack for a server that has these tools.
     pub fn recognise(&self, tools: &[String]) -> Option<&'static str> {
         self.allows_recognition().then(|| packs::recognise(tools)).flatten()
+    }
+
+    /// Contracts that load, but are unsafe or cannot work as written.
+    pub fn warnings(&self) -> Vec<Diagnostic> {
+        warnings::all(self)
     }
 
     fn allows(&self, what: &str) -> bool {

@@ -3,12 +3,12 @@
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
-use super::glob;
 use super::keys::POLICY;
 use super::layer::{Entry, Layer, require_whole};
 use super::reader::{Origin, read_toml};
 use super::settings::{Setting, Table};
-use crate::diagnostic::{Report, Source, choose_from, excerpt};
+use crate::base::diagnostic::{Report, Source, choose_from, excerpt};
+use crate::base::glob;
 
 /// Each pack's name and text.
 pub const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/packs.rs"));

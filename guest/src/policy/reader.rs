@@ -6,7 +6,7 @@ use super::document::{Item, Member, Raw};
 use super::keys::{self, Key, Keys, Shape, VERSION};
 use super::scalars::{self, Refusal};
 use super::settings::{Field, Setting, Table};
-use crate::diagnostic::{Location, Report, Source, choose_from, excerpt, suggest};
+use crate::base::diagnostic::{Location, Report, Source, choose_from, excerpt, suggest};
 use crate::expr::{Expr, Signature};
 
 /// Some checks compare every element with every other.

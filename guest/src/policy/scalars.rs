@@ -4,7 +4,7 @@ use super::document::{Item, Raw};
 use super::keys::{Key, Shape, VERSION};
 use super::reader::example;
 use super::settings::Setting;
-use crate::diagnostic::{choose_from, excerpt, typography_help};
+use crate::base::diagnostic::{choose_from, excerpt, typography_help};
 use crate::expr::time::{self, MILLISECOND};
 
 /// A message and its help.

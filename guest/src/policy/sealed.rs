@@ -10,7 +10,7 @@
 //! The bytes lie unbroken in one data segment. A sealer finds the marker, checks the version and that the length is
 //! 0, and writes the length and the text. The file keeps its size, so nothing else in it changes.
 
-use crate::diagnostic::Diagnostic;
+use crate::base::diagnostic::Diagnostic;
 
 /// Names the sealed policy in diagnostics and in the log.
 pub const NAME: &str = "sealed policy";

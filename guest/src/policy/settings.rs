@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::keys::{Key, Shape};
-use crate::diagnostic::Location;
+use crate::base::diagnostic::Location;
 use crate::expr::Expr;
 
 #[derive(Clone, Default)]

@@ -6,7 +6,7 @@
 use super::keys::Tighter;
 use super::layer::Entry;
 use super::settings::{Field, Setting, Table};
-use crate::diagnostic::Location;
+use crate::base::diagnostic::Location;
 
 #[derive(Clone, Default)]
 pub struct Stack {

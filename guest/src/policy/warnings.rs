@@ -4,97 +4,94 @@ use super::layer::{Entry, Layer};
 use super::loosening::shadowed_by;
 use super::settings::{Setting, Table};
 use super::stack::Stack;
-use super::{Class, Contract, KeyFormat, KeyPlace, Lookup, Policy, ReadBack, Selector, Then, Verdict, assemble, glob};
-use crate::diagnostic::{Diagnostic, Report, excerpt};
+use super::{Class, Contract, KeyFormat, KeyPlace, Lookup, Policy, ReadBack, Selector, Then, Verdict, assemble};
+use crate::base::diagnostic::{Diagnostic, Report, excerpt};
+use crate::base::glob;
 use crate::expr::{Expr, Vars};
 
-impl Policy {
-    pub fn warnings(&self) -> Vec<Diagnostic> {
-        let mut all = Vec::new();
-        for (index, layer) in self.layers.iter().enumerate() {
-            let mut report = Report::default();
-            of_file(layer, &mut report);
-            for entry in &layer.entries {
-                of_reach(layer, entry, &mut report);
-                let marked = entry.settings.has("marked").then(|| Entry { settings: entry.marked(), ..entry.clone() });
-                for entry in [entry].into_iter().chain(&marked) {
-                    self.of_entry(index, entry, &mut report);
-                }
+pub fn all(policy: &Policy) -> Vec<Diagnostic> {
+    let mut all = Vec::new();
+    for (index, layer) in policy.layers.iter().enumerate() {
+        let mut report = Report::default();
+        of_file(layer, &mut report);
+        for entry in &layer.entries {
+            of_reach(layer, entry, &mut report);
+            let marked = entry.settings.has("marked").then(|| Entry { settings: entry.marked(), ..entry.clone() });
+            for entry in [entry].into_iter().chain(&marked) {
+                of_entry(policy, index, entry, &mut report);
             }
-            // What a pack's own text leaves open is not the user's to mend.
-            let own =
-                |warning: &Diagnostic| warning.place.as_ref().is_some_and(|place| place.file == layer.source.name);
-            all.extend(report.into_sorted().into_iter().filter(own));
         }
-        all
+        // What a pack's own text leaves open is not the user's to mend.
+        let own = |warning: &Diagnostic| warning.place.as_ref().is_some_and(|place| place.file == layer.source.name);
+        all.extend(report.into_sorted().into_iter().filter(own));
     }
+    all
+}
 
-    fn of_entry(&self, index: usize, entry: &Entry, report: &mut Report) {
-        let (Some(server), Some(tool)) = (entry.servers.first(), entry.names.first()) else { return };
-        let mut stack = Stack::default();
-        for (position, layer) in self.layers.iter().enumerate().take(index + 1) {
-            let fitting = || layer.entries.iter().find(|other| other.when.is_none() && other.names_call(server, tool));
-            stack.push(&layer.defaults, if position == index { Some(entry) } else { fitting() });
-        }
-        let settings = &stack.settings;
-        let contract =
-            assemble::contract(settings, assemble::class_in(settings).unwrap_or(Class::Write), true, String::new());
-        if contract.class == Class::Read {
-            let idle =
-                entry.settings.fields.iter().find(|field| field.key.name != "effect").filter(|_| entry.pack.is_none());
-            if let Some(field) = idle {
-                report.add(
-                    &field.at,
-                    format!("`{}` does nothing for a read", field.key.name),
-                    "remove it, or change `effect`",
-                );
-            }
-            return;
-        }
-        of_identity(&contract, settings, report);
-        of_paths(settings, report);
-        of_key(&contract, settings, report);
-        of_outcomes(&contract, settings, report);
-        of_missing_variables(&contract, settings, report);
-        if let (Some(read_back), Some(table)) = (&contract.read_back, settings.table("read_back")) {
-            of_read_back(&contract, read_back, table, report);
-            self.of_read_tool(server, read_back, table, report);
-        }
-        if contract.marker.is_some() && !contract.read_back.as_ref().is_some_and(|read_back| reads(read_back, "marker"))
-        {
-            let help = "use `marker` in `read_back.matches`, or remove it";
+fn of_entry(policy: &Policy, index: usize, entry: &Entry, report: &mut Report) {
+    let (Some(server), Some(tool)) = (entry.servers.first(), entry.names.first()) else { return };
+    let mut stack = Stack::default();
+    for (position, layer) in policy.layers.iter().enumerate().take(index + 1) {
+        let fitting = || layer.entries.iter().find(|other| other.when.is_none() && other.names_call(server, tool));
+        stack.push(&layer.defaults, if position == index { Some(entry) } else { fitting() });
+    }
+    let settings = &stack.settings;
+    let contract =
+        assemble::contract(settings, assemble::class_in(settings).unwrap_or(Class::Write), true, String::new());
+    if contract.class == Class::Read {
+        let idle =
+            entry.settings.fields.iter().find(|field| field.key.name != "effect").filter(|_| entry.pack.is_none());
+        if let Some(field) = idle {
             report.add(
-                settings.place_of("marker"),
-                "the marker changes what people read, and no read-back looks for it",
-                help,
+                &field.at,
+                format!("`{}` does nothing for a read", field.key.name),
+                "remove it, or change `effect`",
             );
         }
+        return;
     }
+    of_identity(&contract, settings, report);
+    of_paths(settings, report);
+    of_key(&contract, settings, report);
+    of_outcomes(&contract, settings, report);
+    of_missing_variables(&contract, settings, report);
+    if let (Some(read_back), Some(table)) = (&contract.read_back, settings.table("read_back")) {
+        of_read_back(&contract, read_back, table, report);
+        of_read_tool(policy, server, read_back, table, report);
+    }
+    if contract.marker.is_some() && !contract.read_back.as_ref().is_some_and(|read_back| reads(read_back, "marker")) {
+        let help = "use `marker` in `read_back.matches`, or remove it";
+        report.add(
+            settings.place_of("marker"),
+            "the marker changes what people read, and no read-back looks for it",
+            help,
+        );
+    }
+}
 
-    fn of_read_tool(&self, server: &str, read_back: &ReadBack, table: &Table, report: &mut Report) {
-        let nothing = || std::rc::Rc::new(serde_json::Value::Null);
-        let call = Lookup {
-            server,
-            tool: &read_back.tool,
-            read_only_hint: None,
-            idempotent_hint: None,
-            pack: None,
-            args: &nothing,
-            context: &nothing,
-        };
-        let may_read = [true, false]
-            .into_iter()
-            .map(|holds| self.contract_if(&call, &|_| Ok(holds)))
-            .any(|found| found.class == Class::Read || !found.declared);
-        let conditional = self
-            .layers
-            .iter()
-            .flat_map(|layer| &layer.entries)
-            .any(|entry| entry.when.is_some() && entry.names_call(server, call.tool));
-        if !may_read && !conditional {
-            let message = format!("the read-back calls `{}`, which the policy declares a write", excerpt(call.tool));
-            report.add(table.place_of("tool"), message, "read with a tool that changes nothing");
-        }
+fn of_read_tool(policy: &Policy, server: &str, read_back: &ReadBack, table: &Table, report: &mut Report) {
+    let nothing = || std::rc::Rc::new(serde_json::Value::Null);
+    let call = Lookup {
+        server,
+        tool: &read_back.tool,
+        read_only_hint: None,
+        idempotent_hint: None,
+        pack: None,
+        args: &nothing,
+        context: &nothing,
+    };
+    let may_read = [true, false]
+        .into_iter()
+        .map(|holds| policy.contract_if(&call, &|_| Ok(holds)))
+        .any(|found| found.class == Class::Read || !found.declared);
+    let conditional = policy
+        .layers
+        .iter()
+        .flat_map(|layer| &layer.entries)
+        .any(|entry| entry.when.is_some() && entry.names_call(server, call.tool));
+    if !may_read && !conditional {
+        let message = format!("the read-back calls `{}`, which the policy declares a write", excerpt(call.tool));
+        report.add(table.place_of("tool"), message, "read with a tool that changes nothing");
     }
 }
 

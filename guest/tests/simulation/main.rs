@@ -6,6 +6,7 @@
 
 mod agent;
 mod host;
+#[path = "../support/ledger.rs"]
 mod ledger;
 mod operator;
 mod pruning;

@@ -1,6 +1,7 @@
 //! What a single policy means.
 
 use super::*;
+use crate::base::glob;
 
 const FULL: &str = include_str!("full.toml");
 

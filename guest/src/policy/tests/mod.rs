@@ -27,7 +27,7 @@ fn errors(texts: &[&str]) -> Vec<Diagnostic> {
     try_load(texts).err().unwrap_or_else(|| panic!("{texts:?} loaded"))
 }
 
-fn underlined(place: &crate::diagnostic::Place) -> String {
+fn underlined(place: &crate::base::diagnostic::Place) -> String {
     place.source.chars().skip(place.column - 1).take(place.length).collect()
 }
 

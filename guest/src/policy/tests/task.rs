@@ -1,7 +1,7 @@
 //! Task specs.
 
 use super::*;
-use crate::task_spec::{Moment, TaskSpec};
+use crate::record::task::{Moment, TaskSpec};
 
 fn from_toml(text: &str) -> Result<TaskSpec, Vec<Diagnostic>> {
     TaskSpec::from_toml("task.toml", &format!("version = 1\n{text}"))

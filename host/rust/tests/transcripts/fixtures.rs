@@ -2,14 +2,13 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use onceguard::{Ledger, PostgresLedger, SqliteLedger};
 
-use crate::hosts::Kind;
+use crate::hosts::Nameless;
 use crate::postgres::Server;
-use crate::script::Script;
-use crate::story::Story;
+use crate::runner::script::Script;
+use crate::runner::story::Story;
 
 fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/contract/fixtures")
@@ -18,7 +17,7 @@ fn fixtures() -> PathBuf {
 /// Only the transcript's own assertions are checked, since the wording of notices is not promised.
 fn tell(release: &Path, transcript: &str, ledger: impl Ledger) {
     let read = |name| fs::read_to_string(release.join(name)).unwrap();
-    let mut story = Story::new(Kind::Real, Arc::new(ledger));
+    let mut story = Story::new(Nameless::new(ledger));
     story.run("configure policy", &read("policy.toml")).unwrap();
     for command in Script::parse(&read(transcript)).unwrap().commands {
         if let Err(reason) = story.run(&command.text, &command.document) {

@@ -1,30 +1,20 @@
-//! What a story is told to: the real component, or a useless guard that every story must catch out.
+//! The real component on one of this crate's ledgers.
 
 use std::sync::Arc;
 
-use onceguard::{
-    Body, Call, Effect, Error, Guard, Ledger, LedgerError, LogEntry, Outcome, Reply, Request, Step, Transaction,
-};
+use onceguard::{Guard, Ledger, LedgerError, LogEntry, Step, Transaction};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Real,
-    PassesEverything,
-    /// Goes through the motions, and remembers nothing.
-    SendsEverything,
-    BlocksEverything,
+use crate::runner::{Fallible, Hook, Host, Stage};
+
+/// Notices name their ledger, and a transcript's must read the same on every one. So this ledger has no name.
+#[derive(Clone)]
+pub struct Nameless(Arc<dyn Ledger>);
+
+impl Nameless {
+    pub fn new(ledger: impl Ledger) -> Self {
+        Self(Arc::new(ledger))
+    }
 }
-
-pub enum Hook<'a> {
-    BeforeCall(&'a Call),
-    AfterResult(u32, Outcome),
-    OnTimeout(u32),
-    Resume,
-    Review(&'a str),
-}
-
-/// Notices name their ledger, and a transcript's must read the same on every one.
-struct Nameless(Arc<dyn Ledger>);
 
 impl Ledger for Nameless {
     fn begin(&self) -> Result<Box<dyn Transaction>, LedgerError> {
@@ -36,51 +26,30 @@ impl Ledger for Nameless {
     }
 }
 
-#[derive(Clone)]
-pub enum Host {
-    Real(Guard),
-    Useless(Kind),
-}
-
-impl Host {
-    pub fn new(kind: Kind, ledger: &Arc<dyn Ledger>, name: &str, policy: &str, options: &str) -> Result<Host, Error> {
-        if kind != Kind::Real {
-            return Ok(Host::Useless(kind));
-        }
-        let builder = Guard::builder(Nameless(ledger.clone())).options(options);
-        let builder = if policy.is_empty() { builder } else { builder.policy(format!("{name}.toml"), policy) };
-        builder.build().map(Host::Real)
+impl Stage for Nameless {
+    fn configure(&self, file_name: &str, policy: &str, options: &str) -> Fallible<Box<dyn Host>> {
+        let builder = Guard::builder(self.clone()).options(options);
+        let builder = if policy.is_empty() { builder } else { builder.policy(file_name, policy) };
+        Ok(Box::new(builder.build()?))
     }
 
-    pub fn step(&self, ticket: &str, hook: Hook, now: u64) -> Result<Step, Error> {
-        match (self, hook) {
-            (Host::Real(guard), Hook::BeforeCall(call)) => guard.before_call(ticket, call, now),
-            (Host::Real(guard), Hook::AfterResult(number, outcome)) => {
-                guard.after_result(ticket, number, &outcome, now)
-            }
-            (Host::Real(guard), Hook::OnTimeout(number)) => guard.on_timeout(ticket, number, "timed-out", now),
-            (Host::Real(guard), Hook::Resume) => guard.resume(ticket, now),
-            (Host::Real(guard), Hook::Review(command)) => guard.run(ticket, command, now),
-            (Host::Useless(Kind::BlocksEverything), _) => Ok(reply("blocked", Effect::NotApplied, Body::None)),
-            (Host::Useless(Kind::PassesEverything), Hook::BeforeCall(_)) => Ok(Step::Pass),
-            (Host::Useless(_), Hook::BeforeCall(call)) => {
-                let Call { server, tool, args, .. } = call.clone();
-                let envelope = "{}".to_owned();
-                let (number, for_agent, send_by, timeout_ms) = (0, true, now, None);
-                Ok(Step::Send(Request { number, for_agent, server, tool, args, envelope, send_by, timeout_ms }))
-            }
-            (Host::Useless(_), _) => Ok(reply("ok", Effect::Applied, Body::AsReturned)),
-        }
-    }
-
-    pub fn finish(&self, ticket: &str, delivered: bool, now: u64) -> Result<(), Error> {
-        match self {
-            Host::Real(guard) => guard.finish(ticket, delivered, now),
-            Host::Useless(_) => Ok(()),
-        }
+    fn log(&self) -> Fallible<Vec<String>> {
+        Ok(self.read_log(0, u32::MAX)?.into_iter().map(|entry| entry.event).collect())
     }
 }
 
-fn reply(code: &str, effect: Effect, body: Body) -> Step {
-    Step::Reply(Reply { effect, code: code.to_owned(), body, notice: None, details: "{}".to_owned() })
+impl Host for Guard {
+    fn step(&self, ticket: &str, hook: Hook, now: u64) -> Fallible<Step> {
+        Ok(match hook {
+            Hook::BeforeCall(call) => self.before_call(ticket, call, now),
+            Hook::AfterResult(number, outcome) => self.after_result(ticket, number, &outcome, now),
+            Hook::OnTimeout(number) => self.on_timeout(ticket, number, "timed-out", now),
+            Hook::Resume => self.resume(ticket, now),
+            Hook::Review(command) => self.run(ticket, command, now),
+        }?)
+    }
+
+    fn finish(&self, ticket: &str, delivered: bool, now: u64) -> Fallible<()> {
+        Ok(Guard::finish(self, ticket, delivered, now)?)
+    }
 }

@@ -1,0 +1,103 @@
+//! A JSON object that is written as it is built, which costs a fraction of building a tree of values first.
+
+use serde::Serialize;
+
+use crate::base::to_json;
+
+#[derive(Default)]
+pub struct Members {
+    /// Each member as `"name":value,`.
+    text: String,
+    /// Their names and lengths, in that order.
+    members: Vec<(&'static str, usize)>,
+}
+
+impl Members {
+    pub fn with_room(members: usize, bytes: usize) -> Members {
+        Members { text: String::with_capacity(bytes), members: Vec::with_capacity(members) }
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.members.iter().any(|(known, _)| *known == name)
+    }
+
+    /// Replaces any member of that name. A name needs no escapes.
+    pub fn set(&mut self, name: &'static str, value: impl Serialize) {
+        self.write(name, |text| to_json::append(text, &value));
+    }
+
+    pub fn with(mut self, name: &'static str, value: impl Serialize) -> Members {
+        self.set(name, value);
+        self
+    }
+
+    /// Leaves out what is null, false or empty, since most lines of the log would only repeat it.
+    pub fn with_if_set(mut self, name: &'static str, value: impl Serialize) -> Members {
+        let start = self.write(name, |text| to_json::append(text, &value));
+        if matches!(self.text.as_bytes().get(start..), Some(b"null," | b"false," | b"[]," | b"\"\",")) {
+            self.text.truncate(self.text.len() - self.members.pop().map_or(0, |(_, length)| length));
+        }
+        self
+    }
+
+    pub fn with_object(mut self, name: &'static str, object: &Members) -> Members {
+        self.write(name, |text| object.write_to(text));
+        self
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    pub fn extend(&mut self, more: &Members) {
+        more.members.iter().for_each(|(name, _)| self.remove(name));
+        self.text.push_str(&more.text);
+        self.members.extend(&more.members);
+    }
+
+    pub fn text(&self) -> String {
+        let mut text = String::with_capacity(self.text.len() + 2);
+        self.write_to(&mut text);
+        text
+    }
+
+    fn remove(&mut self, name: &str) {
+        if let Some(place) = self.members.iter().position(|(known, _)| *known == name) {
+            let start: usize = self.members.iter().take(place).map(|(_, length)| length).sum();
+            self.text.drain(start..start + self.members.remove(place).1);
+        }
+    }
+
+    /// Gives where the value starts.
+    fn write(&mut self, name: &'static str, value: impl FnOnce(&mut String)) -> usize {
+        self.remove(name);
+        let start = self.text.len();
+        self.text.push('"');
+        self.text.push_str(name);
+        self.text.push_str("\":");
+        let value_start = self.text.len();
+        value(&mut self.text);
+        self.text.push(',');
+        self.members.push((name, self.text.len() - start));
+        value_start
+    }
+
+    fn write_to(&self, text: &mut String) {
+        text.push('{');
+        text.push_str(self.text.strip_suffix(',').unwrap_or_default());
+        text.push('}');
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_member_replaces_an_earlier_one_and_text_stays_text() {
+        let inner = Members::default().with_if_set("no", false).with_if_set("zero", 0);
+        let mut members = Members::default().with("a", 1).with("b", "\"}\n").with_object("empty", &Members::default());
+        members.extend(&Members::default().with_object("a", &inner));
+        assert_eq!(members.text(), r#"{"b":"\"}\n","empty":{},"a":{"zero":0}}"#);
+    }
+}

@@ -1,3 +1,0 @@
-//! The types of wit/guard.wit, which the native build shares with the component.
-
-wit_bindgen::generate!({ path: "../wit", world: "guard", additional_derives: [PartialEq] });

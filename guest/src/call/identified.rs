@@ -1,0 +1,71 @@
+//! A write call with everything that identifies it worked out.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use serde_json::Value;
+
+use crate::base::digest;
+use crate::call::identity::{Identity, Subject};
+use crate::call::raw::RawCall;
+use crate::record::contract::Contract;
+use crate::record::ticket::CallOrigin;
+use crate::record::write::Write;
+
+/// A write call, with what identifies it.
+pub struct IdentifiedCall<'a> {
+    pub raw: &'a RawCall<'a>,
+    pub contract: Rc<Contract>,
+    pub args: Rc<Value>,
+    pub identities: Identities,
+    /// Names the call: its record, and the write that it may begin.
+    pub record: String,
+    pub callers_key: Option<String>,
+    /// Names the hold that a confirmation of this call is in.
+    pub hold: String,
+    pub logged_args: OnceCell<Value>,
+}
+
+/// A call's identity under each scheme that its tool has had; the first is that of its own contract.
+pub struct Identities {
+    pub own: Identity,
+    pub earlier: Vec<Identity>,
+}
+
+impl Identities {
+    pub fn all(&self) -> impl Iterator<Item = &Identity> {
+        std::iter::once(&self.own).chain(&self.earlier)
+    }
+
+    pub fn are_exactly(&self, write: &Write) -> bool {
+        self.all().any(|identity| identity.args == write.args_digest)
+    }
+}
+
+impl IdentifiedCall<'_> {
+    pub fn subject(&self) -> Subject<'_> {
+        self.raw.subject(&self.args)
+    }
+
+    pub fn origin(&self) -> CallOrigin {
+        CallOrigin { record: Some(self.record.clone()), ..self.raw.origin() }
+    }
+
+    pub fn kin(&self) -> Option<String> {
+        let (call, kin) = (self.raw.call, self.raw.context.kin.as_ref()?);
+        Some(digest::of(&["kin", kin, &call.server, &call.tool, &self.identities.own.args]))
+    }
+
+    pub fn key_row(&self, key: &str) -> String {
+        let Subject { tenant, scope, server, tool, .. } = self.subject();
+        digest::of(&[tenant, if self.contract.across_scopes { "" } else { scope }, server, tool, key])
+    }
+}
+
+pub fn record_name(raw: &RawCall, identity: &str) -> String {
+    digest::id_in_scope(&raw.call.scope, &["call", &raw.call.id, identity])
+}
+
+pub fn hold_name(scope: &str, identity: &str) -> String {
+    digest::id_in_scope(scope, &["hold", identity])
+}

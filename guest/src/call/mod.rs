@@ -1,0 +1,12 @@
+//! Views of one call that need no ledger: its arguments, identity and key, what is sent for it and what comes back.
+
+pub mod fingerprint;
+pub mod identified;
+pub mod identity;
+pub mod key;
+pub mod outgoing;
+pub mod page;
+pub mod raw;
+pub mod redact;
+pub mod result;
+pub mod state;

@@ -1,0 +1,132 @@
+//! What is sent for a write: its first call's arguments, with the key and the marker put in.
+
+use serde_json::{Value, json};
+
+use crate::base::json;
+use crate::call::identity::item_path;
+use crate::expr::{Expr, Vars};
+use crate::record::contract::{Contract, KeyPlace};
+use crate::record::loaded::LoadedWrite;
+use crate::record::ticket::CallOrigin;
+use crate::record::write::Write;
+
+/// `items` picks the elements of a batch to send, if not all.
+pub fn args(loaded: &LoadedWrite, first_args: &str, items: Option<&[usize]>) -> String {
+    let LoadedWrite { write, contract, .. } = loaded;
+    let marked = if write.marked { mark(write, contract, first_args) } else { None };
+    let mut args = marked.unwrap_or_else(|| first_args.to_owned());
+    if let (Some(path), Some(items)) = (&contract.items, items) {
+        let pick = |list: Option<&str>| {
+            let elements = json::elements(list?)?;
+            let picked = items.iter().map(|item| elements.get(*item).copied()).collect::<Option<Vec<_>>>()?;
+            Some(format!("[{}]", picked.join(",")))
+        };
+        args = json::edit(&args, path, &pick).unwrap_or(args);
+    }
+    match &write.key.place {
+        Some(KeyPlace::Arg(path)) if !write.key.from_caller => {
+            json::set(&args, path, &json::text(&write.key.value)).unwrap_or(args)
+        }
+        _ => args,
+    }
+}
+
+pub fn envelope(write: &Write, purpose: &str, ask: Option<&str>) -> String {
+    let key = &write.key.value;
+    let mut envelope = serde_json::Map::from_iter([("key".into(), json!(key)), ("purpose".into(), json!(purpose))]);
+    envelope.extend(match &write.key.place {
+        Some(KeyPlace::Header(name)) => Some(("headers".into(), json!({ name: key }))),
+        Some(KeyPlace::Meta(name)) => Some(("meta".into(), json!({ name: key }))),
+        Some(KeyPlace::Arg(_)) | None => None,
+    });
+    envelope.extend(ask.map(|ask| ("ask".into(), json!(ask))));
+    json::text(&envelope)
+}
+
+pub fn marks_each_item(write: &Write, contract: &Contract) -> bool {
+    !write.items.is_empty() && contract.marker.as_ref().is_some_and(|marker| item_path(&marker.arg).is_some())
+}
+
+/// Gives nothing if the contract has no marker, or its argument is something other than text.
+pub fn mark(write: &Write, contract: &Contract, args: &str) -> Option<String> {
+    let spec = contract.marker.as_ref()?;
+    let append = |json: &str, path: &str, item: Option<usize>| {
+        let text = spec.text.replace("{marker}", &write.marker(item));
+        json::edit(json, path, &|old| match old {
+            None | Some("null") => Some(json::text(text.trim_start())),
+            Some(old) => Some([old.strip_suffix('"')?, json::text(&text).strip_prefix('"')?].concat()),
+        })
+    };
+    match (&contract.items, item_path(&spec.arg)) {
+        (Some(list), Some(path)) => json::edit(args, list, &|list| {
+            let elements = json::elements(list?)?.into_iter().enumerate();
+            let marked =
+                elements.map(|(item, element)| append(element, path, Some(item))).collect::<Option<Vec<_>>>()?;
+            Some(format!("[{}]", marked.join(",")))
+        }),
+        _ => append(args, &spec.arg, None),
+    }
+}
+
+/// What a contract's expressions see of a write.
+pub struct SentWrite {
+    /// As sent, so that they compare equal with what the service stored.
+    pub args: Value,
+    context: Value,
+    before: Value,
+    server: String,
+    tool: String,
+    key: String,
+    /// An unmarked write has none, so an expression that looks for it fails.
+    marker: Option<String>,
+    sent_at: u64,
+    now: u64,
+}
+
+impl SentWrite {
+    pub fn new(loaded: &LoadedWrite, first_args: &str, origin: &CallOrigin, now: u64) -> SentWrite {
+        let LoadedWrite { write, contract, .. } = loaded;
+        let before = write.baseline.as_ref().and_then(|baseline| json::parse_checked(baseline.first.as_ref()?).ok());
+        let first_sent_at = write.attempts.first().map_or(now, |first| first.sent_at);
+        SentWrite {
+            args: json::parse_checked(&args(loaded, first_args, None)).unwrap_or_default(),
+            context: origin.context(),
+            before: before.unwrap_or_default(),
+            server: write.server.clone(),
+            tool: write.tool.clone(),
+            key: write.key.value.clone(),
+            marker: write.marked.then(|| write.marker(None)),
+            // Early by the skew, so that no time that the service stamped on this write is before it.
+            sent_at: first_sent_at.saturating_sub(contract.clock_skew_ms),
+            now,
+        }
+    }
+
+    pub fn vars(&self) -> Vars<'_> {
+        let vars = Vars::default()
+            .text("server", &self.server)
+            .text("tool", &self.tool)
+            .json("args", &self.args)
+            .json("context", &self.context)
+            .json("before", &self.before)
+            .text("key", &self.key)
+            .time("sent_at", self.sent_at)
+            .time("now", self.now);
+        match &self.marker {
+            Some(marker) => vars.text("marker", marker),
+            None => vars,
+        }
+    }
+}
+
+/// Every expression of a contract that runs after the call has arrived.
+pub fn expressions(contract: &Contract) -> impl Iterator<Item = &Expr> {
+    let read_back = contract.read_back.iter().flat_map(|read| {
+        [&read.args, &read.complete, &read.next, &read.returns].into_iter().flatten().chain([&read.matches])
+    });
+    contract.outcomes.iter().map(|rule| &rule.when).chain(read_back).chain(contract.undo.iter().map(|undo| &undo.args))
+}
+
+pub fn timeout_ms(duration_ms: u64) -> u32 {
+    duration_ms.try_into().unwrap_or(u32::MAX)
+}

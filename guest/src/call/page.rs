@@ -1,0 +1,176 @@
+//! One page of a read-back: the request for it, and the records in its answer that match.
+
+use serde_json::{Value, json};
+
+use crate::base::wit::Request;
+use crate::base::{digest, json};
+use crate::call::outgoing::{SentWrite, timeout_ms};
+use crate::call::{identity, outgoing};
+use crate::expr::Vars;
+use crate::record::contract::ReadBack;
+use crate::record::loaded::LoadedWrite;
+use crate::record::scan::{ReadPurpose, Scan};
+
+const MAX_PAGES: u32 = 100;
+
+const MAX_PASSES: u32 = 3;
+
+/// A read that the guard made up has no caller of its own to give up on it.
+const READ_TIMEOUT_MS: u64 = 30_000;
+
+/// Members by which services say that a list goes on. They count only where a contract has no `complete`.
+const MORE_TO_COME: [&str; 8] = [
+    "has_more",
+    "hasMore",
+    "hasNextPage",
+    "next_cursor",
+    "nextCursor",
+    "next_page_token",
+    "nextPageToken",
+    "truncated",
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PageEnd {
+    /// Read the page that the scan now names.
+    More,
+    Complete,
+    /// What was found was found, but the rest of the list was not seen.
+    Incomplete,
+    /// The tool gave no answer, or an error.
+    Unanswered,
+    /// The contract's expressions do not fit the answer.
+    Unreadable,
+}
+
+/// Gives nothing if the read's arguments cannot be built.
+pub fn first(loaded: &LoadedWrite, sent: &SentWrite, purpose: ReadPurpose, now: u64) -> Option<Scan> {
+    let args = match &loaded.contract.read_back.as_ref()?.args {
+        Some(args) => args.value(&sent.vars()).ok().filter(Value::is_object)?.to_string(),
+        None => "{}".to_owned(),
+    };
+    Some(Scan::unread(purpose, now, loaded.write.attempts.len(), args, loaded.write.items.len().max(1)))
+}
+
+pub fn request(scan: &Scan, LoadedWrite { write, contract, .. }: &LoadedWrite, number: u32, send_by: u64) -> Request {
+    Request {
+        number,
+        for_agent: false,
+        server: write.server.clone(),
+        tool: contract.read_back.as_ref().map(|read_back| read_back.tool.clone()).unwrap_or_default(),
+        args: scan.args.clone(),
+        envelope: json!({ "purpose": "read-back" }).to_string(),
+        send_by,
+        timeout_ms: Some(timeout_ms(contract.timeout_ms.unwrap_or(READ_TIMEOUT_MS))),
+    }
+}
+
+pub fn take(
+    scan: &mut Scan,
+    loaded: &LoadedWrite,
+    read_back: &ReadBack,
+    sent: &SentWrite,
+    result: &Value,
+) -> Result<PageEnd, String> {
+    let read = json::parse_checked(&scan.args)?;
+    let vars = sent.vars().json("result", result).json("read", &read);
+    gather(scan, loaded, read_back, sent, &vars)?;
+    scan.pages += 1;
+    let content = result.get("json").or(result.get("text")).map(digest::of_json).unwrap_or_default();
+    scan.contents = digest::of(&[&scan.contents, &content]);
+
+    let next = || read_back.next.as_ref().map_or(Ok(Value::Null), |next| next.value(&vars));
+    let is_last = match &read_back.complete {
+        Some(complete) => complete.test(&vars),
+        None if read_back.next.is_some() => next().map(|next| next.is_null()),
+        None => Ok(!result.get("json").is_some_and(|page| says_more(page, 2))),
+    };
+    Ok(match is_last {
+        Ok(true) => end_pass(scan),
+        Ok(false) if let Ok(Value::Object(overrides)) = next() => turn_page(scan, read, overrides),
+        _ => PageEnd::Incomplete,
+    })
+}
+
+fn gather(
+    scan: &mut Scan,
+    loaded: &LoadedWrite,
+    read_back: &ReadBack,
+    sent: &SentWrite,
+    vars: &Vars,
+) -> Result<(), String> {
+    let items = identity::items(&loaded.contract, &sent.args);
+    let marks_items = loaded.write.marked && outgoing::marks_each_item(&loaded.write, &loaded.contract);
+    let mut first = None;
+    for (index, records) in scan.records.iter_mut().enumerate() {
+        let marker = marks_items.then(|| loaded.write.marker(Some(index)));
+        let mut vars = vars.clone();
+        if let Some(item) = items.get(index) {
+            vars = vars.json("item", item);
+        }
+        if let Some(marker) = &marker {
+            vars = vars.text("marker", marker);
+        }
+        let matches = match read_back.matches.value(&vars)? {
+            Value::Array(matches) => matches,
+            Value::Bool(holds) => {
+                scan.is_state_check = true;
+                holds.then_some(Value::Bool(true)).into_iter().collect()
+            }
+            _ => return Err("`matches` gave neither a list nor a bool".to_owned()),
+        };
+        let digests: Vec<_> = matches.iter().map(digest::of_json).collect();
+        let was_there = loaded.write.baseline.as_ref().and_then(|baseline| baseline.records.get(index));
+        let is_new = |digest: &String| was_there.is_none_or(|earlier| !earlier.contains(digest));
+        first =
+            first.or(matches.into_iter().zip(&digests).find(|(_, digest)| is_new(digest)).map(|(record, _)| record));
+        // A record that shifts to the next page is seen twice, and is still one record.
+        let unseen: Vec<_> = digests.into_iter().filter(|digest| !records.contains(digest)).collect();
+        records.extend(unseen);
+    }
+    if let (None, Some(record)) = (&scan.first_match, first) {
+        let returned =
+            read_back.returns.as_ref().and_then(|returns| returns.value(&vars.clone().json("match", &record)).ok());
+        scan.returns = returned.as_ref().map(Value::to_string);
+        scan.first_match = Some(record.to_string());
+    }
+    Ok(())
+}
+
+fn turn_page(scan: &mut Scan, mut read: Value, overrides: serde_json::Map<String, Value>) -> PageEnd {
+    let is_number = |value: &Value| value.is_number() || value.as_str().is_some_and(|text| text.parse::<u32>().is_ok());
+    scan.by_offset |= overrides.values().any(is_number);
+    let before = read.clone();
+    if let Some(members) = read.as_object_mut() {
+        members.extend(overrides);
+    }
+    scan.args = read.to_string();
+    if read == before || scan.pages >= MAX_PAGES { PageEnd::Incomplete } else { PageEnd::More }
+}
+
+/// Pages that are picked by number make a whole list only if they read the same twice running.
+fn end_pass(scan: &mut Scan) -> PageEnd {
+    if !scan.whole {
+        return PageEnd::Incomplete;
+    }
+    if !scan.by_offset || scan.earlier_contents.as_ref() == Some(&scan.contents) {
+        return PageEnd::Complete;
+    }
+    scan.passes += 1;
+    if scan.passes >= MAX_PASSES {
+        return PageEnd::Incomplete;
+    }
+    scan.earlier_contents = Some(std::mem::take(&mut scan.contents));
+    (scan.pages, scan.args) = (0, scan.first_args.clone());
+    // A record that changed between passes must not count as two.
+    scan.records.iter_mut().for_each(Vec::clear);
+    PageEnd::More
+}
+
+fn says_more(page: &Value, depth: u32) -> bool {
+    let is_set = |value: &Value| value == true || value.as_str().is_some_and(|cursor| !cursor.is_empty());
+    let says = |(name, value): (&String, &Value)| {
+        (MORE_TO_COME.contains(&name.as_str()) && is_set(value)) || (depth > 0 && says_more(value, depth - 1))
+    };
+    page.as_object().is_some_and(|members| members.iter().any(says))
+}

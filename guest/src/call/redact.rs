@@ -1,0 +1,88 @@
+//! A call's arguments as the log and people see them: without secrets, and cut to a size.
+
+use serde_json::Value;
+
+use crate::base::json;
+use crate::call::identified::IdentifiedCall;
+use crate::call::identity::{Subject, item_path};
+use crate::policy::Policy;
+use crate::record::contract::Contract;
+
+const REDACTED: &str = "[redacted]";
+
+/// Longer arguments are logged in part.
+pub const WHOLE_ARGS_BYTES: usize = 8 * 1024;
+
+const TARGET_BYTES: usize = 400;
+
+/// What a shortened copy keeps: bytes of one string, and values in all.
+const SHORT_TEXT_BYTES: usize = 200;
+
+const SHORT_VALUES: usize = 64;
+
+pub fn logged_args<'a>(policy: &Policy, identified: &'a IdentifiedCall) -> &'a Value {
+    let is_cut = identified.raw.call.args.len() > WHOLE_ARGS_BYTES;
+    identified.logged_args.get_or_init(|| shown_args(policy, &identified.args, &identified.contract, is_cut))
+}
+
+pub fn shown_args(policy: &Policy, args: &Value, contract: &Contract, shorten: bool) -> Value {
+    let in_items = |path: &String| match (item_path(path), &contract.items) {
+        (Some(below), Some(items)) => format!("{items}.{below}").trim_end_matches('.').to_owned(),
+        _ => path.clone(),
+    };
+    let paths: Vec<_> = contract.redact.iter().map(in_items).collect();
+    let mut copier = Copier { policy, values_left: shorten.then_some(SHORT_VALUES) };
+    copier.copy(args, &paths.iter().map(String::as_str).collect::<Vec<_>>())
+}
+
+/// Worked out from the redacted arguments, so that no selector can bring a secret back.
+pub fn shown_target(policy: &Policy, identified: &IdentifiedCall) -> String {
+    let subject = Subject { args: logged_args(policy, identified), ..identified.subject() };
+    let target = subject.target(&identified.contract);
+    // Of a call that is all prose, such as one SQL statement, a person could not tell one write from the next.
+    let is_empty = target.as_object().is_some_and(serde_json::Map::is_empty);
+    let target = json::text(if is_empty { subject.args } else { &target });
+    if target.len() <= TARGET_BYTES { target } else { format!("{}…", json::clip(&target, TARGET_BYTES)) }
+}
+
+struct Copier<'a> {
+    policy: &'a Policy,
+    values_left: Option<usize>,
+}
+
+impl Copier<'_> {
+    fn has_room(&mut self) -> bool {
+        let has_room = self.values_left != Some(0);
+        self.values_left = self.values_left.map(|left| left.saturating_sub(1));
+        has_room
+    }
+
+    /// A path that meets a list goes on in each element.
+    fn copy(&mut self, value: &Value, redact: &[&str]) -> Value {
+        match value {
+            Value::String(text) if self.values_left.is_some() && text.len() > SHORT_TEXT_BYTES => {
+                format!("{}…", json::clip(text, SHORT_TEXT_BYTES)).into()
+            }
+            Value::Array(elements) => {
+                let copy = |(index, element): (usize, _)| {
+                    self.has_room().then(|| self.member(&index.to_string(), element, redact, redact))
+                };
+                elements.iter().enumerate().map_while(copy).collect()
+            }
+            Value::Object(members) => {
+                let copy = |(name, member): (&String, _)| {
+                    self.has_room().then(|| (name.clone(), self.member(name, member, redact, &[])))
+                };
+                Value::Object(members.iter().map_while(copy).collect())
+            }
+            _ => value.clone(),
+        }
+    }
+
+    fn member(&mut self, name: &str, value: &Value, redact: &[&str], inherited: &[&str]) -> Value {
+        if redact.contains(&name) || self.policy.is_secret(name) {
+            return REDACTED.into();
+        }
+        self.copy(value, &[json::paths_below(redact, name).as_slice(), inherited].concat())
+    }
+}

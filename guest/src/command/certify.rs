@@ -1,0 +1,86 @@
+//! How a scope stands: complete, stopped safely, or unresolved.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::ledger::store::Fault;
+use crate::ledger::tx::Tx;
+use crate::ledger::{counts, tasks, writes};
+use crate::record::loaded::LoadedWrite;
+use crate::record::write::{State, Write};
+use crate::report::{notice, summary};
+
+/// An agent is shown only the writes of its own `tenant`.
+pub fn scope(tx: &mut Tx, scope: &str, tenant: Option<&str>) -> Result<Value, Fault> {
+    let mut loaded_writes = writes::of_concern(tx, scope)?;
+    loaded_writes.extend(writes::flagged_in_scope(tx, scope)?);
+    let is_shown = |loaded: &LoadedWrite| tenant.is_none_or(|tenant| tenant == loaded.write.tenant);
+    loaded_writes.retain(is_shown);
+    let task = tasks::of_scope(tx, scope)?;
+    let (mut obligations, mut owed, mut exceeded) = (Vec::new(), Vec::new(), Vec::new());
+    for (task, (index, obligation)) in
+        task.iter().flat_map(|task| task.spec.obligations.iter().enumerate().map(move |each| (task, each)))
+    {
+        let mut bound = tasks::writes_for(tx, task, index)?;
+        bound.retain(is_shown);
+        let applied: Vec<_> = bound.iter().filter(|loaded| loaded.write.state() == State::Applied).collect();
+        let met = applied.len() as u64;
+        owed.extend((met < obligation.count).then_some(&obligation.name));
+        // Only a wrong release, or writes made before the task began, can take an obligation past its count.
+        exceeded.extend(
+            applied
+                .iter()
+                .skip(obligation.count.try_into().unwrap_or(usize::MAX))
+                .map(|loaded| loaded.write.id.clone()),
+        );
+        let writes: Vec<_> = applied.iter().map(|loaded| summary::of(tx, loaded)).collect();
+        obligations.push(json!({
+            "name": obligation.name, "tool": obligation.tool, "count": obligation.count, "met": met, "writes": writes,
+        }));
+        loaded_writes.extend(bound);
+    }
+    let loaded_writes: BTreeMap<_, LoadedWrite> =
+        loaded_writes.into_iter().map(|loaded| ((loaded.write.created_at, loaded.write.id.clone()), loaded)).collect();
+    let named = |is: &dyn Fn(&Write) -> bool| -> Vec<Value> {
+        loaded_writes.values().filter(|loaded| is(&loaded.write)).map(|loaded| summary::of(tx, loaded)).collect()
+    };
+    let unknown = named(&|write| {
+        matches!(write.state(), State::InFlight | State::Unknown | State::Suspended) || write.may_be_doubled()
+    });
+    let duplicates = named(&|write| write.anomalies.duplicates > 0 || exceeded.contains(&write.id));
+    let contradicted = named(&|write| write.anomalies.contradicted);
+    let unverified = named(&Write::is_unverified);
+    let agent_releases = named(&Write::was_released_by_agent);
+    let unfinished = named(&|write| matches!(write.state(), State::Waiting | State::Partial));
+
+    let verdict =
+        if [&unknown, &duplicates, &contradicted, &unverified, &agent_releases].iter().any(|named| !named.is_empty()) {
+            "unresolved"
+        } else if owed.is_empty() && unfinished.is_empty() {
+            "complete"
+        } else {
+            "stopped-safely"
+        };
+    let mut counts = BTreeMap::<State, u64>::new();
+    for (state, count) in counts::of_scope(tx, scope)?.into_values().flatten() {
+        *counts.entry(state).or_default() += count;
+    }
+    Ok(json!({
+        "scope": scope,
+        "verdict": verdict,
+        "at": tx.now,
+        "policy": tx.policy.digest(),
+        "has_task": task.is_some(),
+        "counts": counts,
+        "obligations": obligations,
+        "owed": owed,
+        "unfinished": unfinished,
+        "unknown": unknown,
+        "duplicates": duplicates,
+        "contradicted": contradicted,
+        "unverified": unverified,
+        "agent_releases": agent_releases,
+        "notice": notice::context(tx).at_end(loaded_writes.values()),
+    }))
+}

@@ -1,0 +1,8 @@
+//! What people and harnesses ask through `review`, and what the agent asks through its tool.
+
+pub mod agent_tool;
+mod certify;
+mod decisions;
+pub mod review;
+mod undo;
+mod view;

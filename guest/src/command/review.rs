@@ -1,0 +1,252 @@
+//! The commands of people and harnesses.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::base::diagnostic::{Diagnostic, suggest};
+use crate::base::json;
+use crate::base::wit::Step;
+use crate::command::decisions::SOMEONE;
+use crate::command::{certify, decisions, undo, view};
+use crate::flow::{begin, run};
+use crate::ledger::prune::PruneRequest;
+use crate::ledger::store::Fault;
+use crate::ledger::tx::Tx;
+use crate::ledger::{log, prune, writes};
+use crate::policy;
+use crate::record::attempt::Proof;
+use crate::record::loaded::LoadedWrite;
+use crate::record::reply::{Code, StoredReply};
+use crate::record::task::TaskSpec;
+use crate::record::ticket::{CallOrigin, Role};
+use crate::report::notice;
+use crate::rules::release::{Claim, Ruling};
+
+const COMMANDS: [&str; 15] = [
+    "list",
+    "show",
+    "resolve",
+    "approve",
+    "reject",
+    "confirm",
+    "halt",
+    "begin",
+    "certify",
+    "reconcile",
+    "undo",
+    "prune",
+    "policy",
+    "explain",
+    "recognise",
+];
+
+/// A mistyped member is an error: `scop` must not halt every scope.
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+enum Command {
+    List {
+        scope: Option<String>,
+        open: Option<bool>,
+        after: Option<String>,
+        limit: Option<u32>,
+    },
+    Show {
+        id: String,
+    },
+    Resolve {
+        id: String,
+        outcome: Claim,
+        by: Option<String>,
+        note: Option<String>,
+        attempt: Option<usize>,
+        force: Option<bool>,
+        items: Option<Vec<usize>>,
+    },
+    Approve {
+        id: String,
+        by: Option<String>,
+    },
+    Reject {
+        id: String,
+        by: Option<String>,
+    },
+    Confirm {
+        id: String,
+        by: Option<String>,
+    },
+    Halt {
+        scope: Option<String>,
+        lift: Option<bool>,
+        by: Option<String>,
+    },
+    Begin {
+        scope: String,
+        task: Option<TaskFile>,
+        spec: Option<Value>,
+    },
+    Certify {
+        scope: String,
+    },
+    Reconcile {
+        id: String,
+        by: Option<String>,
+    },
+    Undo {
+        id: String,
+        by: Option<String>,
+        definitions: Option<Vec<Value>>,
+        drops: Option<Vec<String>>,
+    },
+    Prune {
+        older_than: Option<String>,
+        after: Option<String>,
+        dry_run: Option<bool>,
+    },
+    Policy {},
+    Explain {
+        server: Option<String>,
+        definitions: Vec<Value>,
+        pack: Option<String>,
+    },
+    Recognise {
+        tools: Vec<String>,
+    },
+}
+
+#[derive(Deserialize)]
+struct TaskFile {
+    name: String,
+    text: String,
+}
+
+pub fn run(tx: &mut Tx, command: &str) -> Result<Step, Fault> {
+    match parse_command(tx, command) {
+        Err(reason) => run::answer(tx, StoredReply::refusal(Code::Invalid, reason)),
+        // These need no ledger, and a host may ask them before a read.
+        Ok(command @ (Command::Policy {} | Command::Explain { .. } | Command::Recognise { .. })) => {
+            carry_out(tx, command)
+        }
+        Ok(command) => run::once(tx, |tx| carry_out(tx, command)),
+    }
+}
+
+fn carry_out(tx: &mut Tx, command: Command) -> Result<Step, Fault> {
+    let policy = tx.policy;
+    let reply = match command {
+        Command::List { scope, open, after, limit } => {
+            view::list(tx, scope.as_deref(), open == Some(true), after.as_deref(), limit)?
+        }
+        Command::Show { id } => {
+            return with_write(tx, &id, |tx, loaded| view::show(tx, loaded).and_then(|shown| run::answer(tx, shown)));
+        }
+        Command::Resolve { id, outcome, by, note, attempt, force, items } => {
+            let ruling = Ruling { outcome, by, note, attempt, force: force == Some(true), items };
+            return with_write(tx, &id, |tx, loaded| {
+                decisions::settle(tx, loaded, ruling, Proof::Person).and_then(|reply| run::answer(tx, reply))
+            });
+        }
+        Command::Approve { id, by } => {
+            return with_write(tx, &id, |tx, loaded| decisions::answer_approval(tx, loaded, true, by));
+        }
+        Command::Reject { id, by } => {
+            return with_write(tx, &id, |tx, loaded| decisions::answer_approval(tx, loaded, false, by));
+        }
+        Command::Confirm { id, by } => decisions::confirm(tx, &id, by.as_deref().unwrap_or(SOMEONE), None)?,
+        Command::Halt { scope, lift, by } => decisions::halt(tx, scope.as_deref(), lift == Some(true), by)?,
+        Command::Begin { scope, task, spec } => match parse_task(tx, task, spec) {
+            Ok(spec) => decisions::begin_task(tx, &scope, spec)?,
+            Err(diagnostics) => {
+                let lines: Vec<_> = diagnostics.iter().map(Diagnostic::to_string).collect();
+                StoredReply::refusal(Code::Invalid, lines.join("\n")).with("diagnostics", json!(diagnostics))
+            }
+        },
+        Command::Certify { scope } => {
+            let certificate = certify::scope(tx, &scope, None)?;
+            let notice = certificate.get("notice").and_then(Value::as_str).map(str::to_owned);
+            let mut reply = StoredReply::done(certificate);
+            reply.notice = notice;
+            reply
+        }
+        Command::Reconcile { id, by } => {
+            return with_write(tx, &id, |tx, loaded| {
+                let origin = CallOrigin {
+                    scope: loaded.write.scope.clone(),
+                    call_id: loaded.write.call_id.clone(),
+                    actor: by,
+                    ..CallOrigin::default()
+                };
+                run::proceed(tx, begin::arrive(tx, loaded, Role::Reconcile, origin))
+            });
+        }
+        Command::Undo { id, by, definitions, drops } => {
+            return with_write(tx, &id, |tx, loaded| {
+                undo::begin(tx, loaded, by, &definitions.unwrap_or_default(), drops)
+            });
+        }
+        Command::Prune { older_than, after, dry_run } => {
+            match older_than.map(|text| policy::duration_ms("older_than", &text)).transpose() {
+                Ok(older_than_ms) => {
+                    prune_page(tx, PruneRequest { older_than_ms, after, dry_run: dry_run == Some(true) })?
+                }
+                Err((message, help)) => StoredReply::refusal(Code::Invalid, format!("{message}; {help}")),
+            }
+        }
+        Command::Policy {} => StoredReply::done(policy.describe()),
+        Command::Explain { server, definitions, pack } => {
+            StoredReply::done(policy.explain(server.as_deref().unwrap_or_default(), &definitions, pack.as_deref()))
+        }
+        Command::Recognise { tools } => StoredReply::done(json!({ "pack": policy.recognise(&tools) })),
+    };
+    run::answer(tx, reply)
+}
+
+fn parse_command(tx: &Tx, text: &str) -> Result<Command, String> {
+    let limits = tx.policy.limits();
+    if text.len() > limits.message_bytes {
+        return Err(format!("the command is {} bytes, over the limit of {}", text.len(), limits.message_bytes));
+    }
+    let mut members = json::parse(text, limits.depth).map_err(|reason| format!("the command is {reason}"))?;
+    let name = members.as_object_mut().and_then(|members| members.remove("command"));
+    let name = name.as_ref().and_then(Value::as_str).ok_or("the command has no `command` member")?;
+    if !COMMANDS.contains(&name) {
+        let help = suggest(name, &COMMANDS).map(|known| format!("; did you mean `{known}`?")).unwrap_or_default();
+        return Err(format!("there is no command {}{help}", notice::quoted(name)));
+    }
+    serde_json::from_str(&json!({ name: members }).to_string())
+        .map_err(|error| format!("`{name}` is not valid: {error}"))
+}
+
+fn parse_task(tx: &Tx, file: Option<TaskFile>, spec: Option<Value>) -> Result<TaskSpec, Vec<Diagnostic>> {
+    let max_bytes = tx.policy.limits().policy_bytes;
+    match (file, spec) {
+        (Some(file), None) if file.text.len() > max_bytes => Err(vec![Diagnostic::plain(
+            format!("the task is {} bytes, over the limit of {max_bytes}", file.text.len()),
+            None,
+        )]),
+        (Some(file), None) => TaskSpec::from_toml(&file.name, &file.text),
+        (None, Some(spec)) => TaskSpec::from_json(&spec),
+        _ => Err(vec![Diagnostic::plain("`begin` needs either `task` or `spec`", None)]),
+    }
+}
+
+fn with_write(
+    tx: &mut Tx,
+    id: &str,
+    command: impl FnOnce(&mut Tx, LoadedWrite) -> Result<Step, Fault>,
+) -> Result<Step, Fault> {
+    match writes::find_named(tx, id)? {
+        Some(loaded) => command(tx, loaded),
+        None => run::answer(tx, StoredReply::refusal(Code::NotFound, notice::no_such("write", id))),
+    }
+}
+
+fn prune_page(tx: &mut Tx, request: PruneRequest) -> Result<StoredReply, Fault> {
+    let dry_run = request.dry_run;
+    let Some(report) = prune::page(tx, request)? else {
+        return Ok(StoredReply::refusal(Code::Invalid, "`after` is not a `next` that `prune` gave".to_owned()));
+    };
+    if report.pruned > 0 && !dry_run {
+        log::entry(tx, "prune", None).with("pruned", report.pruned).log(&mut tx.store);
+    }
+    Ok(StoredReply::done(json!(report)))
+}

@@ -1,0 +1,162 @@
+//! Records what the tool answered to an attempt, or that it was silent.
+
+use crate::base::json;
+use crate::base::members::Members;
+use crate::base::wit::{Outcome, OutcomeKind};
+use crate::call::result::Response;
+use crate::call::state::CallState;
+use crate::flow::begin;
+use crate::ledger::flush::FlushCause;
+use crate::ledger::store::Fault;
+use crate::ledger::tx::Tx;
+use crate::ledger::{flush, log, results, writes};
+use crate::record::attempt::{Attempt, AttemptStatus, Evidence, License, Proof};
+use crate::record::contract::{Class, Contract};
+use crate::record::loaded::LoadedWrite;
+use crate::record::reply::ResultSource;
+use crate::record::ticket::{CallOrigin, Ticket};
+use crate::record::write::{CallerStatus, State};
+use crate::report::audit;
+use crate::rules::judge::Judgement;
+use crate::rules::{judge, twins};
+
+pub fn to_own_attempt(tx: &mut Tx, call: &mut CallState, response: Response, is_overdue: bool) -> Result<(), Fault> {
+    let Some(index) = call.ticket.progress.attempt else { return Ok(()) };
+    if let Some(note) = record(tx, &mut call.loaded, index, &call.ticket.origin, response)? {
+        call.notes.extend(&note);
+    }
+    let missed = call.own_attempt().is_some_and(|attempt| attempt.status == AttemptStatus::NotSent) && is_overdue;
+    call.ticket.progress.holds_answer = matches!(response, Response::Answer(_)) && call.sends_for_agent();
+    let missed_sends = &mut call.ticket.progress.missed_sends;
+    *missed_sends = if missed { *missed_sends + 1 } else { 0 };
+    Ok(())
+}
+
+/// The caller has moved on, but the answer is evidence all the same.
+pub fn late(tx: &mut Tx, ticket: &Ticket, number: u32, response: Response) -> Result<(), Fault> {
+    for id in ticket.earlier_writes.iter().chain([&ticket.write]).filter(|id| !id.is_empty()) {
+        let Some(mut loaded) = writes::find(tx, id)? else { continue };
+        let is_it = |attempt: &Attempt| attempt.ticket == tx.ticket_id && attempt.number == number;
+        let Some(index) = loaded.write.attempts.iter().rposition(is_it) else { continue };
+        let Some(note) = record(tx, &mut loaded, index, &ticket.origin, response)? else { continue };
+        log::entry(tx, "late", Some(&ticket.origin)).about(&loaded).with_all(&note).log(&mut tx.store);
+        writes::save(tx, &mut loaded)?;
+    }
+    Ok(())
+}
+
+/// Gives a note for the log, or nothing if the attempt has had its answer already.
+fn record(
+    tx: &mut Tx,
+    loaded: &mut LoadedWrite,
+    index: usize,
+    origin: &CallOrigin,
+    response: Response,
+) -> Result<Option<Members>, Fault> {
+    // A host that watches a harness may infer a silence or a refusal again and again. Only the first can be right.
+    let is_news = |attempt: &&Attempt| match response {
+        _ if attempt.answered => false,
+        Response::Silence(_) => attempt.status != AttemptStatus::Unknown,
+        Response::Answer(outcome) => {
+            outcome.kind != OutcomeKind::NotSent || attempt.status == AttemptStatus::Out || tx.options.runs_tools
+        }
+    };
+    let Some(before) = loaded.write.attempts.get(index).filter(is_news).cloned() else { return Ok(None) };
+    let judgement = match response {
+        Response::Silence(reason) => {
+            Judgement { excerpt: Some(json::clip(reason, 64).to_owned()), ..Judgement::of(AttemptStatus::Unknown) }
+        }
+        Response::Answer(outcome) => judge::answer(tx, loaded, &before, origin, outcome)?,
+    };
+    let was = loaded.write.state();
+    let write = &mut loaded.write;
+    write.contact_at = write.contact_at.max(tx.now);
+    write.question.take_if(|_| judgement.status != AttemptStatus::NotSent);
+    if before.license == License::Prompt && judgement.status != AttemptStatus::NotSent {
+        let release = Evidence { by: Some("the harness's prompt".to_owned()), ..Evidence::new(Proof::Person, tx.now) };
+        for earlier in write.attempts.iter_mut().take(index).filter(|earlier| earlier.is_doubtful()) {
+            earlier.cleared = Some(release.clone());
+        }
+    }
+    if let Some(attempt) = write.attempts.get_mut(index) {
+        attempt.answered = matches!(response, Response::Answer(outcome) if outcome.kind != OutcomeKind::Accepted);
+        attempt.left_by.get_or_insert(tx.now);
+        (attempt.status, attempt.ended_at) = (judgement.status, Some(tx.now));
+        (attempt.erred, attempt.answer) = (judgement.erred, judgement.excerpt);
+        if judgement.status == AttemptStatus::Pending && attempt.cleared.take().is_some() {
+            write.add_event(tx.now, "an attempt that was taken for lost is still running", None);
+        }
+    }
+    match (judgement.status, response) {
+        (AttemptStatus::Applied, Response::Answer(outcome)) => take_success(tx, loaded, &before, outcome)?,
+        (AttemptStatus::Failed, Response::Answer(outcome)) if loaded.write.applied.is_none() => {
+            keep_result(tx, loaded, outcome)
+        }
+        _ => {}
+    }
+    if before.cleared.is_some() && loaded.write.state().may_have_happened() {
+        // Somebody was told "not applied" and may act on it, so this must not be lost, and they are owed the news.
+        flush::require(tx, FlushCause::Overturned);
+        if !was.may_have_happened() {
+            loaded.write.callers.push(begin::caller(tx, origin, CallerStatus::Gone));
+        }
+    }
+    let (kind, note) = match response {
+        Response::Silence(_) => ("silence", Members::default()),
+        Response::Answer(outcome) => (kind_name(outcome.kind), audit::answer_notes(outcome)),
+    };
+    let note = note.with("attempt", index + 1).with("kind", kind).with("verdict", judgement.status);
+    Ok(Some(Members::with_room(1, 96).with_object("heard", &note)))
+}
+
+fn take_success(tx: &mut Tx, loaded: &mut LoadedWrite, attempt: &Attempt, outcome: &Outcome) -> Result<(), Fault> {
+    let write = &mut loaded.write;
+    let items = 0..write.items.len();
+    let lands_again = |other: &&Attempt| {
+        other.status == AttemptStatus::Applied
+            && (other.key.is_none() || other.key != attempt.key)
+            && (&other.ticket, other.number, other.sent_at) != (&attempt.ticket, attempt.number, attempt.sent_at)
+            && (items.is_empty() || items.clone().any(|item| other.holds(item) && attempt.holds(item)))
+    };
+    let mut duplicates = write.attempts.iter().filter(lands_again).count();
+    write.applied_items.extend(items.filter(|item| attempt.holds(*item)));
+    let has_own_result = write.applied.as_ref().is_some_and(|evidence| evidence.kind == Proof::Answer);
+    if write.applied_items.len() == write.items.len() && !has_own_result {
+        let Contract { class, conditional, read_back, .. } = &*loaded.contract;
+        let may_have_a_copy = attempt.key.is_none() && *class == Class::Write && !conditional;
+        let can_verify = tx.options.runs_tools && !tx.options.shadow;
+        write.unverified = may_have_a_copy && can_verify && read_back.as_ref().is_some_and(|read_back| read_back.after);
+        write.applied = Some(Evidence::new(Proof::Answer, tx.now));
+        write.applied_items.clear();
+        keep_result(tx, loaded, outcome);
+    }
+    if attempt.cleared.is_some() {
+        let twin = twins::overtaker(tx, loaded)?;
+        duplicates += usize::from(twin.is_some_and(|twin| twin.loaded.write.state() == State::Applied));
+    }
+    if duplicates > 0 && loaded.contract.class == Class::Write && !loaded.contract.conditional {
+        loaded.write.record_duplicates(duplicates);
+        loaded.write.add_event(tx.now, "a second attempt reported success: a duplicate", None);
+        flush::require(tx, FlushCause::Anomaly);
+    }
+    Ok(())
+}
+
+fn keep_result(tx: &mut Tx, loaded: &LoadedWrite, outcome: &Outcome) {
+    let source = if outcome.kind == OutcomeKind::Raised { ResultSource::Raised } else { ResultSource::Returned };
+    if !outcome.lossy && results::can_keep(tx, &outcome.value) {
+        results::keep(tx, &loaded.write, source, &outcome.value);
+    } else if loaded.write.attempts.iter().any(|attempt| attempt.status == AttemptStatus::Failed) {
+        results::forget(tx, &loaded.write);
+    }
+}
+
+fn kind_name(kind: OutcomeKind) -> &'static str {
+    match kind {
+        OutcomeKind::Returned => "returned",
+        OutcomeKind::Raised => "raised",
+        OutcomeKind::NotSent => "not-sent",
+        OutcomeKind::Suspended => "suspended",
+        OutcomeKind::Accepted => "accepted",
+    }
+}

@@ -1,0 +1,57 @@
+//! Ends a call, and keeps its write open if the caller did not hear the outcome.
+
+use crate::flow::begin;
+use crate::ledger::flush::FlushCause;
+use crate::ledger::store::Fault;
+use crate::ledger::tx::Tx;
+use crate::ledger::{flush, log, tickets, writes};
+use crate::record::reply::Code;
+use crate::record::ticket::{Phase, Role, Ticket};
+use crate::record::write::CallerStatus;
+
+pub fn call(tx: &mut Tx, delivered: bool) -> Result<(), Fault> {
+    let Some(mut ticket) = tickets::own(tx)? else { return Ok(()) };
+    let told = match &ticket.phase {
+        Phase::Finished { told: false } => return Ok(()),
+        Phase::Finished { told: true } => delivered,
+        Phase::Replied(reply) => delivered && reply.tells_outcome,
+        _ => false,
+    };
+    if !ticket.write.is_empty() && ticket.role != Role::Reconcile {
+        record_caller_exit(tx, &ticket, told, delivered)?;
+    }
+    ticket.phase = Phase::Finished { told };
+    ticket.origin.context = None;
+    tickets::save(tx, &ticket);
+    Ok(())
+}
+
+/// Keeps the write open for a caller that ends its call without knowing the outcome.
+fn record_caller_exit(tx: &mut Tx, ticket: &Ticket, told: bool, delivered: bool) -> Result<(), Fault> {
+    let mut loaded = writes::load(tx, &ticket.write)?;
+    let write = &mut loaded.write;
+    let status = match &ticket.phase {
+        _ if !told => Some(CallerStatus::Gone),
+        Phase::Replied(reply) if reply.is_overturned_by(write) => Some(CallerStatus::Gone),
+        Phase::Replied(reply) if reply.code == Code::Suspended && write.is_in_doubt() => Some(CallerStatus::Gone),
+        Phase::Replied(reply) if matches!(reply.code, Code::Pending | Code::Suspended) => Some(CallerStatus::Following),
+        Phase::Finished { .. } if !write.state().is_settled() => return Ok(()),
+        _ => None,
+    };
+    let was_owed = write.callers.extract_if(.., |caller| caller.ticket == tx.ticket_id).count() > 0;
+    let is_again = matches!(ticket.phase, Phase::Finished { .. });
+    if status == Some(CallerStatus::Gone) {
+        flush::require(tx, FlushCause::CallerLeft);
+    } else if is_again && !was_owed {
+        return Ok(());
+    }
+    write
+        .callers
+        .extend(status.filter(|_| was_owed || is_again).map(|status| begin::caller(tx, &ticket.origin, status)));
+    write.contact_at = write.contact_at.max(tx.now);
+    if !delivered {
+        write.add_event(tx.now, "a caller left without an answer", ticket.origin.actor.as_deref());
+        log::entry(tx, "gone", Some(&ticket.origin)).about(&loaded).log(&mut tx.store);
+    }
+    writes::save(tx, &mut loaded)
+}

@@ -1,0 +1,112 @@
+//! Answers a call that is not sent because of an earlier write.
+
+use crate::base::wit::Step;
+use crate::call::identified::IdentifiedCall;
+use crate::flow::{begin, run};
+use crate::ledger::flush::FlushCause;
+use crate::ledger::store::Fault;
+use crate::ledger::tx::Tx;
+use crate::ledger::{calls, flush, log, results, writes};
+use crate::record::hold::{CallRecord, Hold, HoldReason, Relation};
+use crate::record::loaded::LoadedWrite;
+use crate::record::reply::{Code, StoredBody, StoredReply};
+use crate::record::write::State;
+use crate::report::{audit, notice, step};
+use crate::rules::{confirmation, task};
+
+pub fn for_confirmation(
+    tx: &mut Tx,
+    identified: &IdentifiedCall,
+    reason: HoldReason,
+    mut against: Vec<LoadedWrite>,
+) -> Result<Step, Fault> {
+    let hold = offer(tx, identified, reason, &against)?;
+    let can_confirm = reason.can_confirm(&against);
+    let ids: Vec<_> = against.iter().map(|loaded| loaded.write.id.clone()).collect();
+    for loaded in against.iter_mut().filter(|_| reason == HoldReason::LookAlike) {
+        loaded.write.held_at = Some(tx.now);
+        writes::save(tx, loaded)?;
+    }
+    let Some(mut earlier) = against.pop() else { return Ok(step::invalid(tx, "it was held against no write")) };
+    let origin = identified.origin();
+    let what = if reason == HoldReason::Repeat { "a repeat was held" } else { "a call that looks like it was held" };
+    earlier.write.add_event(tx.now, what, origin.actor.as_deref());
+    earlier.write.attempts_shown = Some(earlier.write.attempts.len());
+    begin::record_arrival(tx, identified, &earlier.write.id, Relation::Held(reason))?;
+    writes::save(tx, &mut earlier)?;
+    flush::require(tx, FlushCause::Held);
+
+    let code = if can_confirm { Code::NeedsConfirmation } else { Code::Blocked };
+    let shared: Vec<_> = (identified.identities.own.items.iter().enumerate())
+        .filter(|(_, item)| earlier.write.items.contains(item))
+        .map(|(position, _)| position)
+        .collect();
+    let notice = notice::context(tx).held(reason, &earlier, &against, &shared, can_confirm.then_some(&hold));
+    let reply = StoredReply::about(&earlier, tx.now, code, StoredBody::Nothing, Some(notice)).with("hold", hold);
+    turn_away(tx, identified, &earlier, reply.with("against", ids))
+}
+
+pub fn recall(tx: &mut Tx, identified: &IdentifiedCall, mut earlier: LoadedWrite) -> Result<Step, Fault> {
+    task::link_to_scope(tx, &identified.raw.call.scope, &mut earlier)?;
+    let hold = offer(tx, identified, HoldReason::Repeat, std::slice::from_ref(&earlier))?;
+    begin::record_arrival(tx, identified, &earlier.write.id, Relation::Joined)?;
+    flush::require(tx, FlushCause::Joined);
+    let (body, source) = results::recorded(tx, &earlier.write)?;
+    let notice = notice::context(tx).repeated(&earlier.write, source, Some(&hold));
+    let reply = StoredReply::about(&earlier, tx.now, Code::Joined, body, Some(notice)).with("hold", hold);
+    turn_away(tx, identified, &earlier, reply.with("origin", source.origin()))
+}
+
+pub fn refuse_key(tx: &mut Tx, identified: &IdentifiedCall, other: &LoadedWrite) -> Result<Step, Fault> {
+    let notice = notice::context(tx).key_conflict(other);
+    let reply = StoredReply::refusal(Code::KeyConflict, notice).with("write", other.write.id.as_str());
+    turn_away(tx, identified, other, reply)
+}
+
+/// The caller learns nothing of the other write, since the host could not prove that it is the caller's own.
+pub fn refuse_for_kin(tx: &mut Tx, identified: &IdentifiedCall, other: &LoadedWrite) -> Result<Step, Fault> {
+    let reply = StoredReply::refusal(Code::Blocked, notice::of_kin()).in_state(State::Unknown);
+    turn_away(tx, identified, other, reply)
+}
+
+pub fn refuse_pruned(tx: &mut Tx, identified: &IdentifiedCall, record: CallRecord) -> Result<Step, Fault> {
+    let state = if let Relation::Pruned(state) = record.relation { Some(state) } else { None };
+    let reply = StoredReply::refusal(record.code(), notice::pruned(&record.write, state));
+    let call = identified.raw.call;
+    let entry =
+        log::entry(tx, &reply.code.to_string(), Some(&identified.origin())).with("pruned", record.write.as_str());
+    entry.with("server", call.server.as_str()).with("tool", call.tool.as_str()).log(&mut tx.store);
+    // A later call may have made a write that this one did not.
+    let known = state.filter(|state| state.may_have_happened()).unwrap_or(State::Unknown);
+    run::answer(tx, reply.in_state(known).with("write", record.write).with("pruned", true))
+}
+
+fn turn_away(
+    tx: &mut Tx,
+    identified: &IdentifiedCall,
+    because_of: &LoadedWrite,
+    reply: StoredReply,
+) -> Result<Step, Fault> {
+    let entry = log::entry(tx, &reply.code.to_string(), Some(&identified.origin())).about(because_of);
+    entry.with_all(&audit::arrival_notes(tx, identified, because_of)).log(&mut tx.store);
+    run::answer(tx, reply)
+}
+
+/// Records what a confirmation of this call would cover, and gives the id to confirm.
+pub fn offer(
+    tx: &mut Tx,
+    identified: &IdentifiedCall,
+    reason: HoldReason,
+    against: &[LoadedWrite],
+) -> Result<String, Fault> {
+    let scope = &identified.raw.call.scope;
+    let name = identified.hold.clone();
+    // What was confirmed already need not be confirmed again, and a replay must not take it away.
+    let mut covered = confirmation::covered_writes(tx, identified)?;
+    let new: Vec<_> = against.iter().map(|loaded| loaded.write.id.clone()).filter(|id| !covered.contains(id)).collect();
+    if !new.is_empty() {
+        covered.extend(new);
+        calls::put_hold(tx, &name, &Hold::new(scope, reason, covered));
+    }
+    Ok(name)
+}

@@ -1,0 +1,202 @@
+//! Runs a contract's read-back, page by page, and lets the write learn what it showed.
+
+use serde_json::{Value, json};
+
+use crate::base::json;
+use crate::base::wit::OutcomeKind;
+use crate::call::outgoing::SentWrite;
+use crate::call::page::PageEnd;
+use crate::call::result::Response;
+use crate::call::state::CallState;
+use crate::call::{page, result};
+use crate::flow::next::Next;
+use crate::ledger::flush::FlushCause;
+use crate::ledger::store::Fault;
+use crate::ledger::tx::Tx;
+use crate::ledger::{flush, results, writes};
+use crate::record::attempt::{Evidence, Proof};
+use crate::record::contract::Class;
+use crate::record::loaded::LoadedWrite;
+use crate::record::reply::ResultSource;
+use crate::record::scan::{ReadPurpose, Scan};
+use crate::record::ticket::{CallOrigin, LastRead, Phase};
+use crate::record::write::Baseline;
+use crate::rules::evidence;
+use crate::rules::evidence::Finding;
+use crate::rules::resend::LONGEST_SEND_WINDOW_MS;
+
+pub const MAX_READ_FAILURES: u32 = 3;
+
+pub fn begin(tx: &mut Tx, call: &mut CallState, purpose: ReadPurpose) -> Result<Next, Fault> {
+    let sent = writes::sent(tx, &mut call.loaded, &call.ticket.origin)?;
+    if let Some(scan) = page::first(&call.loaded, &sent, purpose, tx.now) {
+        return Ok(Next::Enter(ask_for_page(tx, call, scan)));
+    }
+    call.loaded.write.add_event(tx.now, "the read-back's `args` failed, so nothing was read", None);
+    // No later read would fare better.
+    call.ticket.progress.read =
+        Some(LastRead { asked_at: u64::MAX, attempts: call.loaded.write.attempts.len(), failures: 0 });
+    Ok(Next::Decide)
+}
+
+fn ask_for_page(tx: &Tx, call: &mut CallState, scan: Scan) -> Phase {
+    let send_by = tx.now.saturating_add(LONGEST_SEND_WINDOW_MS);
+    Phase::Reading { number: call.next_request_number(tx.options.runs_tools), send_by, scan: Box::new(scan) }
+}
+
+/// Gives the request for the next page, if there is one.
+pub fn on_page(tx: &mut Tx, call: &mut CallState, mut scan: Scan, response: Response) -> Result<Option<Phase>, Fault> {
+    let end = take_page(tx, &mut call.loaded, &call.ticket.origin, &mut scan, response)?;
+    if end == PageEnd::More {
+        return Ok(Some(ask_for_page(tx, call, scan)));
+    }
+    let lag_ms = call.loaded.contract.read_back.as_ref().and_then(|read_back| read_back.lag_ms);
+    let is_complete = end == PageEnd::Complete;
+    call.note("read", json!({ "complete": is_complete, "counts": !scan.is_state_check, "lag_ms": lag_ms }));
+    if scan.purpose == ReadPurpose::Recover {
+        let earlier_failures = call.ticket.progress.read.map_or(0, |read| read.failures);
+        let failures = if end == PageEnd::Unanswered { earlier_failures + 1 } else { 0 };
+        call.ticket.progress.read = Some(LastRead { asked_at: scan.asked_at, attempts: scan.attempts, failures });
+    }
+    Ok(None)
+}
+
+/// Takes one page, and when the scan ends with it, lets the write learn what the scan showed.
+pub fn take_page(
+    tx: &mut Tx,
+    loaded: &mut LoadedWrite,
+    origin: &CallOrigin,
+    scan: &mut Scan,
+    response: Response,
+) -> Result<PageEnd, Fault> {
+    let contract = loaded.contract.clone();
+    let Some(read_back) = &contract.read_back else { return Ok(PageEnd::Unreadable) };
+    // Some reads say "not there" with an error, and then the contract looks at `result.error` itself.
+    let reads_errors = || read_back.matches.paths("result").iter().any(|path| path == "error");
+    let sent = writes::sent(tx, loaded, origin)?;
+    let end = match response {
+        Response::Answer(outcome)
+            if matches!(outcome.kind, OutcomeKind::Returned | OutcomeKind::Raised)
+                && (!result::is_error(outcome) || reads_errors()) =>
+        {
+            scan.whole &= !outcome.lossy;
+            let result = result::view(outcome, &Value::Null, tx.policy.limits().depth);
+            page::take(scan, loaded, read_back, &sent, &result).unwrap_or_else(|error| {
+                let what = format!("the read-back's answer did not fit its contract: {}", json::clip(&error, 200));
+                loaded.write.add_event(tx.now, what, None);
+                PageEnd::Unreadable
+            })
+        }
+        _ => PageEnd::Unanswered,
+    };
+    apply(tx, loaded, &sent, scan, end)
+}
+
+/// Gives how the scan ends: a page with more to come ends it too, if everything has been found.
+fn apply(tx: &mut Tx, loaded: &mut LoadedWrite, sent: &SentWrite, scan: &Scan, end: PageEnd) -> Result<PageEnd, Fault> {
+    if scan.purpose == ReadPurpose::Before {
+        if end == PageEnd::Complete && loaded.write.attempts.is_empty() {
+            let first = scan.first_match.clone().or(scan.is_state_check.then(|| "false".to_owned()));
+            loaded.write.baseline = Some(Baseline { asked_at: scan.asked_at, records: scan.records.clone(), first });
+        }
+        return Ok(end);
+    }
+    if end == PageEnd::More && scan.records.iter().any(Vec::is_empty) {
+        return Ok(end);
+    }
+    let findings = evidence::findings(tx, loaded, sent, scan)?;
+    let all_found = findings.iter().all(|finding| matches!(finding, Finding::Found(_)));
+    if end == PageEnd::More && !all_found {
+        return Ok(end);
+    }
+
+    let observed = scan.records.iter().map(Vec::len).sum();
+    let outcome = match end {
+        PageEnd::Unanswered => "a read-back got no answer".to_owned(),
+        PageEnd::Incomplete if !all_found => {
+            format!("a read-back matched {observed}, and did not reach the list's end")
+        }
+        _ => format!("a read-back matched {observed}"),
+    };
+    if end != PageEnd::Unreadable {
+        loaded.write.add_event(tx.now, outcome, None);
+    }
+    if !matches!(end, PageEnd::Unanswered | PageEnd::Unreadable) {
+        loaded.write.observed = Some(observed);
+    }
+    if (all_found || end == PageEnd::Complete)
+        && loaded.verifiable_at(tx.ticket_id).is_some_and(|at| scan.asked_at >= at)
+    {
+        loaded.write.unverified = false;
+    }
+    take_presence(tx, loaded, scan, &findings);
+    let has_absence = findings.contains(&Finding::Absent);
+    if end == PageEnd::Complete
+        && has_absence
+        && !findings.contains(&Finding::Unclear)
+        && evidence::reaches_back(tx, loaded)
+    {
+        take_absence(tx, loaded, scan);
+    }
+    Ok(if end == PageEnd::More { PageEnd::Incomplete } else { end })
+}
+
+fn take_presence(tx: &mut Tx, loaded: &mut LoadedWrite, scan: &Scan, findings: &[Finding]) {
+    let write = &mut loaded.write;
+    let surplus = |finding: &Finding| if let Finding::Found(surplus) = finding { Some(*surplus) } else { None };
+    let duplicates = findings.iter().filter_map(surplus).max().unwrap_or(0);
+    if duplicates > write.anomalies.duplicates && loaded.contract.class == Class::Write {
+        write.record_duplicates(duplicates);
+        write.add_event(tx.now, "the read-back found it more often than it was meant: a duplicate", None);
+        flush::require(tx, FlushCause::Anomaly);
+    }
+    let found: Vec<_> =
+        findings.iter().enumerate().filter_map(|(item, finding)| surplus(finding).map(|_| item)).collect();
+    if !write.items.is_empty() && write.applied.is_none() {
+        write.applied_items.extend(&found);
+    }
+    if found.len().max(write.applied_items.len()) < findings.len() {
+        return;
+    }
+    write.anomalies.contradicted = false;
+    if write.applied.as_ref().is_none_or(|evidence| evidence.kind == Proof::Agent) {
+        write.applied = Some(Evidence::new(Proof::ReadBack, tx.now));
+        write.applied_items.clear();
+        write.contact_at = write.contact_at.max(tx.now);
+        match scan.returns.as_ref().filter(|returns| results::can_keep(tx, returns)) {
+            Some(returns) => results::keep(tx, write, ResultSource::ReadBack, returns),
+            None => results::forget(tx, write),
+        }
+    }
+}
+
+fn take_absence(tx: &mut Tx, loaded: &mut LoadedWrite, scan: &Scan) {
+    let is_proof = loaded.absence_provable_after().is_some_and(|after| scan.asked_at > after);
+    let is_late_enough = loaded.verifiable_at(tx.ticket_id).is_some_and(|at| scan.asked_at >= at);
+    let LoadedWrite { write, contract, .. } = loaded;
+    // An attempt that was added since the read began may not be in it.
+    if write.attempts.len() != scan.attempts {
+        return;
+    }
+    match &write.applied {
+        None if is_proof && write.is_in_doubt() => {
+            write.clear_doubt(&Evidence::new(Proof::ReadBack, tx.now));
+            write.contact_at = write.contact_at.max(tx.now);
+            write.add_event(tx.now, "the read was late and complete enough to prove what is missing", None);
+        }
+        // It is never resent for this: a contract that cannot see its writes would double them all.
+        Some(applied)
+            if scan.purpose == ReadPurpose::Verify
+                && applied.kind == Proof::Answer
+                && !scan.is_long_after(applied, contract.repeat_window_ms) =>
+        {
+            let lag = contract.read_back.as_ref().and_then(|read_back| read_back.lag_ms);
+            if lag.is_some() && is_late_enough && !write.anomalies.contradicted {
+                (write.anomalies.contradicted, write.anomalies.acknowledged) = (true, false);
+                write.add_event(tx.now, "the tool reported success, but the read-back does not show it", None);
+                flush::require(tx, FlushCause::Anomaly);
+            }
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,33 @@
+//! The halt switch.
+
+use crate::base::digest;
+use crate::ledger::row_kind::RowKind;
+use crate::ledger::store::Fault;
+use crate::ledger::tx::Tx;
+use crate::record::index::Halt;
+
+fn halt_name(scope: Option<&str>) -> String {
+    scope.map(digest::scope_name).unwrap_or_default()
+}
+
+pub fn any<'s>(tx: &mut Tx, scopes: impl Iterator<Item = &'s str>) -> Result<bool, Fault> {
+    for scope in scopes.map(Some).chain([None]) {
+        if tx.store.text(RowKind::Halt, &halt_name(scope))?.is_some() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// No scope stands for the halt of all scopes.
+pub fn scopes(tx: &mut Tx) -> Result<Vec<Option<String>>, Fault> {
+    Ok(tx.store.all::<Halt>(RowKind::Halt, "")?.into_iter().map(|(_, halt)| halt.scope).collect())
+}
+
+pub fn set(tx: &mut Tx, scope: Option<&str>, by: String) {
+    tx.store.put(RowKind::Halt, &halt_name(scope), &Halt { scope: scope.map(str::to_owned), by, at: tx.now });
+}
+
+pub fn lift(tx: &mut Tx, scope: Option<&str>) {
+    tx.store.delete(RowKind::Halt, &halt_name(scope));
+}

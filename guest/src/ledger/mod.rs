@@ -1,0 +1,20 @@
+//! Reads and writes the ledger. No other part names a kind of row, and `flush` lists every reason for a flush.
+
+pub mod awaited_reads;
+pub mod calls;
+pub mod contracts;
+pub mod counts;
+pub mod fingerprints;
+pub mod flush;
+pub mod halts;
+pub mod log;
+pub mod open;
+pub mod prune;
+pub mod results;
+mod row_kind;
+pub mod store;
+pub mod tasks;
+pub mod tickets;
+pub mod twin_index;
+pub mod tx;
+pub mod writes;

@@ -1,0 +1,63 @@
+//! Every kind of row in the ledger. A new kind takes a new letter, which an earlier release ignores.
+
+use crate::base::ids::WriteId;
+
+/// The first letter of a key. Every part after it is a digest or an id, so keys are short and printable.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum RowKind {
+    /// time and write id: the arguments as they came
+    Args = b'a',
+    /// call's id: the write that a call met, unless it began that write and that is still here
+    Call = b'c',
+    /// scope and read: the writes that wait for the agent to make that read
+    AwaitedRead = b'e',
+    /// write id: writes that a certificate names for good
+    Flagged = b'f',
+    /// scope: its task
+    Task = b'g',
+    /// hold id: a call that waits for confirmation
+    Hold = b'h',
+    /// identity: the recent writes that have it
+    Twins = b'i',
+    /// scope, write id: another scope's write that a call of this scope has met
+    LinkedWrite = b'b',
+    /// kin and arguments, write id: open writes that another tenant's call may repeat
+    Kin = b'j',
+    /// a caller's key: its write
+    CallerKey = b'k',
+    /// write id, scope: the other way round, for pruning
+    LinkedScope = b'l',
+    /// content, write id: writes that one read-back could take for each other
+    Fingerprint = b'm',
+    /// scope, tool: how many writes are in each settled state
+    Counts = b'n',
+    /// scope, target, write id: writes that may be open
+    Open = b'o',
+    /// digest: a contract
+    Contract = b'p',
+    /// server and tool: the contracts that its writes have had
+    ContractsOfTool = b'q',
+    /// time and write id: the result that a replay gets
+    Result = b'r',
+    /// ticket: where a call stands
+    Ticket = b't',
+    /// write id: the write
+    Write = b'w',
+    /// scope, or nothing for all: the halt switch
+    Halt = b'x',
+}
+
+impl RowKind {
+    pub fn key(self, name: &str) -> String {
+        let mut key = String::with_capacity(name.len() + 2);
+        key.push(char::from(self as u8));
+        key.push('/');
+        key + name
+    }
+}
+
+/// The write id that ends the name of an index row.
+pub fn id_in(name: &str) -> WriteId {
+    WriteId::from(name.rsplit('/').next().unwrap_or(name))
+}

@@ -1,0 +1,169 @@
+//! Loads and saves writes. Saving one keeps every index of writes true.
+
+use std::rc::Rc;
+
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use crate::base::ids::WriteId;
+use crate::base::{digest, json};
+use crate::call::outgoing::SentWrite;
+use crate::ledger::row_kind::{RowKind, id_in};
+use crate::ledger::store::{Fault, damaged};
+use crate::ledger::tx::Tx;
+use crate::ledger::{contracts, counts, log, open, twin_index};
+use crate::record::index::OpenEntry;
+use crate::record::loaded::LoadedWrite;
+use crate::record::ticket::CallOrigin;
+use crate::record::write::{State, Write};
+
+pub fn find(tx: &mut Tx, id: &WriteId) -> Result<Option<LoadedWrite>, Fault> {
+    tx.store.get(RowKind::Write, id)?.map(|write| with_contract(tx, write)).transpose()
+}
+
+/// For an id that somebody typed.
+pub fn find_named(tx: &mut Tx, id: &str) -> Result<Option<LoadedWrite>, Fault> {
+    if digest::is_id(id) { find(tx, &id.to_ascii_lowercase().into()) } else { Ok(None) }
+}
+
+pub fn exists(tx: &mut Tx, id: &WriteId) -> Result<bool, Fault> {
+    Ok(tx.store.text(RowKind::Write, id)?.is_some())
+}
+
+pub fn load(tx: &mut Tx, id: &WriteId) -> Result<LoadedWrite, Fault> {
+    let write = tx.store.require(RowKind::Write, id)?;
+    with_contract(tx, write)
+}
+
+pub fn with_contract(tx: &mut Tx, write: Write) -> Result<LoadedWrite, Fault> {
+    let contract = contracts::load(tx, &write.contract_digest)?;
+    let mut loaded = LoadedWrite { write, contract, stored: None, args_text: None, args: None };
+    let mut stored = loaded.indexed(tx.now);
+    if !loaded.is_open(tx.now) && !loaded.write.callers.is_empty() {
+        // Time closed it, and may have left its row behind. No write has this entry, so saving mends the row.
+        stored.open = Some(OpenEntry { from: None, until: Some(0), unsettled: None });
+    }
+    loaded.stored = Some(stored);
+    Ok(loaded)
+}
+
+/// The arguments of its first call, as they came.
+pub fn args_text(tx: &mut Tx, loaded: &mut LoadedWrite) -> Result<Rc<str>, Fault> {
+    let text = match loaded.args_text.take() {
+        Some(text) => text,
+        None => tx.store.required_text(RowKind::Args, &loaded.write.content_name())?.into(),
+    };
+    Ok(loaded.args_text.insert(text).clone())
+}
+
+pub fn args(tx: &mut Tx, loaded: &mut LoadedWrite) -> Result<Rc<Value>, Fault> {
+    let args = match loaded.args.take() {
+        Some(args) => args,
+        None => {
+            let parsed = json::parse_checked(&args_text(tx, loaded)?);
+            Rc::new(parsed.map_err(|_| damaged(RowKind::Args, &loaded.write.content_name()))?)
+        }
+    };
+    Ok(loaded.args.insert(args).clone())
+}
+
+pub fn sent(tx: &mut Tx, loaded: &mut LoadedWrite, origin: &CallOrigin) -> Result<SentWrite, Fault> {
+    let first_args = args_text(tx, loaded)?;
+    Ok(SentWrite::new(loaded, &first_args, origin, tx.now))
+}
+
+pub fn save(tx: &mut Tx, loaded: &mut LoadedWrite) -> Result<(), Fault> {
+    let indexed = loaded.indexed(tx.now);
+    let stored = loaded.stored.replace(indexed.clone());
+    if stored.is_none() {
+        let args = args_text(tx, loaded)?;
+        tx.store.put_text(RowKind::Args, &loaded.write.content_name(), &args);
+        contracts::keep(tx, &loaded.write.server, &loaded.write.tool, &loaded.contract)?;
+        twin_index::add(tx, &loaded.write)?;
+    }
+    let write = &loaded.write;
+    tx.store.put(RowKind::Write, &write.id, write);
+    if stored.as_ref().and_then(|stored| stored.open.as_ref()) != indexed.open.as_ref() {
+        open::index(tx, write, indexed.open.as_ref());
+    }
+    if indexed.flagged && !stored.as_ref().is_some_and(|stored| stored.flagged) {
+        tx.store.put(RowKind::Flagged, &write.id, &());
+    }
+    let was = stored.map(|stored| stored.state);
+    if was != Some(indexed.state) {
+        counts::recount(tx, write, was, indexed.state)?;
+        if let Some(undone) =
+            write.undoes.as_ref().filter(|_| [was, Some(indexed.state)].contains(&Some(State::Applied)))
+        {
+            mark_undone(tx, undone, write)?;
+        }
+    }
+    Ok(())
+}
+
+/// Follows an undo that has applied, or whose "applied" a person has taken back.
+fn mark_undone(tx: &mut Tx, id: &WriteId, undo: &Write) -> Result<(), Fault> {
+    let mut loaded = load(tx, id)?;
+    loaded.write.undone_by = undo.applied.is_some().then(|| undo.id.clone());
+    let (decision, what) =
+        if undo.applied.is_some() { ("undone", "undone") } else { ("restored", "not undone after all") };
+    loaded.write.add_event(tx.now, format!("{what} by write {}", undo.id), None);
+    log::entry(tx, decision, None).about(&loaded).log(&mut tx.store);
+    save(tx, &mut loaded)
+}
+
+pub fn all_in_scope(tx: &mut Tx, scope: &str) -> Result<Vec<LoadedWrite>, Fault> {
+    in_index(tx, RowKind::Write, scope)
+}
+
+/// The writes that the scope's certificate must name, although they may be closed.
+pub fn flagged_in_scope(tx: &mut Tx, scope: &str) -> Result<Vec<LoadedWrite>, Fault> {
+    in_index(tx, RowKind::Flagged, scope)
+}
+
+/// The writes that a scope's callers may still have to do with: its own open ones, and those of other scopes
+/// that they have met.
+pub fn of_concern(tx: &mut Tx, scope: &str) -> Result<Vec<LoadedWrite>, Fault> {
+    let mut loaded_writes = in_index(tx, RowKind::Open, scope)?;
+    for (name, ()) in tx.store.all(RowKind::LinkedWrite, &digest::scope_name(scope))? {
+        loaded_writes.push(load(tx, &id_in(&name))?);
+    }
+    Ok(loaded_writes)
+}
+
+/// The writes of a scope that an index names.
+fn in_index(tx: &mut Tx, index: RowKind, scope: &str) -> Result<Vec<LoadedWrite>, Fault> {
+    let mut loaded_writes = Vec::new();
+    for (name, _) in tx.store.all::<serde::de::IgnoredAny>(index, &digest::scope_prefix(scope))? {
+        loaded_writes.push(load(tx, &id_in(&name))?);
+    }
+    loaded_writes.retain(|loaded| loaded.write.scope == scope);
+    loaded_writes.sort_by_key(|loaded| loaded.write.created_at);
+    Ok(loaded_writes)
+}
+
+/// Writes whose ids start as this one's does: those of its scope, and of any scope that shares the prefix.
+pub fn neighbours(tx: &mut Tx, write: &Write, limit: u32) -> Result<Vec<Write>, Fault> {
+    let rows = tx.store.page(RowKind::Write, digest::scope_prefix_of(&write.id), None, limit)?;
+    Ok(rows.into_iter().map(|(_, write)| write).collect())
+}
+
+/// One page of all writes, or of those that may be open. Each id comes with the `after` that leads past it.
+pub fn page_of_ids(
+    tx: &mut Tx,
+    scope: Option<&str>,
+    open: bool,
+    after: Option<&str>,
+    limit: u32,
+) -> Result<Vec<(String, WriteId)>, Fault> {
+    let prefix = scope.map(digest::scope_prefix).unwrap_or_default();
+    let rows = tx.store.page::<IgnoredAny>(if open { RowKind::Open } else { RowKind::Write }, &prefix, after, limit)?;
+    Ok(rows.into_iter().map(|(name, _)| (name.clone(), id_in(&name))).collect())
+}
+
+/// Records that a call of `scope` has met a write of another scope.
+pub fn link(tx: &mut Tx, scope: &str, id: &WriteId) {
+    let scope = digest::scope_name(scope);
+    tx.store.put(RowKind::LinkedWrite, &format!("{scope}/{id}"), &());
+    tx.store.put(RowKind::LinkedScope, &format!("{id}/{scope}"), &());
+}

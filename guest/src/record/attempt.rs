@@ -1,0 +1,110 @@
+//! One request that was sent for a write, and the evidence of what it did.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::spelling::is_default;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub ticket: String,
+    pub number: u32,
+    pub sent_at: u64,
+    /// It left by then, if at all. A host that cannot run tools knows this only once the tool has run.
+    pub left_by: Option<u64>,
+    /// The generation of the key that it carried, if that is known to have reached the service.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: Option<u32>,
+    /// The elements of a batch that it held, if not all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub items: Option<Vec<usize>>,
+    pub license: License,
+    #[serde(rename = "end")]
+    pub status: AttemptStatus,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ended_at: Option<u64>,
+    /// Its final answer has come, so no other can.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub answered: bool,
+    /// The service's own error, which it may have cached under the key.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub erred: bool,
+    /// The start of its error, or why it was silent. For people only.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub answer: Option<String>,
+    /// What showed, later, that it did not happen.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cleared: Option<Evidence>,
+    /// Its answer leaves open whether it happened, but shows that it is no longer on its way.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_ended: bool,
+    /// The guard doubts its answer, and a program is handed that answer all the same.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub as_is: bool,
+}
+
+/// Why an attempt was allowed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum License {
+    /// No earlier attempt was in doubt.
+    NoDoubt,
+    SameKey,
+    Conditional,
+    Idempotent,
+    /// It goes only if the harness's user says that the earlier attempts did not happen.
+    Prompt,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum AttemptStatus {
+    Out,
+    Pending,
+    Suspended,
+    Unknown,
+    Applied,
+    NotSent,
+    NotApplied,
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Evidence {
+    pub kind: Proof,
+    pub at: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub by: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Proof {
+    Answer,
+    NeverSent,
+    ReadBack,
+    Person,
+    Agent,
+}
+
+impl Evidence {
+    pub fn new(kind: Proof, at: u64) -> Evidence {
+        Evidence { kind, at, by: None, note: None }
+    }
+}
+
+impl Attempt {
+    pub fn is_doubtful(&self) -> bool {
+        self.cleared.is_none()
+            && matches!(self.status, AttemptStatus::Out | AttemptStatus::Pending | AttemptStatus::Unknown)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.is_doubtful() && self.status != AttemptStatus::Unknown
+    }
+
+    pub fn holds(&self, item: usize) -> bool {
+        self.items.as_ref().is_none_or(|items| items.contains(&item))
+    }
+}

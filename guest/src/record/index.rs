@@ -1,0 +1,32 @@
+//! The small rows that say which writes are open, how many a scope has, and whether writes are halted.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::record::write::State;
+
+/// When a call with the same target may be a look-alike, so that other calls need not load the write.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct OpenEntry {
+    pub from: Option<u64>,
+    pub until: Option<u64>,
+    /// Its state, unless that is settled.
+    pub unsettled: Option<State>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct ToolCounts {
+    pub tool: String,
+    pub states: BTreeMap<State, u64>,
+}
+
+/// A scope's writes by tool and state.
+pub type Counts = BTreeMap<String, BTreeMap<State, u64>>;
+
+#[derive(Serialize, Deserialize)]
+pub struct Halt {
+    pub scope: Option<String>,
+    pub by: String,
+    pub at: u64,
+}

@@ -1,0 +1,84 @@
+//! A read-back that is under way, kept between the hooks of its pages.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::ids::WriteId;
+use crate::record::attempt::Evidence;
+use crate::record::ticket::CallOrigin;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ReadPurpose {
+    Before,
+    Recover,
+    Verify,
+}
+
+/// One read-back, from its first page to its last.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Scan {
+    pub purpose: ReadPurpose,
+    /// When its first page was asked for, and how many attempts the write had then.
+    pub asked_at: u64,
+    pub attempts: usize,
+    /// The arguments of the page to read next.
+    pub args: String,
+    pub first_args: String,
+    pub pages: u32,
+    /// For the write, or for each of its items: the digests of the records that matched.
+    pub records: Vec<Vec<String>>,
+    /// `matches` gave a bool: it checks a state, and counts nothing.
+    pub is_state_check: bool,
+    pub first_match: Option<String>,
+    pub returns: Option<String>,
+    /// Every page so far was whole.
+    pub whole: bool,
+    /// Pages are picked by number, so a record can slip between two of them.
+    pub by_offset: bool,
+    pub contents: String,
+    pub earlier_contents: Option<String>,
+    pub passes: u32,
+}
+
+impl Scan {
+    pub fn restarted(self) -> Scan {
+        Scan::unread(self.purpose, self.asked_at, self.attempts, self.first_args, self.records.len())
+    }
+
+    pub fn unread(purpose: ReadPurpose, asked_at: u64, attempts: usize, args: String, units: usize) -> Scan {
+        Scan {
+            purpose,
+            asked_at,
+            attempts,
+            first_args: args.clone(),
+            args,
+            pages: 0,
+            records: vec![Vec::new(); units],
+            is_state_check: false,
+            first_match: None,
+            returns: None,
+            whole: true,
+            by_offset: false,
+            contents: String::new(),
+            earlier_contents: None,
+            passes: 0,
+        }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.pages > 0 || self.passes > 0
+    }
+
+    /// Long after a write, its record may have been deleted or its state changed again, for good reasons.
+    pub fn is_long_after(&self, applied: &Evidence, repeat_window_ms: u64) -> bool {
+        self.asked_at > applied.at.saturating_add(repeat_window_ms)
+    }
+}
+
+/// A write that waits for one particular read.
+#[derive(Serialize, Deserialize)]
+pub struct Awaiting {
+    pub write: WriteId,
+    pub origin: CallOrigin,
+    pub scan: Scan,
+}

@@ -1,0 +1,405 @@
+//! A write and its attempts, as the ledger keeps them. Its state is derived from what each attempt is known to have
+//! done.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::digest;
+use crate::base::ids::{ContractDigest, WriteId};
+use crate::base::spelling::{is_default, spell};
+use crate::base::wit::Effect;
+use crate::record::attempt::{Attempt, AttemptStatus, Evidence, Proof};
+use crate::record::contract::Contract;
+use crate::record::key::WriteKey;
+
+const MAX_STORY: usize = 64;
+
+const MAX_CALLERS: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    Waiting,
+    Rejected,
+    InFlight,
+    Suspended,
+    Unknown,
+    /// Some items of a batch applied, and the rest did not.
+    Partial,
+    Applied,
+    NotApplied,
+    Failed,
+    Undone,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        spell(self, out)
+    }
+}
+
+impl State {
+    pub fn may_have_happened(self) -> bool {
+        matches!(self, State::InFlight | State::Unknown | State::Partial | State::Applied | State::Undone)
+    }
+
+    /// It may have happened, and no undo has taken it back.
+    pub fn may_stand(self) -> bool {
+        self.may_have_happened() && self != State::Undone
+    }
+
+    pub fn is_settled(self) -> bool {
+        matches!(self, State::Rejected | State::Applied | State::NotApplied | State::Failed | State::Undone)
+    }
+
+    pub fn effect(self) -> Effect {
+        match self {
+            State::Applied | State::Undone => Effect::Applied,
+            State::Waiting | State::Rejected | State::NotApplied => Effect::NotApplied,
+            State::InFlight | State::Suspended | State::Unknown | State::Partial | State::Failed => Effect::Unknown,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Write {
+    pub id: WriteId,
+    pub scope: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tenant: String,
+    /// The digest of its caller's kin, its tool and its arguments.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kin: Option<String>,
+    pub server: String,
+    pub tool: String,
+    pub call_id: String,
+    #[serde(rename = "contract")]
+    pub contract_digest: ContractDigest,
+    pub identity: String,
+    /// The identity of each element of a batch.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub items: Vec<String>,
+    pub target: String,
+    /// The target as JSON for people, short and redacted.
+    pub shown_target: String,
+    /// The digest of every argument but the key.
+    #[serde(rename = "args")]
+    pub args_digest: String,
+    pub key: WriteKey,
+    /// The marker went into the arguments.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub marked: bool,
+    /// It came through a host that cannot run tools.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub watched: bool,
+    pub created_at: u64,
+    /// When a caller or an answer last touched it.
+    pub contact_at: u64,
+    /// When a look-alike was last held against it, unless that was confirmed. Insisting must not outlast a hold.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub held_at: Option<u64>,
+    /// Earlier writes of the same identity that this one is known not to be.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub distinct_from: Vec<WriteId>,
+    pub attempts: Vec<Attempt>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub applied: Option<Evidence>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub applied_items: BTreeSet<usize>,
+    /// Those who met it and have not been given its outcome.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub callers: Vec<Caller>,
+    /// How many attempts there were when a notice last asked for a verdict.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attempts_shown: Option<usize>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approval: Option<Approval>,
+    /// Only the harness's user can let it go, by agreeing to this. It is asked until an attempt has run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub question: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub baseline: Option<Baseline>,
+    /// How many records the latest read-back matched.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub observed: Option<usize>,
+    /// How many attempts there were when the agent last made the read that it was asked for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attempts_read: usize,
+    /// How many of those reads in a row got no answer.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failed_reads: u32,
+    #[serde(rename = "residue", default, skip_serializing_if = "is_default")]
+    pub anomalies: Anomalies,
+    /// Its contract wants a success verified, no key guards it, and no read has yet been late enough to show a copy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unverified: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub undoes: Option<WriteId>,
+    /// Its undo, once that has begun, and once that has applied.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub undo: Option<WriteId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub undone_by: Option<WriteId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub story: Vec<Event>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Caller {
+    pub ticket: String,
+    pub call_id: String,
+    pub since: u64,
+    #[serde(rename = "standing", default, skip_serializing_if = "is_default")]
+    pub status: CallerStatus,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CallerStatus {
+    /// Or its host has died, which looks the same.
+    #[default]
+    Waiting,
+    /// It was given a task handle or a request for input, and has no reason to try other words.
+    Following,
+    /// It cancelled, or was told "unknown".
+    Gone,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Approval {
+    pub rules: Vec<String>,
+    pub lasts_ms: u64,
+    pub answer: Option<Consent>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Consent {
+    pub approved: bool,
+    pub by: String,
+    pub at: u64,
+}
+
+/// What the read-back matched before the first send.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Baseline {
+    pub asked_at: u64,
+    /// For the write, or for each of its items: the digests of the records.
+    pub records: Vec<Vec<String>>,
+    /// The first of them as JSON, which expressions see as `before`.
+    pub first: Option<String>,
+}
+
+/// What is wrong at the service although the write is settled.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Anomalies {
+    pub duplicates: usize,
+    /// The tool reported success, and a later complete read did not show the write.
+    pub contradicted: bool,
+    /// A person has seen this, so writes that depend on it may go.
+    pub acknowledged: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub at: u64,
+    pub what: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub by: Option<String>,
+}
+
+impl Caller {
+    pub fn has_left(&self) -> bool {
+        self.status != CallerStatus::Waiting
+    }
+}
+
+impl Write {
+    pub fn state(&self) -> State {
+        let answer = self.approval.as_ref().map(|approval| approval.answer.as_ref().map(|answer| answer.approved));
+        let last_status = self.attempts.last().filter(|last| last.cleared.is_none()).map(|last| last.status);
+        match (answer, last_status) {
+            _ if self.undone_by.is_some() => State::Undone,
+            _ if self.applied.is_some() => State::Applied,
+            (_, Some(AttemptStatus::Out | AttemptStatus::Pending)) => State::InFlight,
+            _ if self.is_in_doubt() => State::Unknown,
+            _ if !self.applied_items.is_empty() => State::Partial,
+            (Some(Some(false)), _) => State::Rejected,
+            (Some(None), _) => State::Waiting,
+            (Some(Some(true)), _) if self.attempts.is_empty() => State::Waiting,
+            (_, Some(AttemptStatus::Suspended)) => State::Suspended,
+            (_, Some(AttemptStatus::Failed)) => State::Failed,
+            _ => State::NotApplied,
+        }
+    }
+
+    /// The state for people and agents: a write in flight that nobody is waiting for any more is unknown.
+    pub fn shown_state(&self, contract: &Contract, now: u64) -> State {
+        match self.state() {
+            State::InFlight if self.abandoned_from(contract).is_some_and(|from| from <= now) => State::Unknown,
+            state => state,
+        }
+    }
+
+    /// The attempts made since its key was last replaced.
+    pub fn under_key(&self) -> &[Attempt] {
+        self.attempts.get(self.key.first_attempt..).unwrap_or_default()
+    }
+
+    pub fn doubtful(&self) -> impl Iterator<Item = &Attempt> {
+        self.attempts.iter().filter(|attempt| attempt.is_doubtful())
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        self.applied.is_none() && self.doubtful().next().is_some()
+    }
+
+    pub fn was_cleared(&self) -> bool {
+        self.attempts.iter().any(|attempt| attempt.cleared.is_some())
+    }
+
+    pub fn recent_until(&self, contract: &Contract) -> u64 {
+        self.contact_at.max(self.held_at.unwrap_or(0)).saturating_add(contract.repeat_window_ms)
+    }
+
+    pub fn is_recent(&self, contract: &Contract, now: u64) -> bool {
+        now < self.recent_until(contract)
+    }
+
+    pub fn is_open(&self, contract: &Contract, now: u64) -> bool {
+        !self.state().is_settled() || (!self.callers.is_empty() && self.is_recent(contract, now))
+    }
+
+    /// From when somebody may be trying it again in other words: a caller has gone, or has waited past `max_wait`.
+    pub fn abandoned_from(&self, contract: &Contract) -> Option<u64> {
+        let gives_up = |caller: &Caller| match caller.status {
+            CallerStatus::Waiting => Some(caller.since.saturating_add(contract.max_wait_ms)),
+            CallerStatus::Following => None,
+            CallerStatus::Gone => Some(0),
+        };
+        let has_waiter = self.callers.iter().any(|caller| caller.status == CallerStatus::Waiting);
+        let nobody_knows = (self.state() == State::Unknown && !has_waiter).then_some(0);
+        self.callers.iter().filter_map(gives_up).chain(nobody_knows).min()
+    }
+
+    /// An arrival stands in for one caller before it: itself, if it is a replay, or else one that had gone.
+    /// Callers that waited side by side must each be told.
+    pub fn add_caller(&mut self, mut caller: Caller) {
+        self.contact_at = self.contact_at.max(caller.since);
+        let itself = self.callers.iter().position(|earlier| earlier.call_id == caller.call_id);
+        let overflow = (self.callers.len() >= MAX_CALLERS).then_some(0);
+        if let Some(earlier) = itself.or_else(|| self.callers.iter().position(Caller::has_left)).or(overflow) {
+            let earlier = self.callers.remove(earlier);
+            caller.since = match earlier.status {
+                CallerStatus::Waiting => earlier.since,
+                CallerStatus::Following => caller.since,
+                CallerStatus::Gone => 0,
+            };
+        }
+        self.callers.push(caller);
+    }
+
+    /// The instant after which no doubtful attempt can commit, if the contract and the host can bound that.
+    pub fn lands_by(&self, contract: &Contract) -> Option<u64> {
+        let left_by = self.doubtful().try_fold(0, |latest: u64, attempt| Some(latest.max(attempt.left_by?)))?;
+        Some(left_by.saturating_add(contract.in_flight_ms?).saturating_add(contract.clock_skew_ms))
+    }
+
+    /// Whether the contract's `in_flight` says that an attempt may yet commit.
+    pub fn may_still_land(&self, contract: &Contract, now: u64) -> bool {
+        let reach = contract.in_flight_ms.map(|in_flight| in_flight.saturating_add(contract.clock_skew_ms));
+        let left = |attempt: &Attempt| attempt.left_by.unwrap_or(attempt.sent_at);
+        reach.is_some_and(|reach| self.doubtful().any(|attempt| now <= left(attempt).saturating_add(reach)))
+    }
+
+    pub fn clear_doubt(&mut self, evidence: &Evidence) {
+        for attempt in self
+            .attempts
+            .iter_mut()
+            .filter(|attempt| attempt.is_doubtful() || attempt.status == AttemptStatus::Suspended)
+        {
+            attempt.cleared = Some(evidence.clone());
+        }
+    }
+
+    /// The items of a batch that are not known to have applied; nothing while that is all of them.
+    pub fn missing_items(&self) -> Option<Vec<usize>> {
+        let missing = (0..self.items.len()).filter(|item| !self.applied_items.contains(item));
+        (!self.applied_items.is_empty()).then(|| missing.collect())
+    }
+
+    /// What its state rests on, once that is known.
+    pub fn evidence(&self) -> Option<Evidence> {
+        if self.applied.is_some() || !matches!(self.state(), State::NotApplied | State::Partial) {
+            return self.applied.clone();
+        }
+        let cleared = self.attempts.iter().rev().find_map(|attempt| attempt.cleared.clone());
+        let refused = self.attempts.iter().rev().find(|attempt| attempt.status == AttemptStatus::NotApplied);
+        let answered = refused.map(|attempt| Evidence::new(Proof::Answer, attempt.ended_at.unwrap_or(attempt.sent_at)));
+        cleared.or(answered).or(Some(Evidence::new(Proof::NeverSent, self.created_at)))
+    }
+
+    pub fn was_released_by_agent(&self) -> bool {
+        let mut evidence = self.attempts.iter().filter_map(|attempt| attempt.cleared.as_ref()).chain(&self.applied);
+        evidence.any(|evidence| evidence.kind == Proof::Agent)
+    }
+
+    /// An attempt that was taken for lost has reported success, and the resend that followed may have landed too.
+    pub fn may_be_doubled(&self) -> bool {
+        let was_wrongly_cleared =
+            |attempt: &&Attempt| attempt.cleared.is_some() && attempt.status == AttemptStatus::Applied;
+        let has_rival = |landed: &Attempt| self.doubtful().any(|other| other.key.is_none() || other.key != landed.key);
+        self.applied.is_some()
+            && !self.anomalies.acknowledged
+            && self.attempts.iter().filter(was_wrongly_cleared).any(has_rival)
+    }
+
+    pub fn is_unverified(&self) -> bool {
+        self.unverified && self.state() == State::Applied
+    }
+
+    pub fn has_anomalies(&self) -> bool {
+        self.anomalies.duplicates > 0 || self.anomalies.contradicted || self.may_be_doubled()
+    }
+
+    pub fn record_duplicates(&mut self, duplicates: usize) {
+        if duplicates > self.anomalies.duplicates {
+            self.anomalies = Anomalies { duplicates, acknowledged: false, ..self.anomalies };
+        }
+    }
+
+    /// Letters and digits only, which survive every service's sanitising.
+    pub fn marker(&self, item: Option<usize>) -> String {
+        let item = item.map(|item| item.to_string()).unwrap_or_default();
+        format!("og{}", digest::short(&["marker", &self.id, &item], 12))
+    }
+
+    pub fn add_event(&mut self, at: u64, what: impl Into<String>, by: Option<&str>) {
+        if self.story.len() >= MAX_STORY {
+            // How it began and where it stands matter most; the audit log has the middle.
+            self.story.remove(MAX_STORY / 2);
+        }
+        self.story.push(Event { at, what: what.into(), by: by.map(str::to_owned) });
+    }
+
+    /// Names its arguments and its result. New rows that sort together share the index's pages.
+    pub fn content_name(&self) -> String {
+        digest::hex(self.created_at.to_be_bytes().get(2..).unwrap_or_default()) + &self.id
+    }
+
+    pub fn open_name(&self) -> String {
+        [digest::scope_prefix_of(&self.id), "/", &self.target, "/", &self.id].concat()
+    }
+
+    /// Takes back an "applied" that a person has found to be wrong, and any error that left the question open.
+    pub fn overrule_success(&mut self, evidence: &Evidence) {
+        let was_applied = self.applied.take().is_some();
+        self.anomalies.contradicted = false;
+        for attempt in self.attempts.iter_mut().filter(|attempt| {
+            (was_applied && attempt.status == AttemptStatus::Applied) || attempt.status == AttemptStatus::Failed
+        }) {
+            attempt.cleared = Some(evidence.clone());
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What the audit log says of a call and of its answers.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::base::json;
+use crate::base::members::Members;
+use crate::base::wit::{Outcome, OutcomeKind};
+use crate::call::identified::IdentifiedCall;
+use crate::call::raw::RawCall;
+use crate::call::redact::WHOLE_ARGS_BYTES;
+use crate::call::state::CallState;
+use crate::call::{key, outgoing, redact, result};
+use crate::ledger::log;
+use crate::ledger::tx::Tx;
+use crate::record::contract::{Contract, KeyPlace};
+use crate::record::loaded::LoadedWrite;
+use crate::record::ticket::Phase;
+
+/// An error's type or code is logged only if it is one word of at most this length.
+const WORD_BYTES: usize = 40;
+
+pub fn log_decision(tx: &mut Tx, call: &mut CallState) {
+    let decision = match &call.ticket.phase {
+        Phase::Sending { .. } => {
+            call.note("license", call.own_attempt().map(|own| own.license));
+            "send".to_owned()
+        }
+        Phase::Reading { .. } => "read-back".to_owned(),
+        Phase::Replied(reply) => reply.code.to_string(),
+        _ => "wait".to_owned(),
+    };
+    let mut entry = log::entry(tx, &decision, Some(&call.ticket.origin)).about(&call.loaded);
+    if decision != "send"
+        && !call.loaded.is_stored()
+        && call.loaded.write.approval.is_none()
+        && matches!(call.ticket.phase, Phase::Replied(_))
+    {
+        entry = entry.with("write", Value::Null);
+    }
+    entry.with_all(&std::mem::take(&mut call.notes)).log(&mut tx.store);
+}
+
+/// What the first line about a call adds: enough to run the call against another policy.
+pub fn arrival_notes(tx: &Tx, identified: &IdentifiedCall, met: &LoadedWrite) -> Members {
+    let IdentifiedCall { raw, contract, identities, .. } = identified;
+    let (context, runs_tools) = (&raw.context, tx.options.runs_tools);
+    let place = met.write.key.place.as_ref();
+    let key_arg = match place {
+        Some(place @ KeyPlace::Arg(path)) if key::arrives(raw, place, runs_tools) => Some(path),
+        _ => None,
+    };
+    let known_context = Members::default()
+        .with_if_set("tenant", raw.tenant())
+        .with_if_set("kin", &context.kin)
+        .with_if_set("continues", &context.continues)
+        .with_if_set("deadline", context.deadline)
+        .with_if_set("drops", &context.drops)
+        .with_if_set("prompts", context.prompts);
+    let known_context = match (place, &identified.callers_key) {
+        (Some(KeyPlace::Header(name)), Some(key)) => known_context.with("headers", json!({ name: key })),
+        (Some(KeyPlace::Meta(name)), Some(key)) => known_context.with("meta", json!({ name: key })),
+        _ => known_context,
+    };
+    let call = Members::with_room(12, 512)
+        .with("args", redact::logged_args(tx.policy, identified))
+        .with("args_cut", raw.call.args.len() > WHOLE_ARGS_BYTES)
+        .with("class", contract.class)
+        .with("read_only_hint", raw.hint("readOnlyHint"))
+        .with("idempotent_hint", raw.hint("idempotentHint"))
+        .with("pack", &context.pack)
+        .with("identity", identities.own.whole.get(..8))
+        .with_if_set("key_arg", key_arg)
+        .with_if_set("context_read", context_to_keep(tx, raw, contract).is_some())
+        .with_if_set("watched", !runs_tools);
+    let call = if known_context.is_empty() { call } else { call.with_object("context", &known_context) };
+    unfinished_note(tx, met).with_object("call", &call)
+}
+
+/// A delivery leaves no line, so the log names the other calls that a write is still waiting to hear of.
+pub fn unfinished_note(tx: &Tx, met: &LoadedWrite) -> Members {
+    let others = met.write.callers.iter().filter(|caller| !caller.has_left() && caller.ticket != tx.ticket_id);
+    Members::with_room(8, 768).with_if_set("unfinished", others.map(|caller| &caller.ticket).collect::<Vec<_>>())
+}
+
+/// Only the members that an expression reads, since the others may be large or private.
+pub fn context_to_keep(tx: &Tx, raw: &RawCall, contract: &Contract) -> Option<String> {
+    let rules = tx.policy.rules().iter().map(|rule| &rule.when);
+    let readers = rules.chain(outgoing::expressions(contract)).filter(|expr| expr.uses("context"));
+    let paths: Vec<_> = readers.flat_map(|expr| expr.paths("context")).collect();
+    let is_read = |name: &str| paths.iter().any(|path| path.is_empty() || path.starts_with(name));
+    let context = (!paths.is_empty()).then(|| raw.whole_context())?;
+    let kept: BTreeMap<_, _> = context.as_object()?.iter().filter(|(name, _)| is_read(name)).collect();
+    Some(json::text(&kept))
+}
+
+/// What outcome rules can read of an answer besides its text, which stays in the ledger.
+pub fn answer_notes(outcome: &Outcome) -> Members {
+    let is_word = |text: &str| text.len() <= WORD_BYTES && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let add = |notes: Members, name| {
+        let text = (outcome.kind == OutcomeKind::Raised).then(|| json::member(&outcome.value, name)).flatten();
+        let value = text.and_then(|text| json::parse(text, 1).ok());
+        notes.with_if_set(name, value.filter(|value| value.is_number() || value.as_str().is_some_and(is_word)))
+    };
+    let notes = ["type", "code", "status"].into_iter().fold(Members::with_room(8, 64), add);
+    notes.with_if_set("error", result::is_error(outcome)).with_if_set("lossy", outcome.lossy)
+}

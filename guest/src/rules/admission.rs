@@ -1,0 +1,29 @@
+//! The answers that the check before a send can give.
+
+use crate::record::reply::Code;
+use crate::record::task::Task;
+use crate::report::reply::Obstacle;
+
+pub enum Admission {
+    Go(Permit),
+    Blocked(Obstacle),
+    Stop(Code, String),
+    /// Only with a person's answer to this question.
+    Ask(String),
+}
+
+#[derive(Default)]
+pub struct Permit {
+    /// The request must leave by then, or what allowed it has run out.
+    pub until: Option<u64>,
+    /// A question that the harness puts to its user in place of an approval.
+    pub ask: Option<String>,
+    /// The tasks that bind the write, by scope, as they stand once this attempt is made.
+    pub tasks: Vec<(String, Task)>,
+}
+
+impl Permit {
+    pub fn end_by(&mut self, instant: Option<u64>) {
+        self.until = self.until.into_iter().chain(instant).min();
+    }
+}

@@ -1,0 +1,189 @@
+//! Which of the records that a read-back matched are this write's?
+
+use std::collections::BTreeMap;
+
+use crate::call::fingerprint::fingerprints;
+use crate::call::outgoing;
+use crate::call::outgoing::SentWrite;
+use crate::ledger::fingerprints::{Copies, MAX_RIVALS};
+use crate::ledger::store::Fault;
+use crate::ledger::tx::Tx;
+use crate::ledger::{contracts, fingerprints, writes};
+use crate::record::contract::{Class, ReadBack};
+use crate::record::loaded::LoadedWrite;
+use crate::record::scan::Scan;
+use crate::record::write::Write;
+use crate::rules::twins;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Finding {
+    /// With this many records too many.
+    Found(usize),
+    Absent,
+    Unclear,
+}
+
+pub fn findings(tx: &mut Tx, loaded: &mut LoadedWrite, sent: &SentWrite, scan: &Scan) -> Result<Vec<Finding>, Fault> {
+    let contract = loaded.contract.clone();
+    let Some(read_back) = &contract.read_back else { return Ok(vec![Finding::Unclear]) };
+    let is_tied = read_back.is_tied();
+    let args = if is_tied { None } else { Some(writes::args(tx, loaded)?) };
+    let fingerprints = fingerprints(loaded, read_back, args.as_deref().unwrap_or(&sent.args));
+    let each_has_its_marker = read_back.matches.uses("marker") && outgoing::marks_each_item(&loaded.write, &contract);
+    let mut groups = BTreeMap::<_, Vec<usize>>::new();
+    for (item, fingerprint) in fingerprints.iter().enumerate() {
+        groups.entry((fingerprint, each_has_its_marker.then_some(item))).or_default().push(item);
+    }
+
+    let has_rivals = !is_tied && contract.class == Class::Write;
+    let mut twins = Vec::new();
+    if has_rivals && scan.records.iter().any(|records| !records.is_empty()) {
+        twins = twins::all(tx, loaded, MAX_RIVALS as usize)?;
+        twins.extend(alike_under_other_contracts(tx, loaded, read_back, &fingerprints)?);
+    }
+    let write = &loaded.write;
+    let mut findings = vec![Finding::Unclear; fingerprints.len()];
+    for ((fingerprint, _), members) in groups {
+        let Some((leader, records)) = members.first().and_then(|leader| Some((*leader, scan.records.get(*leader)?)))
+        else {
+            continue;
+        };
+        let before = write.baseline.as_ref().and_then(|baseline| baseline.records.get(leader));
+        let counts_others = has_rivals && !records.is_empty();
+        let could_hold_it = |twin: &&Write| {
+            twin.contract_digest != write.contract_digest
+                || write.items.get(leader).is_none_or(|item| twin.items.contains(item))
+        };
+        let rivals = if counts_others {
+            rivals(tx, loaded, read_back, fingerprint, twins.iter().filter(could_hold_it))?
+        } else {
+            0
+        };
+        let tally = Tally {
+            seen: records.len(),
+            others: before.map_or(0, Vec::len).saturating_add(rivals),
+            nothing_new: records.is_empty()
+                || (!scan.is_state_check && before.is_some_and(|before| is_within(records, before))),
+            lacks_baseline: read_back.before && before.is_none() && !is_tied,
+            wanted: if scan.is_state_check { 1 } else { members.len() },
+            interchangeable: members.iter().all(|member| write.items.get(*member) == write.items.get(leader)),
+        };
+        for (rank, member) in members.iter().enumerate() {
+            if let Some(finding) = findings.get_mut(*member) {
+                *finding = tally.finding(rank);
+            }
+        }
+    }
+    Ok(findings)
+}
+
+/// Whether the read could have seen this write at all.
+pub fn reaches_back(tx: &Tx, LoadedWrite { write, contract, .. }: &LoadedWrite) -> bool {
+    let Some(read_back) = &contract.read_back else { return false };
+    // Any attempt of an applied write may have made a part of it.
+    let in_question = write.doubtful().next().filter(|_| write.applied.is_none());
+    let oldest = in_question.or(write.attempts.first()).map_or(tx.now, |oldest| oldest.sent_at);
+    let age = tx.now.saturating_sub(oldest).saturating_add(contract.clock_skew_ms);
+    let key_was_seen =
+        !read_back.uses("key") || write.doubtful().all(|attempt| attempt.key == Some(write.key.generation));
+    // `matches` may never get as far as the missing marker, and so not fail.
+    let marker_was_sent = write.marked || !read_back.uses("marker");
+    key_was_seen && marker_was_sent && read_back.horizon_ms.is_none_or(|horizon| age < horizon)
+}
+
+/// Writes of this scope that the read-back could take for this one, and that no index knows of, because they were
+/// sent under another contract.
+fn alike_under_other_contracts(
+    tx: &mut Tx,
+    LoadedWrite { write, .. }: &LoadedWrite,
+    read_back: &ReadBack,
+    own: &[String],
+) -> Result<Vec<Write>, Fault> {
+    if contracts::of_tool(tx, &write.server, &write.tool)?.len() < 2 {
+        return Ok(Vec::new());
+    }
+    let mut alike = Vec::new();
+    for other in writes::neighbours(tx, write, MAX_RIVALS)? {
+        if (&other.server, &other.tool) == (&write.server, &write.tool)
+            && other.contract_digest != write.contract_digest
+        {
+            let mut other = writes::with_contract(tx, other)?;
+            let args = writes::args(tx, &mut other)?;
+            if fingerprints(&other, read_back, &args).iter().any(|fingerprint| own.contains(fingerprint)) {
+                alike.push(other.write);
+            }
+        }
+    }
+    Ok(alike)
+}
+
+/// How many records other writes, of any scope, could have put where this read-back looks.
+fn rivals<'w>(
+    tx: &mut Tx,
+    loaded: &LoadedWrite,
+    read_back: &ReadBack,
+    fingerprint: &str,
+    twins: impl Iterator<Item = &'w Write>,
+) -> Result<usize, Fault> {
+    let LoadedWrite { write, contract, .. } = loaded;
+    let Copies { mut copies, pruned } = fingerprints::copies_with(tx, fingerprint)?;
+    if copies.len() + usize::from(pruned > 0) >= MAX_RIVALS as usize {
+        return Ok(usize::MAX);
+    }
+    // A twin that was sent before the policy had this read-back is not filed.
+    for twin in twins {
+        copies.entry(twin.id.clone()).or_insert(1);
+    }
+    copies.remove(&write.id);
+
+    let sent_at = write.attempts.first().map_or(tx.now, |first| first.sent_at);
+    let margin = |slack: u64| slack.saturating_add(contract.clock_skew_ms.saturating_mul(2));
+    let before_window = read_back.uses("sent_at").then(|| sent_at.saturating_sub(margin(contract.repeat_window_ms)));
+    let in_baseline = write
+        .baseline
+        .as_ref()
+        .zip(read_back.lag_ms)
+        .map(|(baseline, lag)| baseline.asked_at.saturating_sub(margin(lag)));
+    let accounted_until = before_window.max(in_baseline);
+    let is_accounted_for =
+        |rival: &Write| rival.applied.as_ref().zip(accounted_until).is_some_and(|(applied, until)| applied.at < until);
+    let mut rivals = if accounted_until.is_none() { pruned } else { 0 };
+    for (id, copies) in copies {
+        let rival = writes::load(tx, &id)?.write;
+        if rival.state().may_have_happened() && !is_accounted_for(&rival) {
+            rivals += copies + rival.anomalies.duplicates;
+        }
+    }
+    Ok(rivals)
+}
+
+fn is_within(records: &[String], before: &[String]) -> bool {
+    records.len() <= before.len() && records.iter().all(|record| before.contains(record))
+}
+
+/// The records that a group of items, or one write, all match.
+struct Tally {
+    seen: usize,
+    /// How many of them could be something else's.
+    others: usize,
+    nothing_new: bool,
+    /// The contract counts on a read before the send, and there was none.
+    lacks_baseline: bool,
+    wanted: usize,
+    /// The items are equal, so it does not matter which of them are there.
+    interchangeable: bool,
+}
+
+impl Tally {
+    fn finding(&self, rank: usize) -> Finding {
+        let own = self.seen.saturating_sub(self.others);
+        match own.checked_sub(self.wanted) {
+            _ if self.nothing_new => Finding::Absent,
+            _ if self.lacks_baseline => Finding::Unclear,
+            Some(surplus) => Finding::Found(surplus),
+            None if self.interchangeable && rank < own => Finding::Found(0),
+            None if self.interchangeable && self.others == 0 => Finding::Absent,
+            None => Finding::Unclear,
+        }
+    }
+}

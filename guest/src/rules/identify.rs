@@ -1,0 +1,238 @@
+//! Which write is this? A replay, a retry, a look-alike, a repeat or a new one: the first that fits.
+
+use std::collections::BTreeSet;
+
+use crate::base::ids::WriteId;
+use crate::call::identified::{IdentifiedCall, record_name};
+use crate::ledger::store::Fault;
+use crate::ledger::tx::Tx;
+use crate::ledger::{calls, open, tickets, writes};
+use crate::record::contract::{Class, Contract, Repeat};
+use crate::record::hold::{CallRecord, HoldReason, Relation};
+use crate::record::loaded::LoadedWrite;
+use crate::record::ticket::Role;
+use crate::record::write::{State, Write};
+use crate::rules::twins::Twin;
+use crate::rules::{confirmation, twins};
+
+pub enum Match {
+    Join(LoadedWrite, Role),
+    /// `repeat = "replay"`: the earlier result, and nothing more.
+    Recall(LoadedWrite),
+    /// Against these writes, the latest last.
+    Hold(HoldReason, Vec<LoadedWrite>),
+    /// The caller's key is this other write's.
+    KeyConflict(LoadedWrite),
+    /// It may be a retry of this write, which is another tenant's.
+    Kin(LoadedWrite),
+    /// It is a replay, and its write has been pruned.
+    Pruned(CallRecord),
+    /// Although these writes have its identity.
+    New(Vec<WriteId>),
+}
+
+/// Says which earlier write a call is, if any. The first test that fits decides, so their order is a rule.
+pub fn call(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Match, Fault> {
+    let confirmed = confirmation::covered_writes(tx, identified)?;
+    if let Some(replay) = replay(tx, identified, &confirmed)? {
+        return Ok(replay);
+    }
+    let mut twins = twins::of_call(tx, &identified.args, &identified.contract, &identified.identities)?;
+    let (distinct_from, now) = (happened(&twins), tx.now);
+    twins.retain(|twin| !confirmed.contains(&twin.loaded.write.id));
+    if identified.contract.class == Class::Idempotent {
+        return Ok(resend_of_idempotent(&mut twins, now).unwrap_or(Match::New(distinct_from)));
+    }
+    drop_superseded(&mut twins, &distinct_from, now);
+    if let Some(found) = retry(&mut twins, now) {
+        return Ok(found);
+    }
+    if let Some(found) = by_callers_key(tx, identified, &confirmed)? {
+        return Ok(found);
+    }
+    if let Some(found) = overlap(&mut twins, now) {
+        return Ok(found);
+    }
+    if let Some(other) = open_among_kin(tx, identified)? {
+        return Ok(Match::Kin(other));
+    }
+    let look_alikes = look_alikes(tx, identified, &confirmed)?;
+    if !look_alikes.is_empty() {
+        return Ok(Match::Hold(HoldReason::LookAlike, look_alikes));
+    }
+    let found = continuation(&mut twins, now).or_else(|| repeat(twins, &identified.contract, now));
+    Ok(found.unwrap_or(Match::New(distinct_from)))
+}
+
+fn replay(tx: &mut Tx, identified: &IdentifiedCall, confirmed: &[WriteId]) -> Result<Option<Match>, Fault> {
+    let Some(record) = met_before(tx, identified)? else { return Ok(None) };
+    let (Some(mut loaded), relation) = (writes::find(tx, &record.write)?, record.relation) else {
+        return Ok(Some(Match::Pruned(record)));
+    };
+    let exact = identified.identities.are_exactly(&loaded.write);
+    if !exact && !twins::is_same_operation(tx, &identified.args, &identified.contract, &mut loaded)? {
+        return Ok(None);
+    }
+    let state = loaded.write.state();
+    let is_done_with = !state.may_have_happened() && state != State::Suspended;
+    Ok(match relation {
+        Relation::Held(_) if !state.may_have_happened() || confirmed.contains(&loaded.write.id) => None,
+        Relation::Held(reason) => Some(Match::Hold(reason, vec![loaded])),
+        // The arguments that were refused, or approved, are not these.
+        _ if is_done_with && !exact => None,
+        Relation::Joined => Some(Match::Join(loaded, Role::Retry)),
+        Relation::Own | Relation::Pruned(_) => Some(Match::Join(loaded, Role::Replay)),
+    })
+}
+
+/// The write that this very call has met, or that the call which it continues has.
+fn met_before(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Option<CallRecord>, Fault> {
+    let earlier = identified.identities.earlier.iter().map(|identity| record_name(identified.raw, &identity.whole));
+    let mut held = None;
+    for name in std::iter::once(identified.record.clone()).chain(earlier) {
+        match calls::record(tx, &name)? {
+            // A call that was held under one policy may have gone under another.
+            Some(record) if matches!(record.relation, Relation::Held(_)) => held = held.or(Some(record)),
+            Some(record) => return Ok(Some(record)),
+            None if writes::exists(tx, &name.as_str().into())? => {
+                return Ok(Some(CallRecord { write: name.into(), relation: Relation::Own }));
+            }
+            None => {}
+        }
+    }
+    if held.is_some() {
+        return Ok(held);
+    }
+    let Some(continued) = &identified.raw.context.continues else { return Ok(None) };
+    let Some(ticket) = tickets::named(tx, continued)? else { return Ok(None) };
+    let is_it =
+        |loaded: &LoadedWrite| identified.identities.all().any(|identity| identity.whole == loaded.write.identity);
+    Ok(writes::find(tx, &ticket.write)?
+        .filter(is_it)
+        .map(|loaded| CallRecord { write: loaded.write.id, relation: Relation::Own }))
+}
+
+/// Sending it twice does no harm, so the call only takes over an equal write whose outcome nobody knows.
+fn resend_of_idempotent(twins: &mut Vec<Twin>, now: u64) -> Option<Match> {
+    let is_abandoned = |Twin { loaded, exact, .. }: &Twin| {
+        *exact && !loaded.write.key.from_caller && loaded.write.shown_state(&loaded.contract, now) == State::Unknown
+    };
+    take_last(twins, |twin| is_abandoned(twin) || is_unfinished(twin, now))
+        .map(|twin| Match::Join(twin.loaded, Role::Own))
+}
+
+/// Leaves out the twins that a later twin has taken the place of.
+fn drop_superseded(twins: &mut Vec<Twin>, happened: &[WriteId], now: u64) {
+    // If a write did not happen and a later twin did, carrying it on would only join the call to that twin.
+    let is_overtaken = |write: &Write| happened.iter().any(|twin| !write.distinct_from.contains(twin));
+    twins.retain(|Twin { loaded: LoadedWrite { write, .. }, .. }| {
+        write.state().may_have_happened() || !is_overtaken(write)
+    });
+    // While the latest write is still to be made, the call is about that one, and not those that came before it.
+    if let Some(latest) = twins.iter().rfind(|twin| is_unfinished(twin, now) && twin.loaded.is_open(now)) {
+        let earlier = latest.loaded.write.distinct_from.clone();
+        twins.retain(|twin| !earlier.contains(&twin.loaded.write.id));
+    }
+}
+
+fn is_live(twin: &Twin, now: u64) -> bool {
+    twin.loaded.is_open(now) && twin.loaded.write.state().may_have_happened()
+}
+
+/// All that the call would write is in an open write that may have happened.
+fn retry(twins: &mut Vec<Twin>, now: u64) -> Option<Match> {
+    take_last(twins, |twin| twin.covers && is_live(twin, now)).map(|twin| Match::Join(twin.loaded, Role::Retry))
+}
+
+fn by_callers_key(tx: &mut Tx, identified: &IdentifiedCall, confirmed: &[WriteId]) -> Result<Option<Match>, Fault> {
+    let Some(key) = &identified.callers_key else { return Ok(None) };
+    let Some(id) = calls::write_of_key(tx, &identified.key_row(key))? else { return Ok(None) };
+    let Some(loaded) = writes::find(tx, &id)? else { return Ok(None) };
+    // This key only joined that write, and its caller has since said that it meant another.
+    if confirmed.contains(&id) && *key != loaded.write.key.value {
+        return Ok(None);
+    }
+    let is_same = identified.identities.all().any(|identity| identity.whole == loaded.write.identity);
+    let meet = |loaded| if is_same { Match::Join(loaded, Role::Retry) } else { Match::KeyConflict(loaded) };
+    Ok(loaded.write.state().may_have_happened().then(|| meet(loaded)))
+}
+
+/// Some of the call's items are in an open batch that may have happened.
+fn overlap(twins: &mut Vec<Twin>, now: u64) -> Option<Match> {
+    take_last(twins, |twin| is_live(twin, now)).map(|twin| Match::Hold(HoldReason::Overlap, vec![twin.loaded]))
+}
+
+fn open_among_kin(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Option<LoadedWrite>, Fault> {
+    let Some(kin) = identified.kin() else { return Ok(None) };
+    for id in open::of_kin(tx, &kin)? {
+        let loaded = writes::load(tx, &id)?;
+        if loaded.write.tenant != identified.raw.tenant() && loaded.is_open(tx.now) && loaded.write.state().may_stand()
+        {
+            return Ok(Some(loaded));
+        }
+    }
+    Ok(None)
+}
+
+fn look_alikes(tx: &mut Tx, identified: &IdentifiedCall, confirmed: &[WriteId]) -> Result<Vec<LoadedWrite>, Fault> {
+    let now = tx.now;
+    let mut look_alikes = Vec::new();
+    for target in identified.identities.all().map(|identity| &identity.target).collect::<BTreeSet<_>>() {
+        for (id, entry) in open::with_target(tx, &identified.raw.call.scope, target)? {
+            let is_due = entry.from.is_some_and(|from| from <= now) && entry.until.is_none_or(|until| now < until);
+            if !is_due || confirmed.contains(&id) {
+                continue;
+            }
+            let mut loaded = writes::load(tx, &id)?;
+            if !loaded.is_open(now) {
+                writes::save(tx, &mut loaded)?;
+            } else if loaded.write.state().may_stand()
+                && loaded.write.is_recent(&loaded.contract, now)
+                && twins::is_same_operation(tx, &identified.args, &identified.contract, &mut loaded)?
+            {
+                look_alikes.push(loaded);
+            }
+        }
+    }
+    look_alikes.sort_by_key(|loaded| loaded.write.created_at);
+    Ok(look_alikes)
+}
+
+/// The call makes a write that was begun and has not happened.
+fn continuation(twins: &mut Vec<Twin>, now: u64) -> Option<Match> {
+    take_last(twins, |twin| is_unfinished(twin, now)).map(|twin| Match::Join(twin.loaded, Role::Own))
+}
+
+/// The call equals a recent write whose success was delivered, and the contract does not simply let it go.
+fn repeat(mut twins: Vec<Twin>, contract: &Contract, now: u64) -> Option<Match> {
+    twins.retain(|Twin { loaded, .. }| loaded.write.applied.is_some() && loaded.write.is_recent(contract, now));
+    let stands = |twin: &Twin| twin.covers && twin.loaded.write.undone_by.is_none();
+    match contract.repeat {
+        Repeat::Replay if let Some(earlier) = take_last(&mut twins, stands) => Some(Match::Recall(earlier.loaded)),
+        Repeat::Replay | Repeat::Confirm if !twins.is_empty() => {
+            Some(Match::Hold(HoldReason::Repeat, twins.into_iter().map(|twin| twin.loaded).collect()))
+        }
+        _ => None,
+    }
+}
+
+pub fn happened(twins: &[Twin]) -> Vec<WriteId> {
+    let writes = twins.iter().map(|twin| &twin.loaded.write);
+    writes.filter(|write| write.state().may_have_happened()).map(|write| write.id.clone()).collect()
+}
+
+/// A write that has not happened and that this call carries on, keeping its approval, key, marker and callers.
+/// If a release was wrong, the old key may yet stop the duplicate, and the old marker shows it.
+fn is_unfinished(Twin { loaded, covers, exact }: &Twin, now: u64) -> bool {
+    match loaded.write.state() {
+        State::Suspended => *exact || (*covers && loaded.write.items.is_empty()),
+        State::Waiting => *exact,
+        State::Rejected => *exact && loaded.write.is_recent(&loaded.contract, now),
+        State::NotApplied | State::Failed => *exact && (loaded.write.was_cleared() || loaded.is_open(now)),
+        _ => false,
+    }
+}
+
+fn take_last(twins: &mut Vec<Twin>, fits: impl Fn(&Twin) -> bool) -> Option<Twin> {
+    twins.iter().rposition(fits).map(|found| twins.remove(found))
+}

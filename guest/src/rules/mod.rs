@@ -1,0 +1,12 @@
+//! One question a file, answered with a value. `flow` acts on the answers.
+
+pub mod admission;
+pub mod admit;
+pub mod confirmation;
+pub mod evidence;
+pub mod identify;
+pub mod judge;
+pub mod release;
+pub mod resend;
+pub mod task;
+pub mod twins;

@@ -1,0 +1,77 @@
+//! May this person's or agent's word settle the write?
+
+use serde::Deserialize;
+
+use crate::record::attempt::{Evidence, Proof};
+use crate::record::loaded::LoadedWrite;
+use crate::record::write::{State, Write};
+use crate::report::notice;
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Claim {
+    Applied,
+    #[serde(alias = "not_applied")]
+    NotApplied,
+}
+
+pub struct Ruling {
+    pub outcome: Claim,
+    pub by: Option<String>,
+    pub note: Option<String>,
+    /// The last attempt that its giver saw, counting from 1.
+    pub attempt: Option<usize>,
+    pub force: bool,
+    /// With "applied": these items of a batch applied, and the others did not.
+    pub items: Option<Vec<usize>>,
+}
+
+impl Ruling {
+    pub fn lets_resend(&self, write: &Write) -> bool {
+        let leaves_out = |items: &Vec<usize>| {
+            (0..write.items.len()).any(|item| !items.contains(&item) && !write.applied_items.contains(&item))
+        };
+        self.outcome == Claim::NotApplied || self.items.as_ref().is_some_and(leaves_out)
+    }
+
+    pub fn objection(
+        &self,
+        LoadedWrite { write, contract, .. }: &LoadedWrite,
+        kind: Proof,
+        now: u64,
+    ) -> Option<String> {
+        let (id, attempts, state) = (&write.id, write.attempts.len(), write.state());
+        let lets_resend = self.lets_resend(write);
+        let seen = self.attempt.or(write.attempts_shown.filter(|_| lets_resend && !self.force));
+        // A person may overrule a release, or a success that a read contradicted. Nobody overrules other evidence.
+        let is_soft =
+            |evidence: &Evidence| matches!(evidence.kind, Proof::Agent | Proof::Person) || write.anomalies.contradicted;
+        let can_change = match state {
+            State::InFlight | State::Unknown | State::Suspended => true,
+            State::Waiting | State::Rejected | State::Undone => false,
+            _ if kind == Proof::Agent => false,
+            State::Applied => !lets_resend || write.applied.as_ref().is_some_and(is_soft),
+            State::Partial | State::Failed => true,
+            State::NotApplied => lets_resend || write.was_cleared() || (self.force && attempts > 0),
+        };
+        Some(if !can_change {
+            format!("write {id} is `{state}`, and that verdict cannot change it")
+        } else if self.items.is_some() && (write.items.is_empty() || self.outcome == Claim::NotApplied) {
+            "`items` goes with the outcome `applied`, for a batch".to_owned()
+        } else if let Some(item) = self.items.iter().flatten().find(|item| **item >= write.items.len()) {
+            format!("write {id} has no item {item}: its {} items count from 0", write.items.len())
+        } else if let Some(seen) = seen.filter(|seen| *seen != attempts) {
+            format!(
+                "the verdict is about attempt {seen} of write {id}, but its last attempt is {attempts}; look again, then name attempt {attempts}"
+            )
+        } else if lets_resend && !self.force && write.applied.is_none() && write.may_still_land(contract, now) {
+            let wait = write
+                .lands_by(contract)
+                .map(|at| format!(" for another {}", notice::duration(at.saturating_sub(now).max(1))));
+            let force = if kind == Proof::Person { ", or use `--force` if you know that it cannot" } else { "" };
+            format!("write {id} may still land{}; look again after that{force}", wait.unwrap_or_default())
+        } else {
+            return None;
+        })
+    }
+}

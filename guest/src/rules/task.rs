@@ -1,0 +1,172 @@
+//! Does the scope's task have room, time and budget for this write?
+
+use crate::ledger::store::Fault;
+use crate::ledger::tx::Tx;
+use crate::ledger::{counts, tasks, writes};
+use crate::record::attempt::AttemptStatus;
+use crate::record::loaded::LoadedWrite;
+use crate::record::reply::Code;
+use crate::record::task::{Obligation, Task};
+use crate::record::write::{CallerStatus, State, Write};
+use crate::report::notice;
+use crate::report::reply::Obstacle;
+use crate::rules::admission::{Admission, Permit};
+
+fn stop(code: Code, reason: impl Into<String>) -> Result<Option<Admission>, Fault> {
+    Ok(Some(Admission::Stop(code, reason.into())))
+}
+
+pub fn admit(
+    tx: &mut Tx,
+    scope: &str,
+    loaded: &mut LoadedWrite,
+    permit: &mut Permit,
+) -> Result<Option<Admission>, Fault> {
+    let Some(mut task) = tasks::of_scope(tx, scope)? else { return Ok(None) };
+    let (deadline, authorized_until) = (task.instant(task.spec.deadline), task.instant(task.spec.authorized_until));
+    let continues = loaded.write.attempts.last().is_some_and(|last| last.status == AttemptStatus::Suspended);
+    let is_new = loaded.write.undoes.is_none()
+        && !continues
+        && !loaded.write.state().may_have_happened()
+        && !loaded.write.was_cleared();
+    let reserve_starts = deadline.filter(|_| is_new).map(|deadline| deadline.saturating_sub(task.spec.reserve_ms));
+    for (instant, reason) in [
+        (authorized_until, "the task's authorization has expired"),
+        (deadline, "the task's deadline has passed"),
+        (reserve_starts, "the time left before the task's deadline is kept for finishing writes that have begun"),
+    ] {
+        permit.end_by(instant);
+        if instant.is_some_and(|instant| tx.now >= instant) {
+            return stop(Code::Expired, reason);
+        }
+    }
+    task.attempts += u64::from(!continues);
+    if let Some(budget) = task.spec.max_attempts.filter(|budget| task.attempts > *budget) {
+        return stop(Code::OverBudget, format!("the task's budget of attempts ({budget}) is spent"));
+    }
+    if loaded.write.undoes.is_none() {
+        if let Some(budget) = task.spec.max_writes.filter(|_| !loaded.write.state().may_have_happened()) {
+            let counts =
+                if scope == loaded.write.scope { counts::without(tx, loaded)? } else { counts::of_scope(tx, scope)? };
+            let made = counts.values().flatten().filter(|(state, _)| state.may_have_happened()).map(|(_, count)| count);
+            if made.sum::<u64>() >= budget {
+                return stop(Code::OverBudget, format!("the task's budget of writes ({budget}) is spent"));
+            }
+        }
+        if let Some(objection) = check_obligations(tx, &mut task, loaded)? {
+            return Ok(Some(objection));
+        }
+    }
+    permit.tasks.push((scope.to_owned(), task));
+    Ok(None)
+}
+
+fn check_obligations(tx: &mut Tx, task: &mut Task, loaded: &mut LoadedWrite) -> Result<Option<Admission>, Fault> {
+    let (matched, undecided) = obligations_of(tx, task, loaded)?;
+    let bound_to = task.bound.iter().position(|writes| writes.contains(&loaded.write.id));
+    let own = match bound_to.filter(|_| loaded.write.state().may_have_happened()) {
+        Some(index) => Some(index),
+        None => with_room(tx, task, &matched, &loaded.write)?,
+    };
+    if let (None, Some(full)) = (own, matched.first()) {
+        let taken = tasks::writes_for(tx, task, *full)?.into_iter().rfind(|other| other.write.state().may_stand());
+        let name = task.spec.obligations.get(*full).map_or("", |obligation| &obligation.name);
+        let reason = notice::context(tx).obligation_taken(name, taken.as_ref());
+        return Ok(Some(Admission::Blocked(Obstacle {
+            reason,
+            write: taken.map(Box::new),
+            is_repeated: true,
+            may_pass: false,
+        })));
+    }
+    // A match that fails earns no credit, but the write keeps its place in the order.
+    let ordered = own.iter().chain(&undecided).filter_map(|index| task.spec.obligations.get(*index));
+    for name in ordered.flat_map(|obligation| &obligation.after) {
+        let Some((index, earlier)) =
+            task.spec.obligations.iter().enumerate().find(|(_, earlier)| earlier.name == *name)
+        else {
+            continue;
+        };
+        if let Some(objection) = objection_from(tx, task, index, earlier)? {
+            return Ok(Some(objection));
+        }
+    }
+    if let Some(index) = own {
+        task.bind(index, &loaded.write.id);
+    }
+    Ok(None)
+}
+
+fn objection_from(tx: &mut Tx, task: &Task, index: usize, earlier: &Obligation) -> Result<Option<Admission>, Fault> {
+    let loaded_writes = tasks::writes_for(tx, task, index)?;
+    let met = loaded_writes.iter().filter(|loaded| loaded.write.state() == State::Applied).count() as u64;
+    let undos = loaded_writes.iter().filter_map(|loaded| loaded.write.undo.as_ref()).map(|undo| writes::load(tx, undo));
+    let undos = undos.collect::<Result<Vec<_>, _>>()?;
+    let in_the_way = loaded_writes.into_iter().chain(undos).find(|LoadedWrite { write, .. }| {
+        matches!(write.state(), State::InFlight | State::Unknown | State::Partial)
+            || (write.has_anomalies() && !write.anomalies.acknowledged)
+    });
+    if in_the_way.is_none() && met >= earlier.count {
+        return Ok(None);
+    }
+    let is_running = |LoadedWrite { write, .. }: &LoadedWrite| {
+        write.state() == State::InFlight && write.callers.iter().all(|caller| caller.status != CallerStatus::Gone)
+    };
+    Ok(Some(Admission::Blocked(Obstacle {
+        reason: notice::context(tx).comes_after(&earlier.name, in_the_way.as_ref()),
+        is_repeated: false,
+        may_pass: in_the_way.as_ref().is_some_and(is_running),
+        write: in_the_way.map(Box::new),
+    })))
+}
+
+/// The obligations that a write matches, and those whose match failed on it.
+fn obligations_of(tx: &mut Tx, task: &Task, loaded: &mut LoadedWrite) -> Result<(Vec<usize>, Vec<usize>), Fault> {
+    let (mut matched, mut undecided) = (Vec::new(), Vec::new());
+    for (index, obligation) in task.spec.obligations.iter().enumerate() {
+        let write = &loaded.write;
+        if obligation.tool != write.tool || obligation.server.as_ref().is_some_and(|server| *server != write.server) {
+            continue;
+        }
+        let args = writes::args(tx, loaded)?;
+        match obligation.matches.as_ref().map_or(Ok(true), |matches| matches.test(&loaded.write.subject(&args).vars()))
+        {
+            Ok(true) => matched.push(index),
+            Ok(false) => {}
+            Err(_) => undecided.push(index),
+        }
+    }
+    Ok((matched, undecided))
+}
+
+fn with_room(tx: &mut Tx, task: &Task, obligations: &[usize], write: &Write) -> Result<Option<usize>, Fault> {
+    for index in obligations {
+        let others = tasks::writes_for(tx, task, *index)?;
+        let taken = others.iter().filter(|other| other.write.id != write.id && other.write.state().may_stand()).count();
+        if task.spec.obligations.get(*index).is_some_and(|obligation| (taken as u64) < obligation.count) {
+            return Ok(Some(*index));
+        }
+    }
+    Ok(None)
+}
+
+pub fn bind_if_owed(tx: &mut Tx, task: &mut Task, loaded: &mut LoadedWrite) -> Result<(), Fault> {
+    let (matched, _) = obligations_of(tx, task, loaded)?;
+    if let Some(index) = with_room(tx, task, &matched, &loaded.write)?.or(matched.first().copied()) {
+        task.bind(index, &loaded.write.id);
+    }
+    Ok(())
+}
+
+/// Lets a write that a call of this scope has met count for this scope, if it is another's.
+pub fn link_to_scope(tx: &mut Tx, scope: &str, loaded: &mut LoadedWrite) -> Result<(), Fault> {
+    if loaded.write.scope == scope {
+        return Ok(());
+    }
+    writes::link(tx, scope, &loaded.write.id);
+    if let Some(mut task) = tasks::of_scope(tx, scope)? {
+        bind_if_owed(tx, &mut task, loaded)?;
+        tasks::save(tx, scope, &task);
+    }
+    Ok(())
+}

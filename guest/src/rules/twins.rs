@@ -1,0 +1,112 @@
+//! Finds the earlier writes that a call may be: those with its identity, and those that share items with it.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use serde_json::Value;
+
+use crate::call::identified::Identities;
+use crate::call::identity::{Subject, same_scheme};
+use crate::ledger::store::Fault;
+use crate::ledger::twin_index::rows;
+use crate::ledger::tx::Tx;
+use crate::ledger::{contracts, twin_index, writes};
+use crate::policy::Lookup;
+use crate::record::contract::Contract;
+use crate::record::loaded::LoadedWrite;
+use crate::record::write::Write;
+
+pub struct Twin {
+    pub loaded: LoadedWrite,
+    /// Everything that the call would write is in this write. Otherwise they share only some items.
+    pub covers: bool,
+    /// The call's arguments are this write's, but for the key.
+    pub exact: bool,
+}
+
+fn contains_all(outer: &[String], inner: &[String]) -> bool {
+    let [mut outer, mut inner] = [outer, inner].map(|items| items.iter().collect::<Vec<_>>());
+    outer.sort_unstable();
+    inner.sort_unstable();
+    let mut outer = outer.into_iter();
+    inner.into_iter().all(|item| outer.any(|candidate| candidate == item))
+}
+
+pub fn identities(tx: &mut Tx, subject: Subject, contract: &Rc<Contract>) -> Result<Identities, Fault> {
+    let schemes = contracts::schemes(tx, subject.server, subject.tool, contract)?;
+    let earlier = schemes.iter().skip(1).map(|scheme| subject.identity(scheme)).collect();
+    Ok(Identities { own: subject.identity(contract), earlier })
+}
+
+/// Oldest first.
+pub fn of_call(
+    tx: &mut Tx,
+    args: &Rc<Value>,
+    contract: &Contract,
+    identities: &Identities,
+) -> Result<Vec<Twin>, Fault> {
+    let mut twins = Vec::new();
+    let mut seen = BTreeSet::new();
+    for identity in identities.all() {
+        for row in rows(&identity.whole, &identity.items) {
+            for id in twin_index::ids(tx, row)?.into_iter().filter(|id| seen.insert(id.clone())) {
+                let mut loaded = writes::load(tx, &id)?;
+                let exact = identities.are_exactly(&loaded.write);
+                if exact || is_same_operation(tx, args, contract, &mut loaded)? {
+                    let covers = exact || contains_all(&loaded.write.items, &identity.items);
+                    twins.push(Twin { loaded, covers, exact });
+                }
+            }
+        }
+    }
+    twins.sort_by_key(|twin| twin.loaded.write.created_at);
+    Ok(twins)
+}
+
+/// Two schemes for one tool come from a change of policy, or from entries that `when` tells apart. Only in the
+/// first case may one's identity be compared with the other's, and then today's policy gives both one entry.
+pub fn is_same_operation(
+    tx: &mut Tx,
+    args: &Rc<Value>,
+    contract: &Contract,
+    other: &mut LoadedWrite,
+) -> Result<bool, Fault> {
+    if same_scheme(contract, &other.contract) {
+        return Ok(true);
+    }
+    let other_args = writes::args(tx, other)?;
+    let Write { server, tool, .. } = &other.write;
+    let entry = |args: &Rc<Value>| tx.policy.contract_for(&Lookup::of_write(server, tool, &|| args.clone()));
+    Ok(entry(args).source == entry(&other_args).source)
+}
+
+/// A twin that may have happened since this write was set aside, and that sending this one would duplicate.
+pub fn overtaker(tx: &mut Tx, loaded: &mut LoadedWrite) -> Result<Option<Twin>, Fault> {
+    let args = writes::args(tx, loaded)?;
+    let identities = identities(tx, loaded.write.subject(&args), &loaded.contract)?;
+    let write = &loaded.write;
+    let overtakes = |Twin { loaded: twin, .. }: &Twin| {
+        twin.write.id != write.id
+            && twin.write.state().may_have_happened()
+            && !write.distinct_from.contains(&twin.write.id)
+    };
+    Ok(of_call(tx, &args, &loaded.contract, &identities)?.into_iter().rfind(overtakes))
+}
+
+/// A write's twins, with those that they were told from in turn, which the rows no longer name.
+pub fn all(tx: &mut Tx, loaded: &mut LoadedWrite, at_most: usize) -> Result<Vec<Write>, Fault> {
+    let args = writes::args(tx, loaded)?;
+    let identities = identities(tx, loaded.write.subject(&args), &loaded.contract)?;
+    let mut unseen: Vec<_> =
+        of_call(tx, &args, &loaded.contract, &identities)?.into_iter().map(|twin| twin.loaded.write.id).collect();
+    let mut found = BTreeMap::new();
+    while let Some(id) = unseen.pop().filter(|_| found.len() < at_most) {
+        if let Entry::Vacant(place) = found.entry(id)
+            && let Some(twin) = writes::find(tx, place.key())?
+        {
+            unseen.extend_from_slice(&place.insert(twin.write).distinct_from);
+        }
+    }
+    Ok(found.into_values().collect())
+}

@@ -1,0 +1,4 @@
+//! What only the component needs.
+
+mod allocator;
+mod component;
