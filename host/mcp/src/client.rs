@@ -10,14 +10,15 @@ use serde_json::json;
 use tokio::io::AsyncRead;
 use tokio::time::timeout;
 
-use crate::catalog::{self, Catalog};
-use crate::lines::{LineReader, write_lines};
-use crate::link::{Link, Outgoing};
-use crate::message::{self, Id, Message};
-use crate::process::ServerProcess;
-use crate::tool_call::{self, CAPABILITIES, CLIENT_INFO, REVISION};
-use crate::upstream::{self, Failure, Heard, Hearer, Upstream, Waiter};
-use crate::{Server, http, lock};
+use crate::transport::http;
+use crate::transport::stdio::lines::{LineReader, write_lines};
+use crate::transport::stdio::process::ServerProcess;
+use crate::wire::catalog::{self, Catalog};
+use crate::wire::link::{Link, Outgoing};
+use crate::wire::message::{self, Id, Message};
+use crate::wire::tool_call::{self, CAPABILITIES, CLIENT_INFO, REVISION};
+use crate::wire::upstream::{self, Failure, Heard, Hearer, Upstream, Waiter};
+use crate::{Server, lock};
 
 const NEWEST_WITH_HANDSHAKE: &str = "2025-11-25";
 const NEWEST: &str = "2026-07-28";
@@ -88,7 +89,7 @@ impl Tools for Client {
     fn run(&self, dispatch: Dispatch) -> impl Future<Output = Result<Outcome, Silence>> + Send + 'static {
         let (peer, id) = (self.peer.clone(), self.peer.server.new_id());
         let text = tool_call::made_up(&id, &dispatch.tool, &dispatch.args, self.meta.as_deref(), &dispatch.envelope);
-        let request = Outgoing::of_dispatch(text, &dispatch, crate::proxy::send_by(&dispatch));
+        let request = Outgoing::of_dispatch(text, &dispatch, crate::ops::proxy::send_by(&dispatch));
         async move {
             let response = async { peer.server.request(Some(&id), None, |_| request).await.await };
             match timeout(PATIENCE, response).await.or(Err(Silence::timed_out()))? {

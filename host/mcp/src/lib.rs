@@ -1,39 +1,29 @@
 //! The MCP proxy and client behind the `onceguard` command. It is not an API: only that command uses it.
 //!
-//! The guard decides; this crate maps MCP to the guard's calls, outcomes and replies. A `session` holds that logic and
-//! sees whole messages through a `link`, so that it knows nothing of the transport, `stdio` or `http`.
+//! The guard decides; this crate maps MCP to the guard's calls, outcomes and replies. Each part uses only those below it:
+//!
+//! - `client` is for the commands that need a server but have no agent.
+//! - `transport` carries messages, on stdio or over HTTP.
+//! - `session` puts one client's calls to the guard. It sees whole messages, and knows nothing of what carries them.
+//! - `ops` is what all sessions share: the guard in force, the log and the metrics.
+//! - `wire` reads and writes MCP's messages.
 
-mod catalog;
 mod client;
-#[cfg(test)]
-mod framing_tests;
-mod http;
-mod json;
-mod lines;
-mod link;
-mod message;
-mod metrics;
-mod naming;
-mod process;
-mod proxy;
+mod ops;
 mod recent;
-mod report;
-mod schema;
 mod session;
-mod skim;
-mod stdio;
-mod tool_call;
-mod upstream;
+mod transport;
+mod wire;
 
 pub use client::Client;
-pub use http::{GivenHeaders, ListenOptions, Remote, Server, listen, relay_to_remote, serve_remote};
-pub use metrics::serve_metrics;
-pub use naming::{folder_scope, remote_name, server_name, split_scope};
-pub use proxy::{Options, Proxy};
-pub use report::log;
+pub use ops::metrics::serve_metrics;
+pub use ops::naming::{folder_scope, remote_name, server_name, split_scope};
+pub use ops::proxy::{Options, Proxy};
+pub use ops::report::log;
 pub use reqwest::Url;
 pub use reqwest::header::HeaderName;
-pub use stdio::{Ending, Pipes, relay, serve, stop_signal};
+pub use transport::http::{GivenHeaders, ListenOptions, Remote, Server, listen, relay_to_remote, serve_remote};
+pub use transport::stdio::{Ending, Pipes, relay, serve, stop_signal};
 
 /// No lock in this crate guards state that a panic could leave half changed, so poisoning is ignored.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use super::Session;
-use crate::json::Object;
-use crate::message::{self, Id, Message};
-use crate::proxy::review;
+use crate::ops::proxy::review;
 use crate::recent::Recent;
-use crate::tool_call::{CAPABILITIES, ToolCall};
+use crate::wire::json::Object;
+use crate::wire::message::{self, Id, Message};
+use crate::wire::tool_call::{CAPABILITIES, ToolCall};
 use crate::{lock, log};
 
 /// Begins the `requestState` of the proxy's questions, and names them among `inputRequests`.

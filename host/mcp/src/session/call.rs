@@ -11,12 +11,12 @@ use sha2::{Digest, Sha256};
 use super::approval::Question;
 use super::delivery::Route;
 use super::{Session, Topic, present};
-use crate::json::{Object, quote};
-use crate::link::Outgoing;
-use crate::message::Message;
-use crate::proxy::{end_turn, send_by};
-use crate::tool_call::{self, CLIENT_INFO, ToolCall};
-use crate::upstream::{Failure, Hearer, NoResponse, outcome_of, task_id};
+use crate::ops::proxy::{end_turn, send_by};
+use crate::wire::json::{Object, quote};
+use crate::wire::link::Outgoing;
+use crate::wire::message::Message;
+use crate::wire::tool_call::{self, CLIENT_INFO, ToolCall};
+use crate::wire::upstream::{Failure, Hearer, NoResponse, outcome_of, task_id};
 use crate::{lock, log};
 
 /// A call as its requests know it. They outlive it when their results are late.

@@ -9,11 +9,12 @@ use tokio::sync::watch;
 
 use super::Session;
 use super::delivery::Route;
-use crate::json::Object;
-use crate::link::Outgoing;
-use crate::message::{self, Id};
-use crate::upstream::Waiter;
-use crate::{lock, naming};
+use crate::lock;
+use crate::ops::naming;
+use crate::wire::json::Object;
+use crate::wire::link::Outgoing;
+use crate::wire::message::{self, Id};
+use crate::wire::upstream::Waiter;
 
 /// A client that does not read must not hold up others for longer. The price of not waiting is small: a deliberate
 /// repeat is taken for a retry, and told so.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedRwLockReadGuard, RwLock, RwLockWriteGuard, mpsc, oneshot};
 
-use crate::link::{Link, Outgoing, Sent};
+use crate::wire::link::{Link, Outgoing, Sent};
 
 #[derive(Clone)]
 pub(super) struct Deliveries {

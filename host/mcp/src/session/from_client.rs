@@ -7,12 +7,12 @@ use tokio::task::JoinHandle;
 
 use super::delivery::Route;
 use super::{Handshake, Session, Topic, approval};
-use crate::json;
-use crate::link::{Incoming, QUEUE_LENGTH};
-use crate::message::{self, INVALID_PARAMS, INVALID_REQUEST, Id, Message, PARSE_ERROR};
-use crate::proxy::take_turn;
-use crate::skim::Skim;
-use crate::tool_call::{REVISION, ToolCall};
+use crate::ops::proxy::take_turn;
+use crate::wire::json;
+use crate::wire::link::{Incoming, QUEUE_LENGTH};
+use crate::wire::message::{self, INVALID_PARAMS, INVALID_REQUEST, Id, Message, PARSE_ERROR};
+use crate::wire::skim::Skim;
+use crate::wire::tool_call::{REVISION, ToolCall};
 use crate::{lock, log};
 
 /// The methods that the proxy does more with than relay. A batch with none of them goes on whole.

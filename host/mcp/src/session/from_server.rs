@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::delivery::Route;
 use super::{Relayed, Session, Topic};
-use crate::json::{self, Object};
-use crate::message::{Id, Message};
-use crate::skim::Skim;
-use crate::upstream::{self, Failure, Heard, Hearer, Waiter};
+use crate::wire::json::{self, Object};
+use crate::wire::message::{Id, Message};
+use crate::wire::skim::Skim;
+use crate::wire::upstream::{self, Failure, Heard, Hearer, Waiter};
 use crate::{lock, log};
 
 impl Session {

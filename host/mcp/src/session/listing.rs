@@ -5,11 +5,13 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Session;
-use crate::catalog::{self, Page};
-use crate::json::{self, Object};
-use crate::tool_call::ToolCall;
-use crate::upstream::{Failure, Hearer};
-use crate::{http, lock, log, message};
+use crate::wire::catalog::{self, Page};
+use crate::wire::json::{self, Object};
+use crate::wire::message;
+use crate::wire::mirror;
+use crate::wire::tool_call::ToolCall;
+use crate::wire::upstream::{Failure, Hearer};
+use crate::{lock, log};
 
 /// How long a call waits for a page of tools that the proxy asked for, before it goes on as an unknown tool's.
 const LIST_PATIENCE: Duration = Duration::from_secs(10);
@@ -24,9 +26,9 @@ impl Session {
         let Some((headers, definition)) = unchecked.and_then(|it| Some((it, self.definition(&call.tool)?))) else {
             return Ok(());
         };
-        http::check_parameters(headers, &definition, &call.args).map_err(|reason| {
+        mirror::check_parameters(headers, &definition, &call.args).map_err(|reason| {
             let reason = format!("onceguard did not send this request: {reason}");
-            message::error_response(Some(&call.id), http::HEADER_MISMATCH, &reason)
+            message::error_response(Some(&call.id), mirror::HEADER_MISMATCH, &reason)
         })
     }
 
@@ -107,7 +109,7 @@ impl Session {
 }
 
 fn can_be_mirrored(definition: &str) -> bool {
-    let Err(reason) = http::parameters(definition) else { return true };
+    let Err(reason) = mirror::parameters(definition) else { return true };
     let name = Object::of(Some(definition)).string("name").unwrap_or_default();
     log(format_args!("left out the tool `{name}`: its `x-mcp-header` {reason}"));
     false

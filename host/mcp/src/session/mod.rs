@@ -22,11 +22,11 @@ use tokio::time::Instant;
 pub(crate) use caller::{Caller, Underway};
 pub(crate) use from_client::{Inbox, cancelled_by, id_of_call};
 
-use crate::catalog::Catalog;
-use crate::link::Link;
-use crate::message::{Id, Message};
 use crate::recent::Recent;
-use crate::upstream::{Requests, Upstream, Waiter};
+use crate::wire::catalog::Catalog;
+use crate::wire::link::Link;
+use crate::wire::message::{Id, Message};
+use crate::wire::upstream::{Requests, Upstream, Waiter};
 use crate::{Proxy, lock};
 use delivery::{Deliveries, Gate, Route};
 

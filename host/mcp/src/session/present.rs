@@ -2,10 +2,10 @@
 
 use onceguard::{Answer, OutcomeKind};
 
-use crate::json::{self, Object, quote};
-use crate::message::{self, Id, Message};
-use crate::schema;
-use crate::tool_call::ToolCall;
+use crate::wire::json::{self, Object, quote};
+use crate::wire::message::{self, Id, Message};
+use crate::wire::schema;
+use crate::wire::tool_call::ToolCall;
 
 /// The official clients throw away a success that breaks the tool's schema, text and all. They show an error's text.
 const UNFIT: &str = "The write was applied. This result is marked as an error only because it cannot be given in the \

@@ -5,12 +5,12 @@ use serde_json::json;
 
 use super::Session;
 use super::delivery::Route;
-use crate::json::Object;
-use crate::link::Outgoing;
 use crate::lock;
-use crate::message::{self, INVALID_PARAMS, Id, Message};
 use crate::recent::Recent;
-use crate::upstream::outcome_of;
+use crate::wire::json::Object;
+use crate::wire::link::Outgoing;
+use crate::wire::message::{self, INVALID_PARAMS, Id, Message};
+use crate::wire::upstream::outcome_of;
 
 #[derive(Default)]
 pub(super) struct Tasks {
@@ -63,7 +63,7 @@ impl Tasks {
 
 fn texts_of(response: &Message) -> String {
     let result = Object::of(response.result());
-    let blocks = result.get("content").and_then(crate::json::elements).unwrap_or_default();
+    let blocks = result.get("content").and_then(crate::wire::json::elements).unwrap_or_default();
     let texts = blocks.into_iter().filter_map(|block| Object::of(Some(block)).string("text"));
     texts.chain(Object::of(response.error()).string("message")).collect::<Vec<_>>().join("\n\n")
 }
