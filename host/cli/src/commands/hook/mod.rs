@@ -2,7 +2,6 @@
 
 mod event;
 mod install;
-mod json_text;
 mod respond;
 mod settings;
 mod transcript;

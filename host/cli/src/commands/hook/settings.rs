@@ -1,102 +1,125 @@
-//! Puts the hook into the text of Claude Code's settings.
+//! Puts the hook into the text of Claude Code's settings, and leaves the rest of that text as its author wrote it.
 
-use anyhow::{Context, Result, ensure};
-use serde::Serialize;
-use serde_json::json;
+use anyhow::{Context, Result};
+use jsonc_parser::ParseOptions;
+use jsonc_parser::cst::{CstArray, CstInputValue, CstNode, CstObject, CstObjectProp, CstRootNode};
+use serde::de::IgnoredAny;
 
 use super::event;
-use super::json_text::{JsonText, Span};
 
-#[derive(Serialize)]
-struct Group<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
+/// With "block", Claude Code blocks the call when the hook cannot even start, or is killed.
+const ON_FAILURE: &str = "onFailure";
+
+/// The hook of one event, as it should be.
+struct Wanted<'a> {
     matcher: Option<&'a str>,
-    hooks: [Hook<'a>; 1],
-}
-
-#[derive(Serialize)]
-struct Hook<'a> {
-    #[serde(rename = "type")]
-    kind: &'a str,
     command: &'a str,
-    /// Makes Claude Code block the call when the hook cannot even start, or is killed.
-    #[serde(rename = "onFailure", skip_serializing_if = "Option::is_none")]
-    on_failure: Option<&'a str>,
+    /// Absent for an event that has no call to block.
+    blocks: Option<bool>,
 }
 
-/// Where an earlier install left the hook.
+/// Claude Code keeps an event's hooks in groups, each with its own matcher.
 struct Installed {
-    group: Span,
-    hooks: Span,
-    hook: Span,
+    group: CstObject,
+    hook: CstObject,
+    is_alone: bool,
 }
 
 pub fn with_hook(text: &str, command: &str, matcher: &str, fails_closed: bool) -> Result<String> {
     let (mark, text) = text.strip_prefix('\u{feff}').map_or(("", text), |rest| ("\u{feff}", rest));
-    let mut settings = JsonText::parse(if text.trim().is_empty() { "{}\n" } else { text }).context("it is not JSON")?;
-    ensure!(settings.at(&settings.root()).starts_with('{'), "it is not a JSON object");
+    let text = if text.trim().is_empty() { "{}\n" } else { text };
+    // The editor also takes comments and the like, for which Claude Code may drop the whole file, hook and all.
+    serde_json::from_str::<IgnoredAny>(text).context("it is not JSON")?;
+    let document = CstRootNode::parse(text, &ParseOptions::default()).context("it is not JSON")?;
+    let settings = document.object_value().context("it is not a JSON object")?;
+    let events = value_or(&settings, "hooks", object([])).and_then(|value| value.as_object());
+    let events = events.context("its `hooks` is not an object")?;
     for event in [event::PRE, event::POST, event::FAILURE, event::STOP] {
-        let hook =
-            Hook { kind: "command", command, on_failure: (event == event::PRE && fails_closed).then_some("block") };
-        let group = Group { matcher: (event != event::STOP).then_some(matcher), hooks: [hook] };
-        while edit_once(&mut settings, event, &group)? {}
+        let groups = value_or(&events, event, CstInputValue::Array(Vec::new())).and_then(|value| value.as_array());
+        let groups = groups.with_context(|| format!("its `hooks.{event}` is not a list"))?;
+        let (matcher, blocks) =
+            ((event != event::STOP).then_some(matcher), (event == event::PRE).then_some(fails_closed));
+        Wanted { matcher, command, blocks }.put_among(&groups);
     }
-    Ok([mark, settings.text()].concat())
+    Ok(format!("{mark}{document}"))
 }
 
-/// Takes one step towards what is wanted, if there is one to take. Each step moves the text after it.
-fn edit_once(settings: &mut JsonText, event: &str, wanted: &Group) -> Result<bool> {
-    let [wanted_hook] = &wanted.hooks;
-    let root = settings.root();
-    let Some(events) = present(settings, &root, "hooks") else {
-        return settings.set(&root, "hooks", &json!({})).map(|()| true);
-    };
-    ensure!(settings.at(&events).starts_with('{'), "its `hooks` is not an object");
-    let Some(groups) = present(settings, &events, event) else {
-        return settings.set(&events, event, &[wanted]).map(|()| true);
-    };
-    ensure!(settings.at(&groups).starts_with('['), "its `hooks.{event}` is not a list");
-    let Some(Installed { group, hooks, hook }) = installed(settings, &groups, wanted) else {
-        return settings.push(&groups, wanted).map(|()| true);
-    };
-    if !has_matcher(settings, &group, wanted) {
-        // Another hook in the group must go on seeing the tools that it saw.
-        match settings.elements(&hooks).len() {
-            1 => settings.set(&group, "matcher", &wanted.matcher)?,
-            _ => settings.remove(&hooks, &hook)?,
+impl Wanted<'_> {
+    fn put_among(&self, groups: &CstArray) {
+        match self.installed(groups) {
+            // Another hook in the group must go on seeing the tools that it saw, so ours moves out.
+            Some(Installed { group, hook, is_alone: false }) if !self.matches(&group) => {
+                hook.remove();
+                self.put_among(groups);
+            }
+            Some(Installed { group, hook, .. }) => self.update(&group, &hook),
+            None => {
+                let on_failure = (self.blocks == Some(true)).then(|| (ON_FAILURE, "block".into()));
+                let hook =
+                    object([Some(("type", "command".into())), Some(("command", self.command.into())), on_failure]);
+                let matcher = self.matcher.map(|matcher| ("matcher", matcher.into()));
+                groups.append(object([matcher, Some(("hooks", vec![hook].into()))]));
+            }
         }
-    } else if settings.string(&hook, "command").as_deref() != Some(wanted_hook.command) {
-        settings.set(&hook, "command", &wanted_hook.command)?;
-    } else if wanted_hook.on_failure.is_some() && settings.member(&hook, "onFailure").is_none() {
-        settings.set(&hook, "onFailure", &wanted_hook.on_failure)?;
-    } else if event == event::PRE && wanted_hook.on_failure.is_none() && settings.member(&hook, "onFailure").is_some() {
-        settings.unset(&hook, "onFailure")?;
-    } else {
-        return Ok(false);
     }
-    Ok(true)
+
+    fn update(&self, group: &CstObject, hook: &CstObject) {
+        if let Some(matcher) = self.matcher {
+            set(group, "matcher", matcher);
+        }
+        set(hook, "command", self.command);
+        match (self.blocks, member(hook, ON_FAILURE)) {
+            (Some(true), None) => set(hook, ON_FAILURE, "block"),
+            (Some(false), Some(on_failure)) => on_failure.remove(),
+            _ => {}
+        }
+    }
+
+    fn matches(&self, group: &CstObject) -> bool {
+        self.matcher.is_none() || string(group, "matcher").as_deref() == self.matcher
+    }
+
+    /// Of several, the one that already has the wanted matcher: the others are then the user's own work.
+    fn installed(&self, groups: &CstArray) -> Option<Installed> {
+        let is_ours = |hook: &CstObject| string(hook, "command").is_some_and(|it| it == self.command || runs_hook(&it));
+        let found = groups.elements().into_iter().filter_map(|group| {
+            let group = group.as_object()?;
+            let hooks = member(&group, "hooks")?.array_value()?.elements();
+            let hook = hooks.iter().filter_map(CstNode::as_object).find(is_ours)?;
+            Some(Installed { group, hook, is_alone: hooks.len() == 1 })
+        });
+        found.min_by_key(|found| !self.matches(&found.group))
+    }
 }
 
-fn present(settings: &JsonText, object: &Span, name: &str) -> Option<Span> {
-    settings.member(object, name).filter(|value| settings.at(value) != "null")
+/// Of two with one name it is the last, as in JavaScript.
+fn member(object: &CstObject, name: &str) -> Option<CstObjectProp> {
+    object.properties().into_iter().rfind(|member| member.decoded_name().as_deref() == Some(name))
 }
 
-fn has_matcher(settings: &JsonText, group: &Span, wanted: &Group) -> bool {
-    wanted.matcher.is_none() || settings.string(group, "matcher").as_deref() == wanted.matcher
+fn string(object: &CstObject, name: &str) -> Option<String> {
+    member(object, name)?.value()?.as_string_lit()?.decoded_value().ok()
 }
 
-/// Of several, the one that already has the wanted matcher: the others are then the user's own work.
-fn installed(settings: &JsonText, groups: &Span, wanted: &Group) -> Option<Installed> {
-    let [wanted_hook] = &wanted.hooks;
-    let is_ours = |hook: &Span| {
-        settings.string(hook, "command").is_some_and(|command| command == wanted_hook.command || runs_hook(&command))
-    };
-    let found = settings.elements(groups).into_iter().filter_map(|group| {
-        let hooks = settings.member(&group, "hooks")?;
-        let hook = settings.elements(&hooks).into_iter().find(is_ours)?;
-        Some(Installed { group, hooks, hook })
-    });
-    found.min_by_key(|found| !has_matcher(settings, &found.group, wanted))
+fn set(object: &CstObject, name: &str, text: &str) {
+    match member(object, name) {
+        Some(_) if string(object, name).as_deref() == Some(text) => {}
+        Some(member) => member.set_value(text.into()),
+        None => drop(object.append(name, text.into())),
+    }
+}
+
+/// A member's value, which becomes `empty` if it is missing or null.
+fn value_or(object: &CstObject, name: &str, empty: CstInputValue) -> Option<CstNode> {
+    let Some(member) = member(object, name) else { return object.append(name, empty).value() };
+    if member.value()?.as_null_keyword().is_some() {
+        member.set_value(empty);
+    }
+    member.value()
+}
+
+fn object<const N: usize>(members: [Option<(&str, CstInputValue)>; N]) -> CstInputValue {
+    CstInputValue::Object(members.into_iter().flatten().map(|(name, value)| (name.to_owned(), value)).collect())
 }
 
 /// Whether a shell command is `onceguard hook`, from whatever folder.

@@ -111,8 +111,8 @@ fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
 }
 
 /// `openssl x509 -req` long made these by default, and rustls does not read them.
-fn version_1<'a>(certificate: &'a CertificateDer<'_>) -> Option<Certificate<'a>> {
-    Certificate::parse(certificate).filter(|certificate| certificate.is_version_1)
+fn version_1(certificate: &CertificateDer<'_>) -> Option<Certificate> {
+    Certificate::parse(certificate).ok().filter(Certificate::is_version_1)
 }
 
 #[derive(Debug)]
@@ -139,7 +139,7 @@ impl ServerCertVerifier for Verifier {
         let parsed = ParsedCertificate::try_from(certificate)?;
         // A self-signed certificate is often named as its own root, which rustls would refuse for being an authority.
         if trusted.contains(certificate) {
-            Certificate::parse(certificate).ok_or(CertificateError::BadEncoding)?.check_dates(now)?;
+            Certificate::parse(certificate)?.check_dates(now)?;
         } else {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(trusted.iter().cloned());
@@ -176,7 +176,7 @@ impl ServerCertVerifier for Verifier {
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
         match version_1(certificate) {
-            Some(old) => verify_tls13_signature_with_raw_key(message, &old.key_info(), signature, &self.algorithms),
+            Some(old) => verify_tls13_signature_with_raw_key(message, &old.key_info()?, signature, &self.algorithms),
             None => verify_tls13_signature(message, certificate, signature, &self.algorithms),
         }
     }
