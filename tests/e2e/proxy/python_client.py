@@ -1,7 +1,8 @@
 """Runs a plan, given as JSON on the command line, with the official Python client, and prints what came back.
 
-A plan is {command or url, calls: [{name, arguments, give_up_at?}]}. The client gives up on a call, as it would at its
-timeout, once the file `give_up_at` exists. Asked to fill in a form, it says yes to every field.
+A plan is {command or url, calls: [{name, arguments, give_up_at?, is_thrown_away?}]}. The client gives up on a call, as
+it would at its timeout, once the file `give_up_at` exists. With `is_thrown_away` it must raise an error, whose text is
+then the result. Asked to fill in a form, it says yes to every field.
 """
 
 import asyncio
@@ -25,6 +26,10 @@ def plain(model):
 
 async def make(client, call):
     result = asyncio.ensure_future(client.call_tool(call["name"], call["arguments"]))
+    if call.get("is_thrown_away"):
+        await asyncio.wait([result])
+        assert result.exception(), "the client took the result"
+        return str(result.exception())
     while "give_up_at" in call and not result.done():
         if os.path.exists(call["give_up_at"]):
             result.cancel()

@@ -1,5 +1,6 @@
 // typescript_client.mjs 1|2 PLAN: python_client.py, with that major version of the official TypeScript client.
 
+import assert from "node:assert";
 import { existsSync } from "node:fs";
 import process from "node:process";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -23,10 +24,11 @@ client.setRequestHandler(elicit, ({ params }) => {
   return { action: "accept", content: Object.fromEntries(fields.map((field) => [field, true])) };
 });
 
-async function make({ give_up_at: giveUpAt, ...call }) {
+async function make({ give_up_at: giveUpAt, is_thrown_away: isThrownAway, ...call }) {
   const stop = new AbortController();
   const options = { signal: stop.signal };
   const result = first ? client.callTool(call, undefined, options) : client.callTool(call, options);
+  if (isThrownAway) return result.then(() => assert.fail("the client took the result"), String);
   while (giveUpAt && !(await Promise.race([result, sleep(20)]))) {
     if (existsSync(giveUpAt)) {
       stop.abort();

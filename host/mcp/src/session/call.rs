@@ -10,11 +10,13 @@ use sha2::{Digest, Sha256};
 
 use super::approval::Question;
 use super::delivery::Route;
-use super::{Session, Topic, present};
+use super::present::{self, Response};
+use super::{Session, Topic};
 use crate::ops::proxy::{end_turn, send_by};
 use crate::wire::json::{Object, quote};
 use crate::wire::link::Outgoing;
 use crate::wire::message::Message;
+use crate::wire::schema::OutputSchema;
 use crate::wire::tool_call::{self, CLIENT_INFO, ToolCall};
 use crate::wire::upstream::{Failure, Hearer, NoResponse, outcome_of, task_id};
 use crate::{lock, log};
@@ -55,6 +57,7 @@ impl Session {
         if let Err(response) = self.prepare(&call).await {
             return self.deliveries.post(route, response).await;
         }
+        self.fetch_ended_tasks().await;
         let obstacle = self.proxy.begin(&guard, &scope).await.err();
         let pack = self.pack(&guard, generation);
         let definition = self.definition(&call.tool);
@@ -67,10 +70,12 @@ impl Session {
         let arrival = Arc::new(Arrival { session: self.clone(), guard, call, scope, obstacle, sent, response });
         let runner = Runner { arrival: arrival.clone(), route, life: Arc::default() };
         let Arrival { guard, call, scope, .. } = &*arrival;
-        let (text, answer) = loop {
+        // Any other call's token is the server's to use, and its progress could then seem to go backwards.
+        let own_token = || call.progress_token().filter(|_| is_the_guards(guard, &call.tool));
+        let (response, answer) = loop {
             let (server, tool, args) = (options.server.clone(), call.tool.clone(), call.args.clone());
             let made = Call { scope: scope.clone(), id: call_id.clone(), server, tool, args, context: context.clone() };
-            let mut answer = self.proxy.call(guard, made, &runner).await;
+            let mut answer = self.with_progress(own_token(), self.proxy.call(guard, made, &runner)).await;
             if answer.code == "pass" {
                 return;
             }
@@ -86,8 +91,10 @@ impl Session {
                 call_id = answer.ticket().id().to_owned();
             }
             match Question::of(&answer).filter(|_| !asked && self.can_ask(call)) {
-                None => break (arrival.response_to(&answer, definition.as_deref()), answer),
-                Some(question) if call.modern => break (Some(self.interrupt(call, &call_id, &question)), answer),
+                None => break (arrival.response_to(&answer), answer),
+                Some(question) if call.modern => {
+                    break (Some(self.interrupt(call, &call_id, &question).into()), answer);
+                }
                 Some(question) => {
                     // The question is what this ticket had to say. The call is then made again, whatever the answer.
                     let _ = answer.deliver().await;
@@ -96,12 +103,12 @@ impl Session {
                 }
             }
         };
-        if let Some(text) = text {
-            self.hand_over(call, answer, text, runner.route).await;
+        if let Some(response) = response {
+            self.hand_over(call, answer, response, runner.route).await;
         }
     }
 
-    async fn hand_over(&self, call: &ToolCall, answer: Answer, text: String, route: Route) {
+    async fn hand_over(&self, call: &ToolCall, answer: Answer, response: Response, route: Route) {
         let still_working = !self.server.abandon(&call.id, |_| ()).is_empty();
         if let Some(token) = call.progress_token().filter(|_| still_working) {
             lock(&self.state).muted.insert(token, ());
@@ -109,8 +116,14 @@ impl Session {
         let (listening, _finishing) = (!self.is_closing(), self.finishing());
         // With `failed` the guard trusts the error, and would itself let the call go again.
         let may_have_happened = answer.effect != Effect::NotApplied && answer.code != "failed";
-        let reply = Outgoing::reply(text, may_have_happened && !self.proxy.options.shadow);
+        let reply = Outgoing::reply(response.text, may_have_happened && !self.proxy.options.shadow);
         let Some(_receipt) = self.deliveries.deliver(route, reply).await.filter(|_| listening) else { return };
+        if response.hides_success {
+            if let Err(error) = answer.ticket().take_back().await {
+                self.proxy.failed("cannot record that a reply was not received", &error);
+            }
+            return;
+        }
         if let Err(error) = answer.deliver().await {
             self.proxy.failed("cannot record that a reply was delivered", &error);
         }
@@ -142,6 +155,9 @@ impl Session {
             context.extend("tenant", caller.tenant.as_deref().map(quote));
             context.extend("kin", caller.kin.as_deref().map(quote));
             context.extend("headers", caller.keys.as_deref());
+        } else {
+            // One user's client started this proxy, whereas a listener's conversations may be anybody's.
+            context.set("neighbours", "true");
         }
         context.extend("definition", definition);
         context.extend("meta", call.meta.as_deref());
@@ -168,12 +184,21 @@ impl Session {
         Some(ticket)
     }
 
+    pub(super) fn output_schema(&self, tool: &str) -> Option<Arc<OutputSchema>> {
+        lock(&self.memory).catalog.output_schema(tool)
+    }
+
     pub(super) fn client_name(&self, call: &ToolCall) -> Option<String> {
         match call.modern {
             true => call.meta().object(CLIENT_INFO).string("name"),
             false => lock(&self.memory).handshake.as_ref()?.client_name.clone(),
         }
     }
+}
+
+fn is_the_guards(guard: &Guard, tool: &str) -> bool {
+    tool.starts_with("onceguard")
+        && guard.settings().tools.iter().any(|own| Object::of(Some(own)).string("name").as_deref() == Some(tool))
 }
 
 /// What ties a continuation to the call that stopped. The state alone is not enough, since a server may give the
@@ -184,23 +209,28 @@ fn leg(scope: &str, call: &ToolCall, request_state: &str) -> [u8; 32] {
 }
 
 impl Arrival {
-    fn response_to(&self, answer: &Answer, definition: Option<&str>) -> Option<String> {
+    fn response_to(&self, answer: &Answer) -> Option<Response> {
         let own =
             answer.outcome.as_ref().is_some_and(|outcome| !answer.recorded && outcome.kind != OutcomeKind::NotSent);
         let response = lock(&self.response).take().map(|(_, response)| response);
         if self.session.proxy.options.shadow {
-            return response.map(|response| response.into_text_under(&self.call.id));
+            return response.map(|response| response.into_text_under(&self.call.id).into());
         }
+        let schema = self.session.output_schema(&self.call.tool);
         if let Some(response) = response.filter(|_| own) {
-            return Some(present::as_returned(response, &self.call.id, answer.notice.as_deref()));
+            let is_finished = answer.outcome.as_ref().is_some_and(|outcome| outcome.kind == OutcomeKind::Returned);
+            let hides_success = is_finished && schema.is_some_and(|it| it.rejects(&Object::of(response.result())));
+            let text = present::as_returned(response, &self.call.id, answer.notice.as_deref());
+            return Some(Response { text, hides_success });
         }
-        let text = present::from_the_guard(&self.call, answer, definition);
+        let response = present::from_the_guard(&self.call, answer, schema.as_deref());
         let is_handle = answer.outcome.as_ref().is_some_and(|outcome| outcome.kind == OutcomeKind::Accepted);
         if !self.call.wants_task || is_handle {
-            return Some(text);
+            return Some(response);
         }
         let task = format!("onceguard-{}", answer.ticket().id());
-        Some(lock(&self.session.memory).tasks.wrap(task, &self.call.id, Message::parse(text).ok()?))
+        let text = lock(&self.session.memory).tasks.wrap(task, &self.call.id, Message::parse(response.text).ok()?);
+        Some(Response { text, ..response })
     }
 
     /// The driver would record a late result too, but has nobody to tell when that fails.
@@ -294,7 +324,7 @@ impl Arrival {
         } else if outcome.kind == OutcomeKind::Accepted
             && let Some(task) = task_id(&result())
         {
-            lock(&self.session.memory).tasks.accepted(task, dispatch.ticket.clone(), dispatch.number);
+            lock(&self.session.memory).tasks.accepted(task, dispatch);
         }
     }
 }

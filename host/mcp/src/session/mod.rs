@@ -8,6 +8,7 @@ mod from_client;
 mod from_server;
 mod listing;
 mod present;
+mod progress;
 mod tasks;
 
 use std::collections::HashMap;

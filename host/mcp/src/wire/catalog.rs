@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use crate::wire::json::{self, Object};
+use crate::wire::schema::OutputSchema;
 use crate::wire::upstream::Upstream;
 
 /// A server that gives more pages than this is taken to give them for ever.
@@ -51,6 +52,8 @@ pub(crate) async fn list_tools<R>(server: &Upstream<R>, meta: Option<&str>, pati
 #[derive(Default)]
 pub(crate) struct Catalog {
     definitions: BTreeMap<String, Arc<str>>,
+    /// Each is compiled at its tool's first write.
+    output_schemas: BTreeMap<String, Option<Arc<OutputSchema>>>,
     /// Every page was seen since the list last changed, or the proxy has asked in vain.
     settled: bool,
     /// The pack that was recognised from these tools, and the generation of the guard that was asked.
@@ -64,6 +67,11 @@ impl Catalog {
 
     pub fn definition(&self, tool: &str) -> Option<Arc<str>> {
         self.definitions.get(tool).cloned()
+    }
+
+    pub fn output_schema(&mut self, tool: &str) -> Option<Arc<OutputSchema>> {
+        let definition = self.definitions.get(tool)?;
+        self.output_schemas.entry(tool.to_owned()).or_insert_with(|| OutputSchema::of(definition).map(Arc::new)).clone()
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -89,6 +97,7 @@ impl Catalog {
             self.definitions.extend(Object::of(Some(tool)).string("name").map(|name| (name, tool.into())));
         }
         self.settled |= from_the_start && last_page;
+        self.output_schemas.clear();
         self.pack = None;
     }
 }

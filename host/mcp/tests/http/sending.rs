@@ -111,27 +111,45 @@ async fn a_broken_stream_is_resumed_by_a_get_where_the_revision_allows() {
 
 #[tokio::test]
 async fn after_a_session_expires_a_stdio_client_gets_a_new_one_and_nothing_is_resent() {
-    let (shop, rig) = (Shop::start(), Rig::new(&declared("")));
+    for (status, policy) in [(404, declared("")), (400, NO_CONTRACT.to_owned()), (410, NO_CONTRACT.to_owned())] {
+        let (shop, rig) = (Shop::start(), Rig::new(&policy));
+        shop.state().unknown_session = Some(status);
+        let mut client = rig.connect((Front::Stdio, LEGACY), &shop.url).await;
+        client.call("list_charges").await;
+        shop.state().sessions.clear();
+        assert!(text(&client.call("charge").await).contains(&format!("HTTP {status}")));
+        assert!(!has_failed(&client.call("list_charges").await));
+        assert_eq!((shop.requests("charge").len(), shop.requests("initialize").len(), shop.charges()), (1, 2, 0));
+        assert!(text(&client.call("charge").await).starts_with("ch_1"), "{status}");
+    }
+}
+
+#[tokio::test]
+async fn a_400_for_one_request_does_not_replace_a_live_session() {
+    let (shop, rig) = (Shop::start(), Rig::new(NO_CONTRACT));
     let mut client = rig.connect((Front::Stdio, LEGACY), &shop.url).await;
-    client.call("list_charges").await;
-    shop.state().sessions.clear();
-    assert!(text(&client.call("charge").await).contains("HTTP 404"));
-    assert!(!has_failed(&client.call("list_charges").await));
-    assert_eq!((shop.requests("charge").len(), shop.requests("initialize").len(), shop.charges()), (1, 2, 0));
-    assert!(text(&client.call("charge").await).starts_with("ch_1"));
+    shop.fail(Fault::Refuse(400));
+    assert!(has_failed(&client.call("charge").await));
+    for _ in 0..2 {
+        assert!(!has_failed(&client.call("list_charges").await));
+    }
+    assert_eq!((shop.requests("initialize").len(), shop.requests("ping").len(), shop.charges()), (1, 1, 0));
 }
 
 #[tokio::test]
 async fn an_expiry_that_the_get_stream_meets_fails_no_call() {
-    let (shop, rig) = (Shop::start(), Rig::new(NO_CONTRACT));
-    let mut client = rig.connect((Front::Stdio, LEGACY), &shop.url).await;
-    until(|| !shop.state().listeners.is_empty()).await;
-    shop.state().sessions.clear();
-    shop.state().listeners.remove(0).send("retry: 1\n\n".to_owned()).unwrap();
-    until(|| shop.requests("GET").len() == 2).await;
-    // The proxy closes its connections when they are idle, which is after it has read the answer.
-    until(|| shop.state().connections == 0).await;
-    assert_eq!(text(&client.call("charge").await), "ch_1");
+    for status in [404, 400] {
+        let (shop, rig) = (Shop::start(), Rig::new(NO_CONTRACT));
+        shop.state().unknown_session = Some(status);
+        let mut client = rig.connect((Front::Stdio, LEGACY), &shop.url).await;
+        until(|| !shop.state().listeners.is_empty()).await;
+        shop.state().sessions.clear();
+        shop.state().listeners.remove(0).send("retry: 1\n\n".to_owned()).unwrap();
+        until(|| shop.requests("GET").len() == 2).await;
+        // The proxy closes its connections when they are idle, which is after it has read the answer.
+        until(|| shop.state().connections == 0).await;
+        assert_eq!(text(&client.call("charge").await), "ch_1");
+    }
 }
 
 #[tokio::test]

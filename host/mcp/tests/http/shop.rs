@@ -55,6 +55,8 @@ pub struct State {
     pub shuts_out: Option<u16>,
     pub forbids_listing: bool,
     pub sessions: Vec<String>,
+    /// The status for a session that it does not know, if not 404.
+    pub unknown_session: Option<u16>,
     pub faults: VecDeque<Fault>,
     pub charges: Vec<Value>,
     pub seen: Vec<Seen>,
@@ -249,7 +251,8 @@ impl State {
         let is_known =
             if self.is_stateless { session.is_empty() } else { self.sessions.iter().any(|id| id == session) };
         let is_sound = is_known && !seen.header("mcp-protocol-version").is_empty();
-        (seen.body["method"] != "initialize" && !is_sound).then(|| whole(404, error(-32001, &Value::Null)))
+        (seen.body["method"] != "initialize" && !is_sound)
+            .then(|| whole(self.unknown_session.unwrap_or(404), error(-32000, &Value::Null)))
     }
 
     fn greet(&mut self, seen: &Seen) -> Reply {

@@ -114,3 +114,77 @@ async fn a_client_that_asked_for_a_handle_gets_the_guards_answer_as_a_task() {
     let result = rig.answered_alone(rig.request(4, "tasks/result", params)).await;
     assert_eq!((&task["status"], &task["statusMessage"]), (&json!("failed"), &json!(texts(&result)[0])));
 }
+
+/// The client is given a handle for `post`, and then this status by polling or unasked. It fetches no result.
+async fn task_ends(mut status: Value, is_polled: bool) -> Rig {
+    let mut rig = Rig::start(LEGACY, NO_CONTRACT).await;
+    rig.round_trip(rig.call(1, "post"), json!({"task": {"taskId": "t", "status": "working"}})).await;
+    status["taskId"] = "t".into();
+    if is_polled {
+        assert_eq!(
+            rig.round_trip(rig.request(2, "tasks/get", json!({"taskId": "t"})), status.clone()).await["result"],
+            status
+        );
+    } else {
+        rig.server.send(json!({"method": "notifications/tasks/status", "params": status})).await;
+        assert_eq!(rig.client.receive().await["params"], status);
+    }
+    rig
+}
+
+/// Retries `post`, and gives the proxy's `tasks/result` this response. Gives the reply, or nothing if it was sent.
+async fn retry_after_fetch(rig: &mut Rig, mut response: Value) -> Option<Value> {
+    let fetch = rig.forward(rig.call(3, "post")).await;
+    assert_eq!((&fetch["method"], &fetch["params"]), (&json!("tasks/result"), &json!({"taskId": "t"})));
+    response["id"] = fetch["id"].clone();
+    rig.server.send(response).await;
+    tokio::select! {
+        sent = rig.server.receive() => { assert_eq!(sent["params"]["name"], "post"); None }
+        reply = rig.client.receive() => Some(reply),
+    }
+}
+
+#[tokio::test]
+async fn a_failed_task_is_judged_by_its_error_though_the_client_never_fetches_it() {
+    let error = |code, message| json!({"error": {"code": code, "message": message}});
+    let (refusal, timeout) = ("Invalid amount: must be positive", "upstream timed out");
+    for (status_message, response, is_sent) in [
+        (None, json!({"result": error_result(refusal)}), true),
+        (Some(refusal), json!({"result": error_result(timeout)}), false),
+        (None, error(-32000, refusal), true),
+        (None, error(-32600, timeout), false),
+        (Some(refusal), error(-32602, "Task not found"), true),
+        (Some(timeout), error(-32602, "Task not found"), false),
+        (None, error(-32602, "Task not found"), false),
+    ] {
+        for is_polled in [true, false] {
+            let mut rig = task_ends(json!({"status": "failed", "statusMessage": status_message}), is_polled).await;
+            assert_eq!(rig.writes()[0]["state"], "unknown");
+            let reply = retry_after_fetch(&mut rig, response.clone()).await;
+            assert_eq!(reply.is_none(), is_sent, "{status_message:?} {response}");
+            assert!(reply.is_none_or(|reply| is_error(&reply) && !reply.to_string().contains("not finished")));
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_retry_of_a_completed_task_gets_the_result_that_the_client_never_fetched() {
+    let mut rig = task_ends(json!({"status": "completed"}), true).await;
+    let reply = retry_after_fetch(&mut rig, json!({"result": text_result("posted")})).await.unwrap();
+    assert_eq!((texts(&reply)[0], is_error(&reply)), ("posted", false));
+}
+
+#[tokio::test]
+async fn a_cancelled_task_is_unknown() {
+    let mut rig = task_ends(json!({"status": "cancelled"}), true).await;
+    assert!(is_error(&rig.answered_alone(rig.call(3, "post")).await));
+    assert_eq!(rig.writes()[0]["state"], "unknown");
+}
+
+#[tokio::test]
+async fn a_result_that_the_client_fetches_is_not_fetched_again() {
+    let mut rig = task_ends(json!({"status": "failed"}), true).await;
+    let refusal = error_result("Invalid amount: must be positive");
+    rig.round_trip(rig.request(3, "tasks/result", json!({"taskId": "t"})), refusal).await;
+    assert_eq!(rig.forward(rig.call(4, "post")).await["method"], "tools/call");
+}

@@ -73,3 +73,58 @@ async fn a_result_too_deep_for_the_guard_reaches_the_agent_whole() {
     rig.server.send_line(&response).await;
     assert_eq!(rig.client.line().await, response);
 }
+
+/// `post` promises an object with a string as its `id`.
+async fn with_output_schema(revision: &'static str) -> Rig {
+    let mut tools = tools();
+    tools[3]["outputSchema"] = json!({"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]});
+    Setup::new(revision, NO_CONTRACT).start_with(tools).await
+}
+
+#[tokio::test]
+async fn a_success_that_the_client_must_throw_away_is_not_sent_again() {
+    let misshapen = json!({"content": [], "structuredContent": {"id": 7}});
+    for (result, shown) in [(text_result("made p_1"), "made p_1"), (text_result("7"), "7"), (misshapen, r#"{"id":7}"#)]
+    {
+        for revision in [LEGACY, MODERN] {
+            let mut rig = with_output_schema(revision).await;
+            assert_eq!(rig.round_trip(rig.call(1, "post"), result.clone()).await["result"], result);
+            // Each reply is marked as an error, so a blind agent goes on.
+            for id in 2..5 {
+                let reply = rig.answered_alone(rig.call(id, "post")).await;
+                assert!(is_error(&reply) && reply["result"].get("structuredContent").is_none(), "{reply}");
+                assert!(texts(&reply)[0].starts_with("The write was applied."));
+                assert_eq!(texts(&reply)[1], shown);
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_retry_gets_a_success_if_the_recorded_result_can_be_made_to_fit() {
+    let mut rig = with_output_schema(LEGACY).await;
+    rig.round_trip(rig.call(1, "post"), text_result("{\n  \"id\": \"p_1\"\n}")).await;
+    let reply = rig.answered_alone(rig.call(2, "post")).await;
+    assert_eq!((&reply["result"]["structuredContent"], is_error(&reply)), (&json!({"id": "p_1"}), false));
+    rig.forward(rig.call(3, "post")).await;
+}
+
+#[tokio::test]
+async fn a_result_that_keeps_its_schema_and_an_error_are_delivered() {
+    let sound = json!({"content": [], "structuredContent": {"id": "p_1"}});
+    for result in [sound, error_result("Invalid amount: must be positive")] {
+        let mut rig = with_output_schema(LEGACY).await;
+        rig.round_trip(rig.call(1, "post"), result).await;
+        rig.assert_quiet().await;
+        assert_eq!(rig.writes()[0]["open"], false);
+        rig.forward(rig.call(2, "post")).await;
+    }
+}
+
+#[tokio::test]
+async fn a_task_s_result_that_breaks_the_schema_is_not_delivered_either() {
+    let mut rig = with_output_schema(LEGACY).await;
+    rig.round_trip(rig.call(1, "post"), json!({"task": {"taskId": "t"}})).await;
+    rig.round_trip(rig.request(2, "tasks/result", json!({"taskId": "t"})), text_result("made p_1")).await;
+    assert_eq!(texts(&rig.answered_alone(rig.call(3, "post")).await)[1], "made p_1");
+}

@@ -42,6 +42,10 @@ pub fn text_result(text: &str) -> Value {
     json!({"content": [{"type": "text", "text": text}]})
 }
 
+pub fn error_result(text: &str) -> Value {
+    json!({"content": [{"type": "text", "text": text}], "isError": true})
+}
+
 pub fn texts(response: &Value) -> Vec<&str> {
     let blocks = response["result"]["content"].as_array().unwrap_or_else(|| panic!("no content in {response}"));
     blocks.iter().map(|block| block["text"].as_str().unwrap()).collect()

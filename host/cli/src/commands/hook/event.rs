@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
+use super::background;
 use crate::exit::Problem;
 
 pub const PRE: &str = "PreToolUse";
@@ -67,39 +68,84 @@ impl Event<'_> {
         let context = json!({
             "actor": self.agent_type.as_ref().map_or("claude-code".to_owned(), |agent| format!("claude-code/{agent}")),
             "drops": ["headers", "meta"],
+            // Every session on this ledger is the same user's.
+            "neighbours": true,
             "prompts": self.permission_mode.as_deref().is_some_and(|mode| PROMPTING_MODES.contains(&mode)),
         });
         let call = Call::new(self.scope()?, tool, required(self.tool_input.map(RawValue::get), "tool_input")?);
         Ok(Call { id: self.ticket()?.to_owned(), server: server.to_owned(), context: context.to_string(), ..call })
     }
 
-    /// Claude Code gives an MCP error, an `isError` result and its own timeout alike as one text.
     pub fn failure(&self) -> Outcome {
-        let message = self.error.map_or("\"\"", RawValue::get);
-        Outcome::new(OutcomeKind::Raised, format!(r#"{{"type":"tool-error","message":{message}}}"#))
+        raised(self.error.map_or("\"\"", RawValue::get))
     }
 
-    /// For an MCP tool, Claude Code gives its content blocks, or its structured content as a string.
     pub fn result(&self) -> Outcome {
         let response = self.tool_response.map_or("null", RawValue::get);
-        // What stands in for a result that was too long. It must not be judged as the tool's own error.
-        if response.starts_with("\"Error: result (") || response.starts_with("\"<persisted-output>") {
-            return Outcome { lossy: true, ..Outcome::returned(r#"{"content":[]}"#) };
-        }
         let is_mcp = self.tool_name.as_deref().is_some_and(|name| name.starts_with("mcp__"));
-        let value =
-            if is_mcp && is_blocks(response) { format!(r#"{{"content":{response}}}"#) } else { response.into() };
-        Outcome { lossy: response.contains("[OUTPUT TRUNCATED"), ..Outcome::returned(value) }
+        let is_unfinished = match is_mcp {
+            true => first_text(response).is_some_and(|note| background::task_in(&note).is_some()),
+            false => self.is_unfinished_command(response),
+        };
+        if is_unfinished { Outcome::new(OutcomeKind::Accepted, "{}") } else { returned(response, is_mcp) }
+    }
+
+    /// A command that the agent asked to run in the background, such as a server, has done its job by starting.
+    fn is_unfinished_command(&self, response: &str) -> bool {
+        #[derive(Deserialize)]
+        struct Input {
+            run_in_background: bool,
+        }
+        #[derive(Deserialize)]
+        struct Moved {
+            #[serde(rename = "backgroundTaskId")]
+            _task: String,
+        }
+        let input = self.tool_input.and_then(|input| serde_json::from_str::<Input>(input.get()).ok());
+        response.starts_with('{')
+            && serde_json::from_str::<Moved>(response).is_ok()
+            && !input.is_some_and(|input| input.run_in_background)
     }
 }
 
-fn is_blocks(response: &str) -> bool {
-    #[derive(Deserialize)]
-    struct Block {
-        #[serde(rename = "type")]
-        _kind: String,
+/// Claude Code gives an MCP error, an `isError` result and its own timeout alike as one text, here as JSON.
+pub fn raised(message: &str) -> Outcome {
+    Outcome::new(OutcomeKind::Raised, format!(r#"{{"type":"tool-error","message":{message}}}"#))
+}
+
+/// For an MCP tool, Claude Code gives its content blocks, or its structured content as a string.
+pub fn returned(response: &str, is_mcp: bool) -> Outcome {
+    // What stands in for a result that was too long. It must not be judged as the tool's own error.
+    let is_stand_in = |text: &str| text.starts_with("Error: result (") || text.starts_with("<persisted-output>");
+    if first_text(response).is_some_and(|text| is_stand_in(&text)) {
+        return withheld();
     }
-    serde_json::from_str::<Vec<Block>>(response).is_ok()
+    let value =
+        if is_mcp && blocks(response).is_some() { format!(r#"{{"content":{response}}}"#) } else { response.into() };
+    Outcome { lossy: response.contains("[OUTPUT TRUNCATED"), ..Outcome::returned(value) }
+}
+
+/// A success whose result the hook is not given.
+pub fn withheld() -> Outcome {
+    Outcome { lossy: true, ..Outcome::returned(r#"{"content":[]}"#) }
+}
+
+#[derive(Deserialize)]
+struct Block<'a> {
+    #[serde(rename = "type")]
+    _kind: String,
+    #[serde(borrow)]
+    text: Option<&'a RawValue>,
+}
+
+fn blocks(response: &str) -> Option<Vec<Block<'_>>> {
+    serde_json::from_str(response).ok()
+}
+
+/// The response if it is a string, or else the text of its first block.
+fn first_text(response: &str) -> Option<String> {
+    let text = blocks(response).and_then(|blocks| blocks.first()?.text).map_or(response, RawValue::get);
+    serde_json::from_str(text).ok()
 }
 
 /// Splits `mcp__SERVER__TOOL`. Either part may hold `__`, so the server's configured name decides where it can.

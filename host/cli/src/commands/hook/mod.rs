@@ -1,5 +1,6 @@
 //! A host that cannot run tools: Claude Code starts it once for each event.
 
+mod background;
 mod event;
 mod install;
 mod respond;

@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::background::{self, Ended};
 use super::event::{self, Event};
 use super::transcript::{self, Ending, Transcript};
 use crate::options::GuardArgs;
@@ -96,7 +97,7 @@ fn arrive(guard: &Guard, event: &Event) -> Result<Call> {
     if let Some(main) = &event.transcript_path {
         let own = event.agent_id.as_ref().map_or(main.clone(), |agent| transcript::of_subagent(main, agent));
         // A failure here leaves a write open, which is the safe side, and must not stop a read.
-        _ = catch_up(guard, &own);
+        _ = catch_up(guard, &call.scope, &own);
     }
     Ok(call)
 }
@@ -185,16 +186,50 @@ fn stop(guard: &Guard, event: &Event) -> Result<()> {
 
 /// Gives the main transcript.
 fn catch_up_on_all(guard: &Guard, event: &Event) -> Result<Transcript> {
-    let main = event.transcript_path.as_deref().unwrap_or(Path::new(""));
-    transcript::of_all_subagents(main).try_for_each(|path| catch_up(guard, &path).map(drop))?;
-    catch_up(guard, main)
+    let (main, scope) = (event.transcript_path.as_deref().unwrap_or(Path::new("")), event.scope()?);
+    transcript::of_all_subagents(main).try_for_each(|path| catch_up(guard, scope, &path).map(drop))?;
+    catch_up(guard, scope, main)
 }
 
 /// Tells the guard of the calls that ended with no post event. Those that it has heard of come back as `late`.
-fn catch_up(guard: &Guard, path: &Path) -> Result<Transcript> {
+fn catch_up(guard: &Guard, scope: &str, path: &Path) -> Result<Transcript> {
     let transcript = Transcript::read(path);
     transcript.endings().try_for_each(|(ticket, ending)| end(guard, &ticket, ending))?;
+    end_tasks(guard, scope, &transcript)?;
     Ok(transcript)
+}
+
+/// Gives the guard the results of the calls that went on in the background.
+fn end_tasks(guard: &Guard, scope: &str, transcript: &Transcript) -> Result<()> {
+    let mut ended = background::ended(transcript);
+    if ended.is_empty() {
+        return Ok(());
+    }
+    let open_writes = || -> Result<Value> {
+        let command = json!({"command": "list", "scope": scope, "open": true, "limit": u32::MAX});
+        Ok(review::parse::<Value>(&review::ask(guard, command)?)?.get("writes").cloned().unwrap_or_default())
+    };
+    let mut open = open_writes()?;
+    if open == json!([]) {
+        return Ok(());
+    }
+    background::find_calls(&mut ended, transcript);
+    for Ended { call, outcome, .. } in ended {
+        let Some(ticket) = call else { continue };
+        let Some(outcome) = outcome else {
+            guard.on_timeout(&ticket, REQUEST, "interrupted", guard.now())?;
+            continue;
+        };
+        guard.after_result(&ticket, REQUEST, &outcome, guard.now())?;
+        // A notification is read again at every call, and counts as delivered only while it is news. Otherwise an old
+        // timeout would close a write that has since been found, before the agent had been told so.
+        let before = std::mem::replace(&mut open, open_writes()?);
+        if open != before {
+            guard.finish(&ticket, true, guard.now())?;
+            open = open_writes()?;
+        }
+    }
+    Ok(())
 }
 
 fn end(guard: &Guard, ticket: &str, ending: Ending) -> Result<()> {

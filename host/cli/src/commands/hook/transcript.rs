@@ -11,6 +11,8 @@ use serde_json::Value;
 
 /// The transcript is read at every guarded call. This bounds what that costs.
 const TAIL_BYTES: u64 = 1 << 20;
+/// The most that is read, and only in search of the call that began a task.
+const LONGEST_TAIL_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -20,20 +22,38 @@ pub enum Ending {
 }
 
 pub struct Transcript {
+    path: PathBuf,
     tail: String,
+    limit_bytes: u64,
 }
 
 impl Transcript {
     /// Empty if it cannot be read.
     pub fn read(path: &Path) -> Self {
-        let tail = String::from_utf8(read_tail(path).unwrap_or_default());
-        Self { tail: tail.unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()) }
+        Self::read_last(path, TAIL_BYTES)
+    }
+
+    fn read_last(path: &Path, limit_bytes: u64) -> Self {
+        let tail = String::from_utf8(read_tail(path, limit_bytes).unwrap_or_default());
+        let tail = tail.unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+        Self { path: path.to_owned(), tail, limit_bytes }
+    }
+
+    /// A longer tail, if there is more and the limit allows it.
+    pub fn further_back(&self) -> Option<Self> {
+        let has_more = self.tail.len() as u64 >= self.limit_bytes && self.limit_bytes < LONGEST_TAIL_BYTES;
+        has_more.then(|| Self::read_last(&self.path, self.limit_bytes * 8))
+    }
+
+    /// The entries whose text holds one of these. The others, which are nearly all, are not parsed.
+    pub fn entries_with(&self, marks: &[&str]) -> impl Iterator<Item = Value> {
+        let lines = self.tail.lines().filter(|line| marks.iter().any(|mark| line.contains(mark)));
+        lines.filter_map(|line| serde_json::from_str(line).ok())
     }
 
     /// The calls that ended without a post event, by `tool_use_id`.
     pub fn endings(&self) -> impl Iterator<Item = (String, Ending)> {
-        let may_tell = |line: &&str| line.contains("\"reject\"") || line.contains("\"stopped_during_run\"");
-        self.tail.lines().filter(may_tell).filter_map(ending)
+        self.entries_with(&["\"reject\"", "\"stopped_during_run\""]).filter_map(|entry| ending(&entry))
     }
 
     pub fn mentions(&self, text: &str) -> bool {
@@ -54,17 +74,16 @@ fn subagents_folder(main: &Path) -> PathBuf {
     main.with_extension("").join("subagents")
 }
 
-fn read_tail(path: &Path) -> io::Result<Vec<u8>> {
+fn read_tail(path: &Path, limit_bytes: u64) -> io::Result<Vec<u8>> {
     let mut file = File::open(path)?;
     let length = file.metadata()?.len();
-    file.seek(SeekFrom::Start(length.saturating_sub(TAIL_BYTES)))?;
-    let mut tail = Vec::with_capacity(length.min(TAIL_BYTES) as usize);
-    file.take(TAIL_BYTES).read_to_end(&mut tail)?;
+    file.seek(SeekFrom::Start(length.saturating_sub(limit_bytes)))?;
+    let mut tail = Vec::with_capacity(length.min(limit_bytes) as usize);
+    file.take(limit_bytes).read_to_end(&mut tail)?;
     Ok(tail)
 }
 
-fn ending(line: &str) -> Option<(String, Ending)> {
-    let entry: Value = serde_json::from_str(line).ok()?;
+fn ending(entry: &Value) -> Option<(String, Ending)> {
     let says = |pointer, word: &str| entry.pointer(pointer).is_some_and(|value| value == word);
     let ending = if says("/toolCallEnded", "stopped_during_run") {
         Ending::Interrupted

@@ -64,7 +64,29 @@ struct Line<H> {
 struct Session {
     /// Its id and its revision.
     headers: HeaderMap,
-    has_expired: bool,
+    health: Health,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Health {
+    #[default]
+    Live,
+    /// A request got a 400. Many servers say so of a session that they do not know, and all of a request that they
+    /// cannot read.
+    Suspect,
+    Expired,
+}
+
+impl Session {
+    /// Takes note of the status that a request under the session id `sent` got.
+    fn see(&mut self, sent: Option<&HeaderValue>, status: StatusCode) {
+        match status {
+            _ if sent.is_none() || sent != self.headers.get(SESSION_ID) => {}
+            StatusCode::NOT_FOUND | StatusCode::GONE => self.health = Health::Expired,
+            StatusCode::BAD_REQUEST if self.health == Health::Live => self.health = Health::Suspect,
+            _ => {}
+        }
+    }
 }
 
 impl<H: Hearer + 'static> Connection<H> {
@@ -86,8 +108,8 @@ impl<H: Hearer + 'static> Connection<H> {
             let (line, id) = (self.line.clone(), id.clone());
             return self.in_order(async move { _ = line.greet(id, body, false).await }).await;
         }
-        if id.is_some() && !self.is_modern && lock(&self.line.session).has_expired {
-            let _ = timeout(ORDER_PATIENCE, self.renew()).await;
+        if id.is_some() && !self.is_modern {
+            let _ = timeout(ORDER_PATIENCE, self.renew_if_expired()).await;
         }
         let headers = match message.as_ref().filter(|_| self.is_modern) {
             Some(message) => self.mirrored(message),
@@ -135,7 +157,10 @@ impl<H: Hearer + 'static> Connection<H> {
     }
 
     /// The request that met the old session's end is not sent again.
-    async fn renew(&mut self) {
+    async fn renew_if_expired(&mut self) {
+        if !self.line.has_expired().await {
+            return;
+        }
         let Some((id, greeting)) = self.greeting.clone() else { return };
         if self.line.greet(id, greeting, true).await {
             tracing::info!("the server had ended the session, so a new one was begun");
@@ -157,14 +182,29 @@ impl<H: Hearer> Line<H> {
     async fn post(&self, post: Post) {
         let session = post.headers.get(SESSION_ID).cloned();
         let on_head = |head: &Head| {
-            let current = &mut *lock(&self.session);
-            let is_current = session.is_some() && session.as_ref() == current.headers.get(SESSION_ID);
-            current.has_expired |= is_current && head.status == StatusCode::NOT_FOUND;
+            lock(&self.session).see(session.as_ref(), head.status);
             warn_of(head);
         };
         if let Err(reason) = post.run(&self.remote, &*self.hearer, on_head).await {
             log(format_args!("could not pass on a message: {reason}"));
         }
+    }
+
+    /// A suspect session is tried with a ping, which a server can turn away for no other reason. Replacing a session
+    /// that is still live would lose what the server keeps in it.
+    async fn has_expired(&self) -> bool {
+        let headers = match &*lock(&self.session) {
+            Session { headers, health: Health::Suspect } => headers.clone(),
+            Session { health, .. } => return *health == Health::Expired,
+        };
+        let ping = message::request(&Id::text(format!("onceguard-{}", uuid::Uuid::now_v7())), "ping", "{}");
+        let Ok(response) = self.remote.post(self.remote.complete(headers), ping.into(), None).await else {
+            return false;
+        };
+        let has_expired =
+            matches!(response.status(), StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND | StatusCode::GONE);
+        lock(&self.session).health = if has_expired { Health::Expired } else { Health::Live };
+        has_expired
     }
 
     /// Tells whether a session began.
@@ -175,19 +215,19 @@ impl<H: Hearer> Line<H> {
             warn_of(head);
         };
         let post = Post { headers: HeaderMap::new(), keys: None, body, send_by: None, id: Some(id), resumes: false };
-        post.run(&self.remote, &greeter, on_head).await.is_ok() && !lock(&self.session).has_expired
+        post.run(&self.remote, &greeter, on_head).await.is_ok() && lock(&self.session).health != Health::Expired
     }
 
     async fn listen(&self) {
         let (mut parser, mut failures, mut is_offered) = (Parser::default(), 0, false);
         loop {
             let (headers, mut began) = (lock(&self.session).headers.clone(), Head::unanswered());
+            let session = headers.get(SESSION_ID).cloned();
             answer::listen(&self.remote, headers, &*self.hearer, &mut parser, |head| began = head.clone()).await;
             is_offered |= began.streams();
             // Some servers that offer no stream say so with a 404 too.
-            if is_offered && began.status == StatusCode::NOT_FOUND && parser.last_id.is_none() {
-                let session = &mut *lock(&self.session);
-                session.has_expired = session.headers.contains_key(SESSION_ID);
+            if is_offered && parser.last_id.is_none() {
+                lock(&self.session).see(session.as_ref(), began.status);
             }
             let may_pass = matches!(began.status.as_u16(), 401 | 408 | 409 | 429 | 500..);
             failures = if began.streams() { 0 } else { failures + 1 };
@@ -226,7 +266,7 @@ impl<H: Hearer> Hearer for Greeter<'_, H> {
             let revision = Object::of(Some(result)).string("protocolVersion").and_then(|it| it.try_into().ok());
             let headers = [(SESSION_ID, lock(&self.offered).take()), (PROTOCOL_VERSION, revision)];
             let headers = headers.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
-            *lock(&self.line.session) = Session { headers, has_expired: false };
+            *lock(&self.line.session) = Session { headers, health: Health::Live };
         }
         if !self.is_renewal {
             self.line.hearer.hear(bytes).await;
