@@ -21,11 +21,11 @@ use crate::record::reply::{Code, StoredBody, StoredReply};
 use crate::record::scan::{Awaiting, ReadPurpose, Scan};
 use crate::record::ticket::{CallOrigin, Phase, Role, Ticket};
 use crate::report::{notice, reply};
-use crate::rules::resend;
+use crate::rules::{resend, same_read};
 use crate::rules::resend::LONGEST_SEND_WINDOW_MS;
 
 fn read_name(scope: &str, server: &str, tool: &str, args: &Value) -> String {
-    digest::id_in_scope(scope, &["read", server, tool, &digest::of_json(args)])
+    digest::id_in_scope(scope, &["read", server, tool, &digest::of_json(&same_read::essential_args(server, args))])
 }
 
 pub fn recover_through_agent(tx: &mut Tx, call: &mut CallState) -> Result<Next, Fault> {

@@ -8,5 +8,6 @@ pub mod identify;
 pub mod judge;
 pub mod release;
 pub mod resend;
+pub mod same_read;
 pub mod task;
 pub mod twins;
