@@ -10,6 +10,7 @@ mod operations;
 mod options;
 mod origin;
 mod registry;
+mod repeat;
 mod review;
 mod server;
 mod stderr;

@@ -19,6 +19,7 @@ pub use client::Client;
 pub use ops::metrics::serve_metrics;
 pub use ops::naming::{folder_scope, remote_name, server_name, split_scope};
 pub use ops::proxy::{Options, Proxy};
+pub use ops::repeat::build_holding_repeats;
 pub use ops::report::log;
 pub use reqwest::Url;
 pub use reqwest::header::HeaderName;

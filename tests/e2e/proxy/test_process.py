@@ -204,3 +204,18 @@ def test_reconcile_and_undo_leave_the_writes_of_another_server_or_folder_alone(b
             assert ran.returncode == code
             assert write["id"] in ran.stderr.decode()
     assert bench.writes() == [write]
+
+
+def test_repeat_auto_holds_a_second_charge_and_an_old_guard_goes_on_without_it(bench):
+    sealed = Path(__file__).parents[2] / "contract/fixtures/0.1.0/sealed.wasm"
+    proxy = bench.proxy("--repeat", "auto")
+    for is_held in False, True:
+        proxy.charge()
+        assert proxy.result().get("isError", False) == is_held
+    assert len(bench.shop.charges) == 1
+
+    proxy = bench.proxy("--repeat", "auto", "--guard", sealed)
+    bench.wait_for_stderr("going on without `--repeat auto`")
+    proxy.ask("tools/call", {"name": "refund", "arguments": {"charge": 1}})
+    proxy.result()
+    assert bench.shop.refunds == [1]

@@ -13,6 +13,7 @@ use crate::listener::ListenArgs;
 use crate::operations::OperationArgs;
 use crate::options::GuardArgs;
 use crate::origin::{OriginArgs, RefreshArg};
+use crate::repeat::RepeatArg;
 use crate::server::{ServerArgs, block_on};
 use crate::{diagnostics, review};
 
@@ -29,6 +30,8 @@ pub struct Args {
     /// Change nothing, and log what the guard would have done
     #[arg(long)]
     shadow: bool,
+    #[command(flatten)]
+    repeat: RepeatArg,
     /// Do not apply a pack to a server that is known by its tools
     #[arg(long)]
     no_auto_pack: bool,
@@ -60,6 +63,7 @@ pub fn run(args: Args) -> Result<Exit> {
     options.scope = args.scope;
     options.task = args.task.map(|path| read_task(path, &args.guard)).transpose()?;
     options.shadow = args.shadow;
+    options.holds_repeats = args.repeat.is_auto();
     options.recognise = !args.no_auto_pack;
     options.max_message_bytes = args.guard.component.max_message_bytes.unwrap_or(options.max_message_bytes);
 

@@ -427,3 +427,11 @@ fn a_command_that_outlasts_its_timeout_is_pending_and_one_that_was_to_run_on_is_
         assert_eq!((harness.stop(false), harness.states()), (Value::Null, vec![json!("applied")]));
     }
 }
+
+#[test]
+fn with_repeat_auto_a_second_equal_charge_needs_a_person() {
+    let mut harness = Harness { flags: "--repeat auto", ..Harness::new(NO_CONTRACT, "dontAsk") };
+    assert!(harness.charge(Fate::Works).is_silent());
+    assert_eq!(harness.charge(Fate::Works).decision(), Some("deny"));
+    assert_eq!(harness.charges.len(), 1);
+}

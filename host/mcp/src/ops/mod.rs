@@ -3,4 +3,5 @@
 pub(crate) mod metrics;
 pub(crate) mod naming;
 pub(crate) mod proxy;
+pub(crate) mod repeat;
 pub(crate) mod report;

@@ -14,6 +14,8 @@ use tokio::time::Instant;
 use crate::lock;
 use crate::ops::metrics::Metrics;
 use crate::ops::naming;
+use crate::ops::repeat::build_holding_repeats;
+use crate::ops::report::log;
 use crate::recent::Recent;
 
 #[derive(Clone, Debug)]
@@ -28,6 +30,8 @@ pub struct Options {
     /// Whether a known server gets its pack.
     pub recognise: bool,
     pub shadow: bool,
+    /// `--repeat auto`.
+    pub holds_repeats: bool,
     pub max_message_bytes: usize,
     /// How long answers are still taken once either side has gone.
     pub grace: Duration,
@@ -42,9 +46,14 @@ impl Options {
             task: None,
             recognise: true,
             shadow: false,
+            holds_repeats: false,
             max_message_bytes: 16 << 20,
             grace: Duration::from_secs(3),
         }
+    }
+
+    fn build(&self, builder: &Builder) -> Result<Guard, Error> {
+        if self.holds_repeats { build_holding_repeats(builder, log) } else { builder.build() }
     }
 }
 
@@ -52,6 +61,7 @@ pub struct Proxy {
     pub(crate) options: Options,
     pub(crate) metrics: Metrics,
     stopping: AtomicBool,
+    builder: Builder,
     /// The guard in force, and how many came before it.
     guard: Mutex<(Guard, u64)>,
     /// Forgetting a scope costs one more `begin`, which changes nothing.
@@ -64,15 +74,16 @@ impl Proxy {
         keep_little_freed_memory();
         let executor = Executor(watch::Sender::new(()));
         let suffix = naming::tool_suffix(&options.server);
-        let guard = builder.runtime(executor.clone()).tool_suffix(&suffix).shadow(options.shadow).build()?;
+        let builder = builder.runtime(executor.clone()).tool_suffix(&suffix).shadow(options.shadow);
+        let guard = options.build(&builder)?;
         let (metrics, stopping, begun) = Default::default();
-        Ok(Arc::new(Self { options, metrics, stopping, guard: Mutex::new((guard, 0)), begun, executor }))
+        Ok(Arc::new(Self { options, metrics, stopping, builder, guard: Mutex::new((guard, 0)), begun, executor }))
     }
 
     /// Reads the policies and the component again, and blocks while it compiles. On failure nothing changes.
     /// Open writes are in the ledger, so the new guard has them; calls under way end on the old one.
     pub fn reload(&self) -> Result<(), Error> {
-        let guard = self.guard().0.to_builder().build();
+        let guard = self.options.build(&self.builder);
         self.metrics.reloads.count(if guard.is_ok() { "ok" } else { "failed" });
         let (guard, mut current) = (guard?, lock(&self.guard));
         *current = (guard, current.1 + 1);

@@ -10,6 +10,7 @@ use super::settings;
 use crate::exit::{Exit, Problem};
 use crate::options::{GuardArgs, Place};
 use crate::origin::RefreshArg;
+use crate::repeat::RepeatArg;
 use crate::terminal::Out;
 
 const MAX_SETTINGS_BYTES: u64 = 16 << 20;
@@ -27,6 +28,8 @@ pub struct Args {
     #[arg(long)]
     shadow: bool,
     #[command(flatten)]
+    repeat: RepeatArg,
+    #[command(flatten)]
     guard: GuardArgs,
     #[command(flatten)]
     refresh: RefreshArg,
@@ -34,7 +37,7 @@ pub struct Args {
 
 pub fn run(args: Args, program: &OsStr) -> Result<Exit> {
     // The hook fails closed, so a policy that does not load would block every call. This also fills the compile cache.
-    args.guard.builder_on(MemoryLedger::default()).runs_tools(false).shadow(args.shadow).build()?;
+    args.repeat.build(&args.guard.builder_on(MemoryLedger::default()).runs_tools(false).shadow(args.shadow))?;
     let command = hook_command(program, &args)?;
     let path = args.settings.map_or_else(user_settings, Ok)?;
     let edit = |text: &str| settings::with_hook(text, &command, &args.matcher, !args.shadow);
@@ -61,9 +64,10 @@ fn user_settings() -> Result<PathBuf> {
 }
 
 /// Every path in it is absolute, since Claude Code runs it from any folder and with its own PATH.
-fn hook_command(program: &OsStr, Args { shadow, guard, refresh, .. }: &Args) -> Result<String> {
+fn hook_command(program: &OsStr, Args { shadow, repeat, guard, refresh, .. }: &Args) -> Result<String> {
     let mut words = vec![shell_path(&locate(Path::new(program))?)?, "hook".to_owned()];
     words.extend(shadow.then(|| "--shadow".to_owned()));
+    words.extend(repeat.is_auto().then(|| "--repeat auto".to_owned()));
     for policy in &guard.policies {
         words.push(format!("--policy {}", shell_path(policy)?));
     }

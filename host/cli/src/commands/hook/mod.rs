@@ -17,6 +17,7 @@ use self::event::Event;
 use crate::exit::{self, Exit, Problem};
 use crate::options::GuardArgs;
 use crate::origin::RefreshArg;
+use crate::repeat::RepeatArg;
 
 /// The one exit code on which Claude Code blocks a call. On any other it runs the call unguarded.
 const BLOCK: Exit = Exit::Usage;
@@ -31,6 +32,8 @@ pub struct Args {
     /// Change nothing, and log what the guard would have done
     #[arg(long)]
     shadow: bool,
+    #[command(flatten)]
+    repeat: RepeatArg,
     #[command(flatten)]
     guard: GuardArgs,
     #[command(flatten)]
@@ -56,7 +59,7 @@ pub fn run(mut args: Args, program: &OsStr) -> Result<Exit> {
         if event.name != event::PRE {
             on_error = Exit::Failed;
         }
-        respond::to(&event, &args.guard, args.shadow)
+        respond::to(&event, &args.guard, args.shadow, args.repeat)
     }));
     Ok(match responded.unwrap_or_else(|_| Err(anyhow!("the hook crashed"))) {
         Ok(()) => Exit::Done,

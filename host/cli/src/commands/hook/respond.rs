@@ -13,6 +13,7 @@ use super::background::{self, Ended};
 use super::event::{self, Event};
 use super::transcript::{self, Ending, Transcript};
 use crate::options::GuardArgs;
+use crate::repeat::RepeatArg;
 use crate::review;
 use crate::terminal::{self, Out};
 
@@ -47,7 +48,7 @@ fn print(json: &str) -> Result<()> {
     if out.is_closed() { bail!("the hook's answer found no reader") } else { Ok(()) }
 }
 
-pub fn to(event: &Event, args: &GuardArgs, shadow: bool) -> Result<()> {
+pub fn to(event: &Event, args: &GuardArgs, shadow: bool, repeat: RepeatArg) -> Result<()> {
     let respond = match event.name.as_str() {
         event::PRE if shadow => watch,
         event::STOP if shadow => |guard: &Guard, event: &Event| catch_up_on_all(guard, event).map(drop),
@@ -61,7 +62,7 @@ pub fn to(event: &Event, args: &GuardArgs, shadow: bool) -> Result<()> {
         Err(Ok(error)) => args.builder_on(Unopened(error)),
         Err(Err(error)) => return Err(error),
     };
-    respond(&builder.runs_tools(false).shadow(shadow).build()?, event)
+    respond(&repeat.build(&builder.runs_tools(false).shadow(shadow))?, event)
 }
 
 /// A ledger that could not be opened. The guard still runs on it, so that it stops writes and lets reads go.
