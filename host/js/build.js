@@ -9,6 +9,6 @@ execFileSync(process.execPath, ["node_modules/typescript/bin/tsc"], { stdio: "in
 copyFileSync("../../LICENSE", "LICENSE");
 copyFileSync("../rust/guard.wasm", "dist/guard.wasm");
 
-const { cachedBindings } = await import("./dist/wasm/cache.js");
+const { cachedBindings } = await import("./dist/node/wasm/cache.js");
 const bindings = await cachedBindings(readFileSync("dist/guard.wasm"), "../../target/js-bindings");
 writeFileSync("dist/guard.bindings.json", JSON.stringify(bindings));

@@ -1,4 +1,4 @@
-export type { Clock } from "./clock.js";
+export type { Clock } from "./core/clock.js";
 export {
   ApprovalNeededError,
   CallError,
@@ -13,18 +13,7 @@ export {
   OutcomeUnknownError,
   PolicyError,
   RefusedError,
-} from "./errors.js";
-export {
-  type CallOptions,
-  type DecisionOptions,
-  Guard,
-  type GuardedFunction,
-  type ResolveOptions,
-  type RunOptions,
-  type ToolOptions,
-} from "./guard.js";
-export type { GuardOptions } from "./options.js";
-export { currentRequest, type ToolRequest } from "./request.js";
+} from "./core/errors.js";
 export type {
   CallContext,
   Certificate,
@@ -33,7 +22,19 @@ export type {
   Place,
   Reply,
   ToolDefinition,
+  ToolRequest,
   Write,
   WriteState,
-} from "./types.js";
-export type { Document, Effect } from "./wit.js";
+} from "./core/types.js";
+export type { Document, Effect } from "./core/wit.js";
+export {
+  type CallOptions,
+  type DecisionOptions,
+  Guard,
+  type GuardedFunction,
+  type ResolveOptions,
+  type RunOptions,
+  type ToolOptions,
+} from "./node/guard.js";
+export type { GuardOptions } from "./node/options.js";
+export { currentRequest } from "./node/request.js";

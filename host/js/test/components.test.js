@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { parse } from "@bytecodealliance/jco-transpile/wasm-tools";
 import { ComponentError, GuardFailedError } from "onceguard";
-import { sha256 } from "../dist/wasm/cache.js";
+import { sha256 } from "../dist/node/wasm/cache.js";
 import { failure, folder, open, REPOSITORY } from "./support/world.js";
 
 // The first letter of the tool's name chooses how this guest misbehaves.

@@ -6,7 +6,7 @@ import { DatabaseSync } from "node:sqlite";
 import { test } from "node:test";
 import { promisify } from "node:util";
 import { GuardFailedError, LedgerError, OutcomeUnknownError } from "onceguard";
-import { Ledger } from "../dist/ledger/ledger.js";
+import { SqliteLedger } from "../dist/node/sqlite/ledger.js";
 import { Bank, failure, folder, ORDER, open, policies, register, states } from "./support/world.js";
 
 async function onDisk(t, bank = new Bank(), policy = policies.declared) {
@@ -109,8 +109,8 @@ test("a ledger upgraded while open gets no more writes, and its log is not folde
 test("G6: whichever ledger operation fails, a sent write's result is handed over and a retry makes no second", async (t) => {
   let countdown = -1;
   for (const name of ["get", "scan", "put", "log", "end"]) {
-    const real = Ledger.prototype[name];
-    t.mock.method(Ledger.prototype, name, function (...args) {
+    const real = SqliteLedger.prototype[name];
+    t.mock.method(SqliteLedger.prototype, name, function (...args) {
       if (args[0] !== "ROLLBACK" && countdown-- === 0) throw new Error("disk full");
       return real.apply(this, args);
     });

@@ -24,11 +24,19 @@ test("the tarball installs outside the checkout, and runs the README's example",
   assert.equal(run(project, "node", "-p", "typeof require('onceguard/mcp').guardClient"), "function\n");
 });
 
-test("the types fit the frameworks' own", () => {
-  const flags = ["--ignoreConfig", "--noEmit", "--strict", "--skipLibCheck", "--module", "nodenext", "--types", "node"];
+function typeCheck(...args) {
   try {
-    run(PACKAGE, "node", "node_modules/typescript/bin/tsc", ...flags, "test/support/usage.ts");
+    run(PACKAGE, "node", "node_modules/typescript/bin/tsc", ...args);
   } catch (error) {
     assert.fail(error.stdout);
   }
+}
+
+test("core/ compiles alone and without Node's types, so it uses no `node:` module, no `Buffer` and no other folder", () => {
+  typeCheck("--project", "tsconfig.core.json");
+});
+
+test("the types fit the frameworks' own", () => {
+  const flags = ["--ignoreConfig", "--noEmit", "--strict", "--skipLibCheck", "--module", "nodenext", "--types", "node"];
+  typeCheck(...flags, "test/support/usage.ts");
 });

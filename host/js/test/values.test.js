@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { OutcomeUnknownError, RefusedError } from "onceguard";
-import { cutToFit, raised, returned } from "../dist/outcome.js";
+import { cutToFit, raised, returned } from "../dist/core/outcome.js";
 import { failure, open, policies } from "./support/world.js";
 
 const cycle = {};

@@ -1,7 +1,7 @@
 // What the messages of a run say about one tool call.
 
 import type { ModelMessage } from "ai";
-import { sha256 } from "../wasm/cache.js";
+import { sha256 } from "../node/wasm/cache.js";
 
 function parts(message: ModelMessage | undefined) {
   return typeof message?.content === "string"

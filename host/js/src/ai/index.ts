@@ -1,15 +1,15 @@
 // The adapter for the Vercel AI SDK.
 
 import { asSchema, jsonSchema, type Tool, type ToolExecutionOptions, type ToolSet } from "ai";
-import { resultOf } from "../answer.js";
-import { type Arrival, type Core, FUNCTION_DROPS } from "../core.js";
-import { type Answer, type Dispatch, TOO_LATE } from "../driver.js";
-import { NotSentError } from "../errors.js";
-import { coreOf, type Guard } from "../guard.js";
-import { isObject } from "../json.js";
-import type { Result } from "../outcome.js";
-import { covering, passed } from "../request.js";
-import type { CallContext, ToolDefinition } from "../types.js";
+import { resultOf } from "../core/answer.js";
+import { type Arrival, type Core, FUNCTION_DROPS } from "../core/core.js";
+import { type Answer, type Dispatch, TOO_LATE } from "../core/driver.js";
+import { NotSentError } from "../core/errors.js";
+import { isObject } from "../core/json.js";
+import type { Result } from "../core/outcome.js";
+import type { CallContext, ToolDefinition } from "../core/types.js";
+import { coreOf, type Guard } from "../node/guard.js";
+import { covering, passed } from "../node/request.js";
 import { approvedAt, callId } from "./history.js";
 import { lastOutput, type ModelOutput, plainOutput, streamed, withNotice } from "./output.js";
 

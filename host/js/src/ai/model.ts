@@ -1,9 +1,9 @@
 // The two things that no tool is told: that a person refused its call, and that the run is ending.
 
 import { type LanguageModelMiddleware, type ModelMessage, wrapLanguageModel } from "ai";
-import { APPROVER, DEFAULT_SCOPE } from "../core.js";
-import { OnceguardError } from "../errors.js";
-import { coreOf, type Guard } from "../guard.js";
+import { APPROVER, DEFAULT_SCOPE } from "../core/core.js";
+import { OnceguardError } from "../core/errors.js";
+import { coreOf, type Guard } from "../node/guard.js";
 import { deniedCalls } from "./history.js";
 
 export interface GuardModelOptions {

@@ -4,10 +4,10 @@
 // would read as "never ran", and a subclass or a patch may retry inside it. So the client's `request` is watched too.
 
 import { AsyncLocalStorage } from "node:async_hooks";
-import { type Dispatch, TOO_LATE } from "../driver.js";
-import { NotSentError } from "../errors.js";
-import { isObject } from "../json.js";
-import { type Own, type Result, raised, returned, type Silence } from "../outcome.js";
+import { type Dispatch, TOO_LATE } from "../core/driver.js";
+import { NotSentError } from "../core/errors.js";
+import { isObject } from "../core/json.js";
+import { type Own, type Result, raised, returned, type Silence } from "../core/outcome.js";
 import { type CallParams, type Client, isErrorResponse, silenceIn } from "./sdk.js";
 
 /** The server refused the request for its headers before any tool ran, and version 2 sends it again with new ones. */

@@ -1,12 +1,12 @@
 // The adapter for the MCP TypeScript client: `@modelcontextprotocol/sdk` 1 and `@modelcontextprotocol/client` 2.
 
-import type { Core } from "../core.js";
-import type { Dispatch } from "../driver.js";
-import { coreOf, type Guard } from "../guard.js";
-import { decodeForWire, encode } from "../json.js";
-import type { Result, Silence } from "../outcome.js";
-import type { CallContext, ToolDefinition } from "../types.js";
-import { sha256 } from "../wasm/cache.js";
+import type { Core } from "../core/core.js";
+import type { Dispatch } from "../core/driver.js";
+import { decodeForWire, encode } from "../core/json.js";
+import type { Result, Silence } from "../core/outcome.js";
+import type { CallContext, ToolDefinition } from "../core/types.js";
+import { coreOf, type Guard } from "../node/guard.js";
+import { sha256 } from "../node/wasm/cache.js";
 import { send, watch } from "./exchange.js";
 import { present } from "./present.js";
 import { afterParams, type CallParams, type Client, optionsIn, type RequestOptions, type ToolResult } from "./sdk.js";

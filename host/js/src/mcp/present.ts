@@ -1,8 +1,8 @@
 // Turns the guard's answer into a tool's result. The words are the guard's; only their place is chosen here.
 
-import { errorText, isError } from "../answer.js";
-import type { Answer } from "../driver.js";
-import { isObject } from "../json.js";
+import { errorText, isError } from "../core/answer.js";
+import type { Answer } from "../core/driver.js";
+import { isObject } from "../core/json.js";
 import { type Client, type ToolResult, validatorOf } from "./sdk.js";
 
 /** Members that servers use to wrap a bare result. Under any other name, text would pass for a fact such as an id. */

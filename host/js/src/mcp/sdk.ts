@@ -1,6 +1,6 @@
 // What differs between the two versions of the MCP TypeScript client. Neither is imported until it is needed.
 
-import type { ToolDefinition } from "../types.js";
+import type { ToolDefinition } from "../core/types.js";
 
 export interface CallParams {
   name: string;

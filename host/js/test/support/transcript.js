@@ -1,10 +1,10 @@
 // Tells a transcript to the guard, as tests/contract/transcripts/README.md says.
 
 import assert from "node:assert/strict";
-import { Engine } from "../../dist/engine.js";
-import { decode, encode } from "../../dist/json.js";
-import { Ledger } from "../../dist/ledger/ledger.js";
-import { builtInComponent } from "../../dist/wasm/component.js";
+import { Engine } from "../../dist/core/engine.js";
+import { decode, encode } from "../../dist/core/json.js";
+import { SqliteLedger } from "../../dist/node/sqlite/ledger.js";
+import { builtInComponent } from "../../dist/node/wasm/component.js";
 
 const START = 1767225600000;
 
@@ -172,7 +172,7 @@ class Story {
 export async function tell(text) {
   const [version, ...lines] = text.replaceAll("\n    ", "").split("\n");
   assert.equal(version, "transcript 1");
-  const story = new Story(await builtInComponent(), await Ledger.open(":memory:"));
+  const story = new Story(await builtInComponent(), await SqliteLedger.open(":memory:"));
   const meaningful = lines.filter((line) => line !== "" && !line.startsWith("#"));
   while (meaningful.length > 0) {
     const line = meaningful.shift();

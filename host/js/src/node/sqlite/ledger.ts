@@ -4,15 +4,12 @@ import fs from "node:fs";
 import { resolve } from "node:path";
 import type { StatementSync } from "node:sqlite";
 import { promisify } from "node:util";
-import { LedgerError, messageOf } from "../errors.js";
-import type { LedgerImports } from "../wit.js";
+import { ComponentError, LedgerError, messageOf } from "../../core/errors.js";
+import { FlushError, type Ledger } from "../../core/ledger.js";
 import { type Connection, closeUntouched, connect, connectInMemory, MAX_WAIT_MS, patiently } from "./file.js";
 import { checkVersion, isBusy, refusalIn, scalar } from "./schema.js";
 
 export const IN_MEMORY = ":memory:";
-
-/** The transaction was committed, and may not survive a power cut. */
-export class FlushError extends LedgerError {}
 
 function describe(path: string, cause: unknown): LedgerError {
   if (cause instanceof LedgerError) return cause;
@@ -23,7 +20,7 @@ function describe(path: string, cause: unknown): LedgerError {
 }
 
 /** A transaction never spans an `await`, so one connection serves every call. Methods throw SQLite's own errors. */
-export class Ledger implements Omit<LedgerImports, "requireFlush"> {
+export class SqliteLedger implements Ledger {
   readonly path: string;
   readonly #connection: Connection;
   readonly #statements = new Map<string, StatementSync>();
@@ -33,11 +30,11 @@ export class Ledger implements Omit<LedgerImports, "requireFlush"> {
   /** The flush that has not begun yet, which covers every commit so far. */
   #nextFlush?: Promise<void>;
 
-  static async open(given: string): Promise<Ledger> {
-    if (given === IN_MEMORY) return new Ledger(given, connectInMemory());
+  static async open(given: string): Promise<SqliteLedger> {
+    if (given === IN_MEMORY) return new SqliteLedger(given, connectInMemory());
     const path = resolve(given);
     try {
-      return new Ledger(path, await connect(path));
+      return new SqliteLedger(path, await connect(path));
     } catch (error) {
       throw describe(path, error);
     }
@@ -55,7 +52,26 @@ export class Ledger implements Omit<LedgerImports, "requireFlush"> {
     return statement;
   }
 
-  /** Does nothing inside a transaction. */
+  transact<T>(work: () => T, keep: (result: T) => boolean): Promise<T> {
+    let waited = false;
+    return patiently(() => {
+      try {
+        // Once the lock has been found taken, the work is not run again until it is ours.
+        if (waited) this.begin();
+        const result = work();
+        if (keep(result)) this.end("COMMIT");
+        return result;
+      } catch (error) {
+        waited = isBusy(error);
+        throw error;
+      } finally {
+        this.end("ROLLBACK");
+      }
+    }).catch((error: unknown) => {
+      throw error instanceof ComponentError ? error : this.#explain(error);
+    });
+  }
+
   begin(): void {
     if (!this.#ended && this.#connection.database.isTransaction) return;
     this.#statement("BEGIN IMMEDIATE").run();
@@ -90,7 +106,7 @@ export class Ledger implements Omit<LedgerImports, "requireFlush"> {
   }
 
   /** Names a fault, and gives up the file for good if it is damaged or newer. */
-  explain(fault: unknown): LedgerError {
+  #explain(fault: unknown): LedgerError {
     const error = describe(this.path, fault);
     if (refusalIn(fault) && !this.#ended) {
       this.#ended = error;

@@ -1,4 +1,4 @@
-import { messageOf } from "../errors.js";
+import { messageOf } from "../../core/errors.js";
 
 /** What jco makes of a component. */
 export interface Bindings {

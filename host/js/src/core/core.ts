@@ -1,19 +1,15 @@
 // What a guard and its adapters share.
 
-import { AsyncLocalStorage } from "node:async_hooks";
-import { randomUUID } from "node:crypto";
 import type { Clock } from "./clock.js";
+import type { Component } from "./component.js";
 import { type Answer, type Dispatch, Driver, type Runner } from "./driver.js";
 import { Engine } from "./engine.js";
 import { CommandError, ComponentError, OnceguardError } from "./errors.js";
 import { decode, encode, isObject, restore } from "./json.js";
-import type { Ledger } from "./ledger/ledger.js";
+import type { Ledger } from "./ledger.js";
 import { notSent, type Result, raised, returned } from "./outcome.js";
-import { type ToolRequest, withRequest } from "./request.js";
 import { type Host, Ticket } from "./ticket.js";
-import type { CallContext, ToolDefinition } from "./types.js";
-import { sha256 } from "./wasm/cache.js";
-import type { Component } from "./wasm/component.js";
+import type { CallContext, ToolDefinition, ToolRequest } from "./types.js";
 import type { Call, Document, Step } from "./wit.js";
 
 export const DEFAULT_SCOPE = "default";
@@ -25,7 +21,22 @@ export const FUNCTION_DROPS = ["meta"];
 /** Asks a person. True approves the write, false rejects it, and nothing leaves it waiting. */
 export type Approver = (question: string) => boolean | undefined | Promise<boolean | undefined>;
 
-export interface Setup {
+export interface Scope {
+  name: string;
+  context: CallContext;
+}
+
+/** What the language's standard library lacks, and the runtime must give. */
+export interface Platform {
+  /** Holds a scope for all the asynchronous work that starts inside `run`. */
+  scopes: { run<T>(scope: Scope, work: () => T): T; getStore(): Scope | undefined };
+  /** Does the same for the request that a tool is running for. */
+  withRequest<T>(request: ToolRequest, work: () => T): T;
+  /** In hexadecimal. */
+  sha256(text: string): string;
+}
+
+export interface Setup extends Platform {
   component: Component;
   ledger: Ledger;
   policies: Document[];
@@ -64,10 +75,10 @@ export interface FunctionTool {
 }
 
 export class Core {
-  readonly scopes = new AsyncLocalStorage<{ name: string; context: CallContext }>();
+  readonly scopes: Platform["scopes"];
   /** The toolbox behind each thing that an adapter gave out. */
   readonly toolboxes = new WeakMap<object, Toolbox>();
-  readonly #id = randomUUID();
+  readonly #id = crypto.randomUUID();
   readonly #setup: Setup;
   readonly #hosts = new Map<string, Host>();
   readonly #functions = new Map<string, FunctionTool>();
@@ -75,12 +86,13 @@ export class Core {
 
   constructor(setup: Setup) {
     this.#setup = setup;
+    this.scopes = setup.scopes;
     this.host();
   }
 
   /** Each server's catalog gets a tool of the guard's under its own name, since some clients reject equal names. */
   host(catalog = ""): Host {
-    const { component, ledger, policies, options, clock, warn } = this.#setup;
+    const { component, ledger, policies, options, clock, warn, sha256 } = this.#setup;
     let host = this.#hosts.get(catalog);
     if (!host) {
       const named = catalog ? { ...options, "tool-suffix": sha256(catalog).slice(0, 6) } : options;
@@ -189,7 +201,7 @@ export class Core {
     const request = { key, headers, signal: dispatch.signal };
     try {
       const args = restore(decode(dispatch.args), original);
-      return returned(await withRequest(request, () => run(args, request)));
+      return returned(await this.#setup.withRequest(request, () => run(args, request)));
     } catch (error) {
       if (dispatch.forAgent && showsRetries(error)) {
         this.warnOfRetries(`the tool \`${dispatch.tool}\``, "each try may write; turn that off, or pass the key on");

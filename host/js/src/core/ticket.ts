@@ -1,9 +1,8 @@
 // One call's hooks, run one at a time, and its ending.
 
-import { randomUUID } from "node:crypto";
 import type { Clock } from "./clock.js";
 import type { Engine } from "./engine.js";
-import { FlushError } from "./ledger/ledger.js";
+import { FlushError } from "./ledger.js";
 import { cutToFit, notSent } from "./outcome.js";
 import type { Call, Exports, Outcome, Step } from "./wit.js";
 
@@ -17,7 +16,7 @@ export interface Host {
 type TimedHook<T> = (exports: Exports, now: bigint) => T;
 
 export class Ticket {
-  readonly id: string = randomUUID();
+  readonly id: string = crypto.randomUUID();
   readonly #host: Host;
   #queue: Promise<unknown> = Promise.resolve();
   /** The ledger may know this ticket. */

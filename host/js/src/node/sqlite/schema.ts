@@ -1,7 +1,7 @@
 // The SQLite file's format, as docs/ledger.md gives it, and the checks that come before any write to it.
 
 import type { DatabaseSync } from "node:sqlite";
-import { messageOf } from "../errors.js";
+import { messageOf } from "../../core/errors.js";
 
 /** "once" in ASCII. */
 const APPLICATION_ID = 0x6f6e6365;

@@ -1,14 +1,5 @@
 import { AsyncLocalStorage } from "node:async_hooks";
-
-/** What travels beside a tool's arguments. */
-export interface ToolRequest {
-  /** The write's key, the same on every attempt. A read has none. */
-  key: string | undefined;
-  /** Headers that the tool must send: the caller's own, and the key if the contract puts it in one. */
-  headers: Record<string, string>;
-  /** The caller's signal. The guard's own timeout does not abort it, so that a late result is still heard. */
-  signal: AbortSignal | undefined;
-}
+import type { ToolRequest } from "../core/types.js";
 
 interface Running {
   request: ToolRequest;

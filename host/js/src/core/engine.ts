@@ -1,11 +1,9 @@
 // A configured component on a ledger. It runs each hook as one transaction.
 
+import { type Component, type Instance, MAX_MEMORY_BYTES } from "./component.js";
 import { ComponentError, messageOf, PolicyError } from "./errors.js";
-import { patiently } from "./ledger/file.js";
-import { FlushError, type Ledger } from "./ledger/ledger.js";
-import { isBusy } from "./ledger/schema.js";
+import { FlushError, type Ledger } from "./ledger.js";
 import type { ToolDefinition } from "./types.js";
-import { type Component, type Instance, MAX_MEMORY_BYTES } from "./wasm/component.js";
 import type { Document, Exports, LedgerImports } from "./wit.js";
 
 /** How often a flush is tried before its hook has failed. */
@@ -76,25 +74,11 @@ export class Engine {
    * A `FlushError` means that it was committed all the same.
    */
   async run<T>(hook: Hook<T>, keep: (result: T) => boolean = () => true): Promise<T> {
-    let waited = false;
-    const { result, flush } = await patiently(() => {
-      try {
-        // Once the lock has been found taken, the hook is not run again until it is ours.
-        if (waited) this.#ledger.begin();
-        const ran = this.#runOnce(hook);
-        if (!keep(ran.result)) return { ...ran, flush: false };
-        this.#ledger.end("COMMIT");
-        return ran;
-      } catch (error) {
-        waited = isBusy(error);
-        throw error;
-      } finally {
-        this.#ledger.end("ROLLBACK");
-      }
-    }).catch((error: unknown) => {
-      throw error instanceof ComponentError ? error : this.#ledger.explain(error);
-    });
-    if (flush) await this.#flush();
+    const { result, flush } = await this.#ledger.transact(
+      () => this.#runOnce(hook),
+      (ran) => keep(ran.result),
+    );
+    if (flush && keep(result)) await this.#flush();
     return result;
   }
 

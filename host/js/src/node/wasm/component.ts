@@ -2,28 +2,16 @@
 
 import { readFile } from "node:fs/promises";
 import { createContext, Script } from "node:vm";
-import { ComponentError, messageOf } from "../errors.js";
+import { type Component, MAX_MEMORY_BYTES } from "../../core/component.js";
+import { ComponentError, messageOf } from "../../core/errors.js";
+import type { Exports } from "../../core/wit.js";
 import { type Path, pathOf, readUpTo } from "../files.js";
 import { checkTrust, type TrustedKeys } from "../trust.js";
-import type { Exports, LedgerImports } from "../wit.js";
 import { capMemories, checkImports, checkIsComponent } from "./binary.js";
 import { cachedBindings } from "./cache.js";
 import type { Bindings } from "./transpile.js";
 
 const MAX_COMPONENT_BYTES = 64 << 20;
-export const MAX_MEMORY_BYTES = 1 << 30;
-
-export interface Component {
-  instantiate(ledger: LedgerImports): Instance;
-  /** Runs the guest's code, and stops it if it runs away. */
-  watch<T>(work: () => T): T;
-  /** Present if it was checked against trusted keys. */
-  recordRevision?: () => Promise<void>;
-}
-
-export interface Instance extends Exports {
-  memoryBytes(): number;
-}
 
 type Instantiate = (
   getModule: (name: string) => WebAssembly.Module | undefined,
@@ -35,7 +23,7 @@ let builtIn: Promise<Component> | undefined;
 
 /** It runs unwatched: it bounds its own work, and a watchdog costs a thread for every hook. */
 export function builtInComponent(): Promise<Component> {
-  const read = (name: string) => readFile(new URL(`../${name}`, import.meta.url));
+  const read = (name: string) => readFile(new URL(`../../${name}`, import.meta.url));
   builtIn ??= Promise.all([read("guard.wasm"), read("guard.bindings.json")]).then(async ([bytes, bindings]) => ({
     instantiate: await compile(bytes, JSON.parse(bindings.toString())),
     watch: (work) => work(),

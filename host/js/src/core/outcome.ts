@@ -1,6 +1,5 @@
 // What a tool gave, in the forms that wit/guard.wit asks for.
 
-import { inspect } from "node:util";
 import { NotSentError } from "./errors.js";
 import { encode, isObject } from "./json.js";
 import type { Outcome } from "./wit.js";
@@ -61,7 +60,8 @@ function causes(error: unknown): unknown[] {
 
 function textOf(error: unknown): string {
   if (typeof error === "string") return error;
-  return isObject(error) && typeof error.message === "string" ? error.message : inspect(error);
+  if (isObject(error) && typeof error.message === "string") return error.message;
+  return typeof error === "object" ? encode(error).text : String(error);
 }
 
 /** Many libraries subclass `Error` and leave its name. */
@@ -70,15 +70,19 @@ function typeOf(error: unknown): string {
   return typeof error.name === "string" && error.name !== "Error" ? error.name : error.constructor?.name || "Error";
 }
 
+/** No UTF-16 code unit takes more than three bytes, so most texts need not be encoded to be measured. */
+function fits(text: string, maxBytes: number): boolean {
+  return text.length * 3 <= maxBytes || (text.length <= maxBytes && new TextEncoder().encode(text).length <= maxBytes);
+}
+
 /** Cuts an oversized outcome before the guard sees it. The agent still gets the whole. */
 export function cutToFit(outcome: Outcome, maxBytes: number): Outcome {
-  if (Buffer.byteLength(outcome.value) <= maxBytes) return outcome;
+  if (fits(outcome.value, maxBytes)) return outcome;
   // Escaping can turn one byte into six.
   const start = (text: string) =>
     text.slice(0, new TextEncoder().encodeInto(text, new Uint8Array(maxBytes >>> 3)).read);
   const members: Record<string, unknown> = outcome.value.startsWith("{") ? JSON.parse(outcome.value) : {};
-  const label = (name: string) =>
-    Buffer.byteLength(encode(members[name]).text) > MAX_LABEL_BYTES ? undefined : members[name];
+  const label = (name: string) => (fits(encode(members[name]).text, MAX_LABEL_BYTES) ? members[name] : undefined);
   const value =
     outcome.kind === "raised" || outcome.kind === "not-sent"
       ? { type: label("type"), code: label("code"), status: label("status"), message: start(String(members.message)) }

@@ -4,8 +4,8 @@ import { closeSync, createReadStream, fsyncSync, openSync } from "node:fs";
 import { homedir } from "node:os";
 import { isAbsolute, join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { messageOf, PolicyError } from "./errors.js";
-import type { Document } from "./wit.js";
+import { messageOf, PolicyError } from "../core/errors.js";
+import type { Document } from "../core/wit.js";
 
 export type Path = string | URL;
 

@@ -1,12 +1,12 @@
-import { resultOf } from "./answer.js";
-import { type Core, DEFAULT_SCOPE, FUNCTION_DROPS, type FunctionTool, type Toolbox } from "./core.js";
-import type { Dispatch } from "./driver.js";
-import { OnceguardError } from "./errors.js";
+import { resultOf } from "../core/answer.js";
+import { type Core, DEFAULT_SCOPE, FUNCTION_DROPS, type FunctionTool, type Toolbox } from "../core/core.js";
+import type { Dispatch } from "../core/driver.js";
+import { OnceguardError } from "../core/errors.js";
+import type { CallContext, Certificate, Reply, ToolDefinition, ToolRequest, Write } from "../core/types.js";
+import type { Document } from "../core/wit.js";
 import { type Path, readDocument } from "./files.js";
 import { type GuardOptions, openCore } from "./options.js";
-import { passed, type ToolRequest, takeOver } from "./request.js";
-import type { CallContext, Certificate, Reply, ToolDefinition, Write } from "./types.js";
-import type { Document } from "./wit.js";
+import { passed, takeOver } from "./request.js";
 
 const CREDENTIAL = /authorization|cookie|secret|password|api[-_]?key|(auth|access|private|security|session)[-_]?token/i;
 

@@ -1,12 +1,5 @@
 import { setTimeout } from "node:timers/promises";
-
-/** Time as the guard sees it. Replace it to test recovery without waiting. */
-export interface Clock {
-  /** Milliseconds since the Unix epoch. */
-  now(): number;
-  /** Ends after `ms`. The signal is aborted once nobody waits for that; the promise may then end in any way. */
-  sleep(ms: number, signal: AbortSignal): Promise<void>;
-}
+import type { Clock } from "../core/clock.js";
 
 /** Node runs a longer timer at once. */
 const MAX_TIMER_MS = 2 ** 31 - 1;

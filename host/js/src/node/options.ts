@@ -1,13 +1,17 @@
+import { AsyncLocalStorage } from "node:async_hooks";
 import { homedir } from "node:os";
 import { join } from "node:path";
-import { type Clock, systemClock } from "./clock.js";
-import { type Approver, Core } from "./core.js";
-import { ComponentError, LedgerError } from "./errors.js";
+import type { Clock } from "../core/clock.js";
+import { type Approver, Core, type Scope } from "../core/core.js";
+import { ComponentError, LedgerError } from "../core/errors.js";
+import type { Document } from "../core/wit.js";
+import { systemClock } from "./clock.js";
 import { cacheFolder, dataFolder, type Path, pathOf, readDocument } from "./files.js";
-import { IN_MEMORY, Ledger } from "./ledger/ledger.js";
+import { withRequest } from "./request.js";
+import { IN_MEMORY, SqliteLedger } from "./sqlite/ledger.js";
 import { readKeys } from "./trust.js";
+import { sha256 } from "./wasm/cache.js";
 import { builtInComponent, loadComponent } from "./wasm/component.js";
-import type { Document } from "./wit.js";
 
 export interface GuardOptions {
   /** A file or `{ name, text }`, or several with the most authoritative first. */
@@ -50,7 +54,7 @@ export async function openCore(given: GuardOptions): Promise<Core> {
   }
   const loading = { cache: cache !== false && (cache ? pathOf(cache) : cacheFolder()), hookTimeoutMs, trusted };
   const component = await (source === undefined ? builtInComponent() : loadComponent(source, loading));
-  const ledger = await Ledger.open(ledgerPath(place));
+  const ledger = await SqliteLedger.open(ledgerPath(place));
   const options = {
     ledger: ledger.path === IN_MEMORY ? undefined : ledger.path,
     shadow,
@@ -62,7 +66,8 @@ export async function openCore(given: GuardOptions): Promise<Core> {
   // Outside the call's own stack, so that a handler that throws cannot cost the agent its result.
   const warn = (problem: Error) => queueMicrotask(() => onWarning(problem));
   try {
-    const core = new Core({ component, ledger, policies, options, clock, warn, approver: ask });
+    const platform = { scopes: new AsyncLocalStorage<Scope>(), withRequest, sha256 };
+    const core = new Core({ ...platform, component, ledger, policies, options, clock, warn, approver: ask });
     // Only now, or a revision that cannot run would shut out the last one that could.
     await component.recordRevision?.();
     return core;

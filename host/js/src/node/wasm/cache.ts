@@ -15,7 +15,7 @@ const MAX_ENTRIES = 32;
 export async function cachedBindings(component: Buffer, folder: string | false): Promise<Bindings> {
   if (folder === false || !(await isUsable(folder).catch(() => false))) return transpile(component);
   // The manifest gives our version and pins jco's.
-  const manifest = await readFile(new URL("../../package.json", import.meta.url));
+  const manifest = await readFile(new URL("../../../package.json", import.meta.url));
   const path = join(folder, PREFIX + sha256(manifest, component));
   const cached = await load(path).catch(() => undefined);
   if (cached) return cached;

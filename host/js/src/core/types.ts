@@ -27,6 +27,16 @@ export interface ToolDefinition {
   annotations?: { readOnlyHint?: boolean; idempotentHint?: boolean };
 }
 
+/** What travels beside a tool's arguments. */
+export interface ToolRequest {
+  /** The write's key, the same on every attempt. A read has none. */
+  key: string | undefined;
+  /** Headers that the tool must send: the caller's own, and the key if the contract puts it in one. */
+  headers: Record<string, string>;
+  /** The caller's signal. The guard's own timeout does not abort it, so that a late result is still heard. */
+  signal: AbortSignal | undefined;
+}
+
 /** What the guard said of a call. */
 export interface Reply {
   /** Why, as a stable code of wit/guard.wit; or `pass` for a read, or `guard-error` when the component failed. */
