@@ -1,31 +1,36 @@
 //! Gives the guard a person's command.
 
 use anyhow::{Context, Result};
-use onceguard::{Diagnostic, Error, Guard};
+use onceguard::{Error, Guard, Listing};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::exit::Problem;
 
-/// The details of a command that was refused for a file that it holds.
-#[derive(Deserialize)]
-struct Flawed {
-    diagnostics: Vec<Diagnostic>,
-}
-
-/// The details of the reply, as the guard wrote them. Null members of the command are left out.
-pub fn ask(guard: &Guard, mut command: Value) -> Result<String> {
+/// The details of the reply. Null members of the command are left out.
+pub fn run<T: DeserializeOwned>(guard: &Guard, mut command: Value) -> Result<T> {
     if let Some(members) = command.as_object_mut() {
         members.retain(|_, value| !value.is_null());
     }
-    let reply = guard.review_blocking(&command.to_string())?;
-    if reply.code == "ok" {
-        return Ok(reply.details);
+    guard.command(&command.to_string()).map_err(|error| with_help(error, command.get("id").and_then(Value::as_str)))
+}
+
+/// The same, as the guard wrote them.
+pub fn ask(guard: &Guard, command: Value) -> Result<String> {
+    Ok(run::<Box<RawValue>>(guard, command)?.get().to_owned())
+}
+
+pub fn writes<W: DeserializeOwned>(guard: &Guard, listing: Listing) -> impl Iterator<Item = Result<W>> {
+    guard.writes(listing).map(|write| write.map_err(|error| with_help(error, None)))
+}
+
+fn with_help(error: Error, write: Option<&str>) -> anyhow::Error {
+    match error {
+        Error::Refused { code, notice, .. } => refusal(&code, notice.as_deref(), write).into(),
+        other => other.into(),
     }
-    if let Ok(Flawed { diagnostics }) = serde_json::from_str(&reply.details) {
-        return Err(Error::Policy(diagnostics).into());
-    }
-    Err(refusal(&reply.code, reply.notice.as_deref(), command.get("id").and_then(Value::as_str)).into())
 }
 
 /// The error for a command that the guard did not carry out.

@@ -1,8 +1,9 @@
-//! A write as the guard reports it, and how it is put to a person.
+//! How a write is put to a person.
 
 use std::fmt;
 
 use anyhow::Result;
+use onceguard::{Evidence, Write};
 use serde::{Deserialize, Serialize};
 
 use crate::terminal::{Out, count, harmless};
@@ -28,67 +29,33 @@ impl fmt::Display for Instant {
     }
 }
 
-#[derive(Deserialize)]
-pub struct Write {
-    pub id: String,
-    pub scope: String,
-    pub server: String,
-    pub tool: String,
-    pub state: String,
-    pub open: bool,
-    pub attempts: usize,
-    #[serde(default)]
-    pub created_at: Instant,
-    #[serde(default)]
-    pub target: String,
-    pub evidence: Option<Evidence>,
-    #[serde(default)]
-    pub duplicates: usize,
-    #[serde(default)]
-    pub contradicted: bool,
-    pub verify_at: Option<u64>,
+/// The state, and whatever makes it less good than it sounds.
+pub fn standing(write: &Write) -> String {
+    let duplicates = (write.duplicates > 0).then(|| count(write.duplicates, "duplicate"));
+    let contradicted = write.contradicted.then(|| "contradicted".to_owned());
+    let unverified = write.verify_at.map(|_| "unverified".to_owned());
+    [Some(write.state.clone()), duplicates, contradicted, unverified]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
-impl Write {
-    /// The state, and whatever makes it less good than it sounds.
-    pub fn standing(&self) -> String {
-        let duplicates = (self.duplicates > 0).then(|| count(self.duplicates, "duplicate"));
-        let contradicted = self.contradicted.then(|| "contradicted".to_owned());
-        let unverified = self.verify_at.map(|_| "unverified".to_owned());
-        [Some(self.state.clone()), duplicates, contradicted, unverified]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join(", ")
-    }
-
-    pub fn short_target(&self) -> String {
-        shorten(&self.target)
-    }
+pub fn in_words(evidence: &Evidence) -> String {
+    let kind = match evidence.kind.as_str() {
+        "answer" => "the tool's answer",
+        "never-sent" => "it was never sent",
+        "read-back" => "a read-back",
+        "person" => "a person's word",
+        "agent" => "the agent's word",
+        other => other,
+    };
+    let note = evidence.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
+    format!("{kind}{}, {}{note}", by_whom(evidence.by.as_deref()), Instant::from(evidence.at))
 }
 
-#[derive(Deserialize)]
-pub struct Evidence {
-    kind: String,
-    at: Instant,
-    by: Option<String>,
-    note: Option<String>,
-}
-
-impl fmt::Display for Evidence {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(match self.kind.as_str() {
-            "answer" => "the tool's answer",
-            "never-sent" => "it was never sent",
-            "read-back" => "a read-back",
-            "person" => "a person's word",
-            "agent" => "the agent's word",
-            other => other,
-        })?;
-        self.by.iter().try_for_each(|by| write!(formatter, " ({by})"))?;
-        write!(formatter, ", {}", self.at)?;
-        self.note.iter().try_for_each(|note| write!(formatter, ": {note}"))
-    }
+pub fn by_whom(name: Option<&str>) -> String {
+    name.map(|name| format!(" ({name})")).unwrap_or_default()
 }
 
 pub fn shorten(text: &str) -> String {

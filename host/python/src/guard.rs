@@ -2,11 +2,10 @@
 
 use std::path::PathBuf;
 
-use onceguard::{Body, Builder, Call, Error, Step};
+use onceguard::{Body, Builder, Call, Error, Polled, PolledCall, Step};
 use pyo3::prelude::*;
 use serde_json::json;
 
-use crate::executor::Polled;
 use crate::ledger::Ledger;
 use crate::rehearsal::rehearse;
 use crate::run::Run;
@@ -65,11 +64,11 @@ impl Guard {
     }
 
     fn call(&self, call: CallTuple) -> Run {
-        Run::start(&self.0, |guard, tools| async move { guard.call(call_from(call), &tools).await })
+        Run(PolledCall::call(&self.0, call_from(call)), self.0.clone())
     }
 
     fn review(&self, command: String) -> Run {
-        Run::start(&self.0, |guard, tools| async move { guard.review(&command, &tools).await })
+        Run(PolledCall::review(&self.0, command), self.0.clone())
     }
 
     fn rehearse(&self, py: Python<'_>, call: CallTuple) -> PyResult<String> {

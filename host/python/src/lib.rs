@@ -2,7 +2,6 @@
 //!
 //! Nothing here calls back into Python, and whatever may wait does so without the GIL.
 
-mod executor;
 mod guard;
 mod ledger;
 mod rehearsal;

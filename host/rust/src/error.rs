@@ -25,6 +25,9 @@ pub enum Error {
     Ledger(LedgerError),
     /// A command given to [`Guard::review_blocking`](crate::Guard::review_blocking) has to run a tool.
     NeedsTools,
+    /// The guard did not carry out a command. The code says why, such as `not-found`, and the notice says it in words.
+    #[non_exhaustive]
+    Refused { code: String, notice: Option<String> },
     /// The runtime is shutting down, so the hook was not run.
     Abandoned,
 }
@@ -42,6 +45,7 @@ impl fmt::Display for Error {
             Self::Guest(reason) => write!(f, "the guard failed: {reason}"),
             Self::Ledger(error) => error.fmt(f),
             Self::NeedsTools => f.write_str("this command has to run a tool, and none can be run here"),
+            Self::Refused { code, notice } => f.write_str(notice.as_ref().unwrap_or(code)),
             Self::Abandoned => f.write_str("the guard was stopped"),
         }
     }

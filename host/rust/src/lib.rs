@@ -20,32 +20,26 @@
 // So that `pub` always means public, which the test of the public names relies on.
 #![warn(unreachable_pub)]
 
-mod builder;
-mod cut;
 mod driver;
+mod engine;
 mod error;
 mod files;
-mod guard;
 mod ledger;
+mod review;
 mod runtime;
-mod settings;
-mod sharing;
 mod signing;
 mod types;
-mod wasm;
 
-pub use builder::Builder;
-pub use driver::{Answer, Dispatch, Silence, Ticket, Tools};
+pub use driver::{Answer, Dispatch, Polled, PolledCall, PolledRequest, Silence, Ticket, Tools};
+pub use engine::{Builder, Component, Diagnostic, Guard, Place, Settings};
 pub use error::Error;
-pub use guard::Guard;
 pub use ledger::{
     Ledger, LedgerError, LedgerErrorKind, LogEntry, MemoryLedger, PostgresLedger, SqliteLedger, Transaction,
 };
+pub use review::{Evidence, Listing, Page, Write};
 pub use runtime::{BoxFuture, Runtime, Tokio};
-pub use settings::{Diagnostic, Place, Settings};
 pub use signing::{PublicKey, Signature, SigningKey};
 pub use types::{Body, Call, Document, Effect, Outcome, OutcomeKind, Reply, Request, Step};
-pub use wasm::Component;
 
 /// No lock in this crate guards state that a panic could leave half changed, so poisoning is ignored.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

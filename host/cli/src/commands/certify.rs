@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
+use onceguard::Write;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -8,7 +9,7 @@ use crate::exit::{Exit, Problem};
 use crate::options::GuardArgs;
 use crate::review;
 use crate::terminal::Out;
-use crate::write::{Write, print_table, shorten};
+use crate::write::{in_words, print_table, shorten, standing};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -80,15 +81,16 @@ fn print(out: &mut Out, scope: &str, certificate: &Certificate) -> Result<()> {
     ];
     for (heading, writes) in named.into_iter().filter(|(_, writes)| !writes.is_empty()) {
         out.trusted(&format!("\n{heading}"))?;
-        let row = |write: &Write| [write.id.clone(), write.standing(), shorten(&write.tool), write.short_target()];
+        let row = |write: &Write| [write.id.clone(), standing(write), shorten(&write.tool), shorten(&write.target)];
         print_table(out, "  ", writes.iter().map(row).collect())?;
     }
     Ok(())
 }
 
 fn obligation_row(Obligation { name, count, met, writes }: &Obligation) -> [String; 4] {
-    let proof =
-        |write: &Write| write.evidence.iter().fold(write.id.clone(), |id, evidence| format!("{id} on {evidence}"));
+    let proof = |write: &Write| {
+        write.evidence.iter().fold(write.id.clone(), |id, evidence| format!("{id} on {}", in_words(evidence)))
+    };
     let proofs = writes.iter().map(proof).collect::<Vec<_>>().join("; ");
     [if met < count { "owed" } else { "met" }.to_owned(), name.clone(), format!("{met} of {count}"), proofs]
 }

@@ -30,7 +30,7 @@ struct Switch {
 
 pub fn run(args: Args) -> Result<Exit> {
     let command = json!({"command": "halt", "scope": args.scope, "lift": args.lift, "by": args.by.name()});
-    let switch: Switch = review::parse(&review::ask(&args.guard.reviewer()?, command)?)?;
+    let switch: Switch = review::run(&args.guard.reviewer()?, command)?;
     let place = args.scope.map_or("the whole ledger".to_owned(), |scope| format!("scope `{scope}`"));
     let mut out = Out::default();
     if !args.lift {

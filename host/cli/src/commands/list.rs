@@ -1,13 +1,12 @@
 use anyhow::Result;
-use serde::Deserialize;
-use serde_json::json;
+use onceguard::{Listing, Write};
 use serde_json::value::RawValue;
 
 use crate::exit::Exit;
 use crate::options::GuardArgs;
 use crate::review;
 use crate::terminal::{self, Out};
-use crate::write::{Write, print_table, shorten};
+use crate::write::{Instant, print_table, shorten, standing};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,32 +23,24 @@ pub struct Args {
     guard: GuardArgs,
 }
 
-#[derive(Deserialize)]
-struct Page {
-    writes: Vec<Box<RawValue>>,
-    next: Option<String>,
-}
-
 pub fn run(args: Args) -> Result<Exit> {
-    let guard = args.guard.reviewer()?;
-    let mut out = Out::default();
-    let (mut writes, mut after) = (Vec::<Write>::new(), None);
-    loop {
-        let command = json!({"command": "list", "open": args.open, "scope": args.scope, "after": after});
-        let page: Page = review::parse(&review::ask(&guard, command)?)?;
-        for write in page.writes {
-            if args.json { out.json(write.get())? } else { writes.push(review::parse(write.get())?) }
+    let (guard, mut out) = (args.guard.reviewer()?, Out::default());
+    let listing = Listing::default().only_open(args.open).scope(args.scope.as_deref());
+    if args.json {
+        for write in review::writes::<Box<RawValue>>(&guard, listing) {
+            out.json(write?.get())?;
+            if out.is_closed() {
+                break;
+            }
         }
-        after = page.next;
-        if after.is_none() || out.is_closed() {
-            break;
-        }
+        return Ok(Exit::Done);
     }
+    let mut writes = review::writes(&guard, listing).collect::<Result<Vec<Write>>>()?;
     if !writes.is_empty() {
         writes.sort_by_key(|write| write.created_at);
         let heading = ["ID", "BEGAN", "STATE", "TRIES", "TOOL", "SCOPE", "TARGET"].map(str::to_owned);
         print_table(&mut out, "", [heading].into_iter().chain(writes.iter().map(row)).collect())?;
-    } else if !args.json {
+    } else {
         terminal::note(if args.open { "no open writes" } else { "no writes" });
     }
     Ok(Exit::Done)
@@ -57,6 +48,6 @@ pub fn run(args: Args) -> Result<Exit> {
 
 /// The scope is whole, since other commands take it.
 fn row(write: &Write) -> [String; 7] {
-    let (began, tries) = (write.created_at.to_string(), write.attempts.to_string());
-    [write.id.clone(), began, write.standing(), tries, shorten(&write.tool), write.scope.clone(), write.short_target()]
+    let (began, tries) = (Instant::from(write.created_at).to_string(), write.attempts.to_string());
+    [write.id.clone(), began, standing(write), tries, shorten(&write.tool), write.scope.clone(), shorten(&write.target)]
 }

@@ -1,6 +1,5 @@
 use anyhow::Result;
-use onceguard::Guard;
-use serde::Deserialize;
+use onceguard::{Listing, Write};
 use serde_json::json;
 
 use crate::exit::Exit;
@@ -27,27 +26,16 @@ pub struct Args {
     guard: GuardArgs,
 }
 
-#[derive(Deserialize)]
-pub struct Write {
-    pub id: String,
-    pub tool: String,
-    pub server: String,
-    pub scope: String,
-    pub state: String,
-    verify_at: Option<u64>,
-}
-
-impl Write {
-    fn is_in_doubt(&self) -> bool {
-        matches!(self.state.as_str(), "in-flight" | "unknown" | "partial") || self.verify_at.is_some()
-    }
+fn is_in_doubt(write: &Write) -> bool {
+    matches!(write.state.as_str(), "in-flight" | "unknown" | "partial") || write.verify_at.is_some()
 }
 
 pub fn run(args: Args) -> Result<Exit> {
     let (guard, name) = (args.guard.reviewer()?, args.server.name());
     let (mut writes, mut has_near_miss, mut has_other_callers) = (Vec::new(), false, false);
     let program = |name: &str| name.rsplit_once('-').map(|(program, _)| program.to_owned());
-    for write in in_doubt(&guard, args.scope.as_deref())? {
+    let open = review::writes(&guard, Listing::default().only_open(true).scope(args.scope.as_deref()));
+    for write in open.collect::<Result<Vec<Write>>>()?.into_iter().filter(is_in_doubt) {
         if let Some(flag) = args.server.flag_for_caller(&write.scope, &args.caller).filter(|_| write.server == name) {
             has_other_callers = true;
             note(format!("left {} alone: it is another caller's, and needs {flag}", write.id));
@@ -82,14 +70,14 @@ pub fn run(args: Args) -> Result<Exit> {
             answer.deliver().await?;
             let after = review::parse::<Write>(&answer.details).ok().filter(|_| answer.code == "ok");
             let now = after.as_ref().unwrap_or(write);
-            left += usize::from(now.is_in_doubt());
+            left += usize::from(is_in_doubt(now));
             if !args.json {
                 let early = if now.verify_at.is_some() { ", not verified yet" } else { "" };
                 out.line(format!("{}  {}  {}{early}", now.id, now.tool, now.state))?;
             } else if after.is_some() {
                 out.json(&answer.details)?;
             }
-            answer.notice.iter().filter(|_| now.is_in_doubt()).for_each(note);
+            answer.notice.iter().filter(|_| is_in_doubt(now)).for_each(note);
         }
         if left == 0 {
             return Ok(Exit::Done);
@@ -100,22 +88,4 @@ pub fn run(args: Args) -> Result<Exit> {
         ));
         Ok(Exit::Refused)
     })
-}
-
-fn in_doubt(guard: &Guard, scope: Option<&str>) -> Result<Vec<Write>> {
-    #[derive(Deserialize)]
-    struct Page {
-        writes: Vec<Write>,
-        next: Option<serde_json::Value>,
-    }
-    let (mut writes, mut after) = (Vec::new(), None);
-    loop {
-        let command = json!({"command": "list", "open": true, "scope": scope, "after": after});
-        let page: Page = review::parse(&review::ask(guard, command)?)?;
-        writes.extend(page.writes.into_iter().filter(Write::is_in_doubt));
-        after = page.next;
-        if after.is_none() {
-            return Ok(writes);
-        }
-    }
 }

@@ -1,4 +1,5 @@
 use anyhow::Result;
+use onceguard::Write;
 use serde::Serialize;
 use serde_json::json;
 
@@ -6,7 +7,6 @@ use crate::exit::Exit;
 use crate::options::GuardArgs;
 use crate::review::{self, By};
 use crate::terminal::Out;
-use crate::write::Write;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,7 +46,7 @@ pub fn run(Args { id, outcome, force, attempt, items, note, by, guard }: Args) -
         "command": "resolve", "id": id, "outcome": outcome, "force": force,
         "attempt": attempt, "items": items, "note": note, "by": by.name(),
     });
-    let write: Write = review::parse(&review::ask(&guard.reviewer()?, command)?)?;
+    let write: Write = review::run(&guard.reviewer()?, command)?;
     Out::default().line(format!("write {} (`{}`) is now {}", write.id, write.tool, write.state))?;
     Ok(Exit::Done)
 }

@@ -1,4 +1,5 @@
 use anyhow::Result;
+use onceguard::{Evidence, Write};
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -7,7 +8,7 @@ use crate::exit::Exit;
 use crate::options::GuardArgs;
 use crate::review;
 use crate::terminal::Out;
-use crate::write::{Evidence, Instant, Write, print_table};
+use crate::write::{Instant, by_whom, in_words, print_table, standing};
 
 /// Longer arguments and results are for `--json`.
 const MAX_VALUE_BYTES: usize = 2000;
@@ -89,7 +90,7 @@ pub fn run(args: Args) -> Result<Exit> {
         return Ok(Exit::Done);
     }
     let (write, details): (Write, Details) = (review::parse(&shown)?, review::parse(&shown)?);
-    out.line(format!("write {}: {}{}", write.id, write.standing(), if write.open { " (open)" } else { "" }))?;
+    out.line(format!("write {}: {}{}", write.id, standing(&write), if write.open { " (open)" } else { "" }))?;
     print_table(&mut out, "  ", facts(&write, &details))?;
     if !details.history.is_empty() {
         out.trusted("\nattempts")?;
@@ -116,7 +117,7 @@ fn facts(write: &Write, details: &Details) -> Vec<[String; 2]> {
         ),
         ("approval", details.approval.as_ref().map(approval)),
         ("may land until", details.lands_by.map(|instant| instant.to_string())),
-        ("evidence", Some(write.evidence.as_ref().map_or("none".to_owned(), Evidence::to_string))),
+        ("evidence", Some(write.evidence.as_ref().map_or("none".to_owned(), in_words))),
         ("result", details.result.as_deref().map(value)),
         ("undoes", details.undoes.clone()),
         ("undone by", details.undone_by.clone()),
@@ -149,16 +150,12 @@ fn approval(approval: &Approval) -> String {
     format!("{answer}{until}{}; asked for by {}", by_whom(approval.by.as_deref()), approval.rules.join(", "))
 }
 
-fn by_whom(name: Option<&str>) -> String {
-    name.map(|name| format!(" ({name})")).unwrap_or_default()
-}
-
 fn attempt_row(attempt: &Attempt) -> [String; 4] {
     let remarks = [
         attempt.keyed.then(|| "with the key".to_owned()),
         attempt.items.as_ref().map(|items| format!("items {items:?}")),
         attempt.answer.as_ref().map(|answer| format!("answer: {answer}")),
-        attempt.cleared.as_ref().map(|evidence| format!("did not happen, on {evidence}")),
+        attempt.cleared.as_ref().map(|evidence| format!("did not happen, on {}", in_words(evidence))),
     ];
     let remarks = remarks.into_iter().flatten().collect::<Vec<_>>().join("; ");
     [attempt.number.to_string(), attempt.sent_at.to_string(), attempt.verdict.clone(), remarks]

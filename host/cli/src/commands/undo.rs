@@ -1,9 +1,8 @@
 use anyhow::Result;
-use onceguard::Effect;
+use onceguard::{Effect, Write};
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::reconcile::Write;
 use crate::exit::{Exit, Problem};
 use crate::options::GuardArgs;
 use crate::review::{self, By};
@@ -26,7 +25,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Exit> {
     let guard = args.guard.reviewer()?;
-    let write: Write = review::parse(&review::ask(&guard, json!({"command": "show", "id": args.id}))?)?;
+    let write: Write = review::run(&guard, json!({"command": "show", "id": args.id}))?;
     let Write { id, tool, server, scope, .. } = &write;
     let help = format!(
         "use the proxy's own URL, or its command and folder, or `--server {server}` if this is the same server"

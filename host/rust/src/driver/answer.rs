@@ -43,7 +43,11 @@ impl Answer {
     ///
     /// If it fails the write stays open, so an equal call is taken for a retry and told so.
     pub async fn deliver(&self) -> Result<(), Error> {
-        // After a failure the ledger may hold a reply that the agent never saw.
-        self.ticket().finish(self.failure.is_none()).await
+        self.ticket().finish(self.is_the_guards()).await
+    }
+
+    /// After a failure the ledger may hold another reply than this, which the agent never saw.
+    pub(super) fn is_the_guards(&self) -> bool {
+        self.failure.is_none()
     }
 }

@@ -1,21 +1,21 @@
 //! The loop that every host is: ask the guard, do what it says, tell it what happened.
 
 mod answer;
+mod polled;
 mod ticket;
 mod tools;
-mod writers;
 
 use std::future::poll_fn;
 use std::task::Poll;
 use std::time::Duration;
 
 pub use answer::Answer;
+pub use polled::{Polled, PolledCall, PolledRequest};
 use ticket::FinishOnDrop;
 pub use ticket::Ticket;
 pub use tools::{Dispatch, Silence, Tools};
-pub(crate) use writers::Writers;
 
-use crate::wasm::Hook;
+use crate::engine::Hook;
 use crate::{Body, BoxFuture, Call, Effect, Error, Guard, Outcome, OutcomeKind, Reply, Request, Step};
 
 /// The guard bounds its own work, so only a broken one takes this many steps for one call.

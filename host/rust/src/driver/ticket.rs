@@ -2,11 +2,13 @@
 
 use std::sync::{Arc, Mutex};
 
-use crate::wasm::Hook;
+use crate::engine::Hook;
 use crate::{Error, Guard, LedgerErrorKind, Outcome, Step, lock};
 
 /// A hook with more input than this takes long enough to be kept off the executor's threads.
 const MAX_INLINE_BYTES: usize = 64 << 10;
+
+pub(super) const NEVER_SENT: &str = "the call ended before it was sent";
 
 /// A handle on one arrival of a call, for what is learnt after its answer.
 #[derive(Clone)]
@@ -131,10 +133,8 @@ impl Ticket {
         // Finishing comes first, so that the guard asks for nothing more on hearing the rest.
         let finished = self.hook(&Arc::new(Hook::Finish(delivered))).map(drop);
         // A finish whose flush failed may have been committed, and these need no flush, so they are tried regardless.
-        let unsent = progress
-            .unsent
-            .take()
-            .map(|number| Arc::new(Hook::after_result(number, Outcome::not_sent("the call ended before it was sent"))));
+        let unsent =
+            progress.unsent.take().map(|number| Arc::new(Hook::after_result(number, Outcome::not_sent(NEVER_SENT))));
         let reported =
             unsent.into_iter().chain(progress.unrecorded.drain(..)).try_for_each(|hook| self.hook(&hook).map(drop));
         finished.and(reported)

@@ -3,7 +3,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::turn::{MAX_WAIT, Turns};
+use super::turns::{MAX_WAIT, Turns};
 use super::{Ledger, LedgerError, LedgerErrorKind, LogEntry, Transaction};
 
 /// A ledger that lasts as long as the process, for tests and simulations. Clones share their contents.

@@ -1,11 +1,9 @@
 //! Where the guard keeps what it knows: ordered keys with text values, and an audit log.
 
-mod flush;
 mod memory;
 mod postgres;
-mod schema;
 mod sqlite;
-mod turn;
+mod turns;
 
 use std::fmt;
 use std::sync::Arc;

@@ -80,7 +80,7 @@ fn read_wrapper(path: &Path, output: &Path) -> Result<Component> {
 fn check_binds(component: &Component, policy: &str) -> Result<()> {
     ensure!(room::policy(component.bytes())? == Some(policy), "the policy cannot be read back from the result");
     let guard = Guard::builder(MemoryLedger::default()).component(component.clone()).build()?;
-    let in_force: Value = serde_json::from_str(&review::ask(&guard, json!({"command": "policy"}))?)?;
+    let in_force: Value = review::run(&guard, json!({"command": "policy"}))?;
     ensure!(in_force.get("sealed") == Some(&Value::Bool(true)), "the sealed policy is not in force in the result");
     Ok(())
 }

@@ -78,7 +78,7 @@ impl Catalog {
 
     pub fn recognised_by(&self, guard: &Guard) -> Result<Option<String>> {
         let tools: Vec<_> = self.0.iter().filter_map(name_of).collect();
-        let answer: Value = review::parse(&review::ask(guard, json!({ "command": "recognise", "tools": tools }))?)?;
+        let answer: Value = review::run(guard, json!({ "command": "recognise", "tools": tools }))?;
         Ok(answer.get("pack").and_then(Value::as_str).map(str::to_owned))
     }
 
@@ -94,6 +94,6 @@ impl Catalog {
             tools: Vec<T>,
         }
         let command = json!({ "command": "explain", "server": server, "definitions": self.0, "pack": pack });
-        Ok(review::parse::<Answer<T>>(&review::ask(guard, command)?)?.tools)
+        Ok(review::run::<Answer<T>>(guard, command)?.tools)
     }
 }

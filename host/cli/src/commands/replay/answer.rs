@@ -45,8 +45,7 @@ pub fn rebuilt(record: &Guard, write: Option<&str>, heard: &Heard) -> (Option<Ou
         "accepted" => return (Some(Outcome::new(OutcomeKind::Accepted, "{}")), None),
         _ => return (None, None),
     };
-    let shown = review::ask(record, json!({ "command": "show", "id": write }));
-    let shown: Shown = shown.and_then(|shown| review::parse(&shown)).unwrap_or_default();
+    let shown: Shown = review::run(record, json!({ "command": "show", "id": write })).unwrap_or_default();
     if let Some(result) = shown.result_of(heard.attempt) {
         return (Some(Outcome::new(kind, result)), None);
     }

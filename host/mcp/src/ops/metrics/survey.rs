@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Weak;
 use std::time::Duration;
 
-use onceguard::Guard;
-use serde::Deserialize;
-use serde_json::json;
+use onceguard::{Guard, Listing, Page, Write};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -34,20 +32,6 @@ pub(super) struct Census {
     pub began_at: u64,
     pub open: BTreeMap<&'static str, i64>,
     pub oldest_unknown_at: Option<u64>,
-}
-
-#[derive(Deserialize)]
-struct Page {
-    writes: Vec<Write>,
-    next: Option<String>,
-}
-
-/// The guard shows a write in flight as unknown once its caller is overdue, so this covers a sender that was killed.
-#[derive(Deserialize)]
-struct Write {
-    state: String,
-    open: bool,
-    created_at: u64,
 }
 
 #[derive(Default)]
@@ -98,7 +82,7 @@ impl Surveyor {
         let mut after = None;
         loop {
             let began = Instant::now();
-            let page = Page::after(guard.clone(), after).await?;
+            let page = open_writes(guard.clone(), after).await?;
             page.writes.iter().filter(|write| write.open).for_each(|write| census.add(write));
             self.progress.send_modify(|now| now.pages += 1);
             sleep((began.elapsed() * REST_PER_PAGE_TIME).min(LONGEST_REST)).await;
@@ -110,18 +94,14 @@ impl Surveyor {
     }
 }
 
-impl Page {
-    async fn after(guard: Guard, after: Option<String>) -> Result<Self, String> {
-        let list = json!({"command": "list", "open": true, "after": after, "limit": PAGE_WRITES}).to_string();
-        let reply = tokio::task::spawn_blocking(move || guard.review_blocking(&list)).await;
-        match reply.map_err(|error| error.to_string())?.map_err(|error| error.to_string())? {
-            reply if reply.code == "ok" => serde_json::from_str(&reply.details).map_err(|error| error.to_string()),
-            reply => Err(reply.notice.unwrap_or(reply.code)),
-        }
-    }
+async fn open_writes(guard: Guard, after: Option<String>) -> Result<Page, String> {
+    let listing = Listing::default().only_open(true).limit(PAGE_WRITES).after(after);
+    let page = tokio::task::spawn_blocking(move || guard.page(&listing)).await;
+    page.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
 }
 
 impl Census {
+    /// The guard shows a write in flight as unknown once its caller is overdue, so this covers a sender that was killed.
     fn add(&mut self, write: &Write) {
         *self.open.entry(among(STATES, &write.state)).or_default() += 1;
         if write.state == "unknown" {

@@ -74,7 +74,7 @@ impl Player<'_> {
         let (server, definitions) = (&self.file.server, [self.file.definition(tool)]);
         let command =
             json!({ "command": "explain", "server": server, "definitions": definitions, "pack": self.recognised });
-        let explained: Value = review::parse(&review::ask(&self.guard, command)?)?;
+        let explained: Value = review::run(&self.guard, command)?;
         Ok(explained.pointer("/tools/0/class").cloned().unwrap_or_default())
     }
 

@@ -17,11 +17,11 @@ pub(crate) struct Writers {
 }
 
 impl Writers {
-    pub(super) fn has(&self, server: &str, tool: &str) -> bool {
+    pub(crate) fn has(&self, server: &str, tool: &str) -> bool {
         lock(&self.names).contains(&self.hasher.hash_one((server, tool)))
     }
 
-    pub(super) fn set(&self, server: &str, tool: &str, writes: bool) {
+    pub(crate) fn set(&self, server: &str, tool: &str, writes: bool) {
         let (mut names, name) = (lock(&self.names), self.hasher.hash_one((server, tool)));
         if names.len() >= MAX_TOOLS {
             names.clear();

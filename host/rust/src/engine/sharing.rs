@@ -8,7 +8,7 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crate::wasm::{Hook, Lent, Uncommitted};
+use super::wasm::{Hook, Lent, Uncommitted};
 use crate::{Error, LedgerError, LedgerErrorKind, Step, lock};
 
 /// Other processes get the ledger only between two transactions.

@@ -1,4 +1,4 @@
-//! Runs the Rust host's driver on Python's own threads, so that the module starts none and Python does the waiting.
+//! Runs the driver on its caller's own threads, so that none is started and the caller does the waiting.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -6,9 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
-use onceguard::{BoxFuture, Runtime, Tokio};
-
-use crate::lock;
+use crate::{BoxFuture, Runtime, Tokio, lock};
 
 thread_local! {
     /// Left by the timer that the future last polled on this thread is waiting for.
@@ -16,7 +14,7 @@ thread_local! {
 }
 
 /// Gives the future's output, or how long its timer has to go if it has one.
-pub fn poll<T>(future: &mut BoxFuture<T>) -> Result<T, Option<Duration>> {
+pub(super) fn poll<T>(future: &mut BoxFuture<T>) -> Result<T, Option<Duration>> {
     TIME_LEFT.set(None);
     match future.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(output) => Ok(output),
@@ -24,11 +22,8 @@ pub fn poll<T>(future: &mut BoxFuture<T>) -> Result<T, Option<Duration>> {
     }
 }
 
-/// For a future that only runs hooks. [`Polled`] runs those in place, so one poll completes it.
-pub fn now<T>(future: impl Future<Output = T>) -> Poll<T> {
-    std::pin::pin!(future).poll(&mut Context::from_waker(Waker::noop()))
-}
-
+/// The runtime for a [`PolledCall`](super::PolledCall): the system's clock, and no executor.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Polled;
 
 impl Runtime for Polled {

@@ -42,7 +42,7 @@ impl std::fmt::Display for Fault {
         match self {
             Self::Sqlite(error) => write!(f, "cannot be used: {error}"),
             Self::Io(error) => write!(f, "cannot be used: {error}"),
-            Self::Locked => write!(f, "stayed locked for {} seconds", super::turn::MAX_WAIT.as_secs()),
+            Self::Locked => write!(f, "stayed locked for {} seconds", super::MAX_WAIT.as_secs()),
             Self::Foreign => f.write_str("is another program's database, and was left untouched"),
             Self::Newer(version) => write!(
                 f,

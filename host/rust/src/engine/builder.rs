@@ -3,9 +3,9 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
+use super::wasm::{Caps, Pool};
 use crate::files::DEFAULT_MAX_POLICY_BYTES;
 use crate::signing::Trusted;
-use crate::wasm::{Caps, Pool};
 use crate::{Component, Diagnostic, Document, Error, Guard, Ledger, PublicKey, Runtime, Signature, Tokio};
 
 /// Makes a [`Guard`]. Files are read by [`Builder::build`], so building again takes up changed ones.

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use crate::driver::Writers;
-use crate::sharing::{Sharing, Tried};
-use crate::wasm::{Hook, Lent, Pool, Uncommitted};
-use crate::{Builder, Call, Error, Ledger, LedgerError, LedgerErrorKind, Outcome, Runtime, Settings, Step, cut};
+use super::cut;
+use super::sharing::{Sharing, Tried};
+use super::wasm::{Hook, Lent, Pool, Uncommitted};
+use super::writers::Writers;
+use crate::{Builder, Call, Error, Ledger, LedgerError, LedgerErrorKind, Outcome, Runtime, Settings, Step};
 
 /// How often a hook is run again after losing to another transaction.
 const MAX_CONFLICTS: u32 = 40;

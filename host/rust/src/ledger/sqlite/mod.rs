@@ -4,6 +4,9 @@
 //! flush. So every commit is unflushed, and we flush the write-ahead log ourselves, after the write lock is released.
 //! That covers every earlier commit of every process: each is in that log, or was flushed by a checkpoint.
 
+mod flush;
+mod schema;
+
 use std::fs::{File, OpenOptions};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -13,9 +16,9 @@ use std::time::{Duration, Instant};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
 
-use super::flush::SharedFlush;
-use super::schema::{self, Fault};
-use super::turn::{MAX_WAIT, Turns};
+use self::flush::SharedFlush;
+use self::schema::Fault;
+use super::turns::{MAX_WAIT, Turns};
 use super::{Ledger, LedgerError, LedgerErrorKind, LogEntry, Transaction};
 use crate::{files, lock};
 

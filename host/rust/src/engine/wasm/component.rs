@@ -25,7 +25,7 @@ static ENGINE: LazyLock<Result<Engine, String>> = LazyLock::new(|| {
 });
 
 static BUILT_IN: LazyLock<Component> = LazyLock::new(|| {
-    Component::new(env!("ONCEGUARD_BUILT_IN_ID").to_owned(), include_bytes!("../../guard.wasm").into())
+    Component::new(env!("ONCEGUARD_BUILT_IN_ID").to_owned(), include_bytes!("../../../guard.wasm").into())
 });
 
 static REMEMBERED: Mutex<VecDeque<Component>> = Mutex::new(VecDeque::new());
