@@ -20,6 +20,7 @@ config.consume_fuel = True
 ENGINE = wasmtime.Engine(config)
 FUEL_PER_HOOK, MEMORY_BYTES = 20_000_000_000, 512 << 20
 FAULTS = (sqlite3.Error, wasmtime.WasmtimeError, wasmtime.Trap)
+NOT_SENT = ("not-sent", '{"message":"it was not sent"}')
 SCHEMA = """PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
     CREATE TABLE IF NOT EXISTS rows (key TEXT PRIMARY KEY, value TEXT NOT NULL);
     CREATE TABLE IF NOT EXISTS events (event TEXT NOT NULL);"""
@@ -93,36 +94,79 @@ class Guard:
 
         `run` makes a request once, and raises `OSError` if the tool is silent.
         """
-        ticket, step, result, notice = str(uuid.uuid4()), None, None, None
-        with suppress(*FAULTS):
-            step = self.hook("before-call", ticket, call, now())
-            while step.tag in ("send", "wait"):
-                if step.tag == "wait":
-                    time.sleep(max(0, step.payload - now()) / 1000)
-                    step = self.hook("resume", ticket, now())
-                    continue
-                request, outcome = step.payload, None
-                with suppress(OSError):
-                    outcome = run(request) if now() <= getattr(request, "send-by") else ("not-sent", '{"message":""}')
-                result = outcome if getattr(request, "for-agent") else result
-                if outcome:
-                    answer = Record(kind=outcome[0], value=outcome[1], lossy=False)
-                    step = self.hook("after-result", ticket, request.number, answer, now())
-                else:
-                    step = self.hook("on-timeout", ticket, request.number, "timed-out", now())
-        if step and step.tag == "pass":
-            yield run(call), None
-            return
-        if step and step.tag == "reply":
-            body, notice = step.payload.body, step.payload.notice
-            if body.tag != "as-returned":
-                result = (body.payload.kind, body.payload.value) if body.tag == "recorded" else None
-        elif not result or result[0] != "returned":  # A hook failed: nothing more is sent, and no result withheld.
-            notice = self.settings["fallback"]
-        delivered = False
+        ticket = Ticket(self, run)
         try:
-            yield result, notice
-            delivered = True
+            try:
+                reply = ticket.drive(call)
+            except FAULTS:
+                # Nothing more is sent, and no result is withheld. The ledger may hold a reply that nobody saw.
+                yield ticket.heard, None if ticket.heard else self.settings["fallback"]
+                return
+            if reply is None:
+                yield run(call), None
+                return
+            body = reply.body
+            recorded = (body.payload.kind, body.payload.value) if body.tag == "recorded" else None
+            yield ticket.latest if body.tag == "as-returned" else recorded, reply.notice
+            ticket.delivered = True
         finally:
+            ticket.finish()
+
+
+class Ticket:
+    """One arrival of a call."""
+
+    def __init__(self, guard: Guard, run: Callable[[Any], Outcome]):
+        self.guard, self.run, self.id = guard, run, str(uuid.uuid4())
+        self.passed = self.delivered = False
+        self.step: Any = None
+        # What the agent's latest request gave, and the last answer that any of them had from the tool.
+        self.latest: Outcome | None = None
+        self.heard: Outcome | None = None
+        # The hook that says how the request of the current `send` has fared so far.
+        self.report: tuple[Any, ...] = ()
+
+    def hook(self, name: str, *args: object) -> Any:
+        return self.guard.hook(name, self.id, *args, now())
+
+    def drive(self, call: Record) -> Any:
+        """Gives the reply, or None if the call is to be run as it is."""
+        self.step = self.hook("before-call", call)
+        self.passed = self.step.tag == "pass"
+        if self.passed:
+            return None
+        while self.step.tag != "reply":
+            if self.step.tag == "send":
+                self.send(self.step.payload)
+                self.step, self.report = self.hook(*self.report), ()
+            elif self.step.tag == "wait":
+                time.sleep(max(0, self.step.payload - now()) / 1000)
+                self.step = self.hook("resume")
+            else:
+                raise wasmtime.WasmtimeError("only `before-call` may answer `pass`")
+        return self.step.payload
+
+    def send(self, request: Any) -> None:
+        outcome: Outcome | None = NOT_SENT
+        if now() <= getattr(request, "send-by"):
+            outcome, self.report = None, ("on-timeout", request.number, "timed-out")
+            with suppress(OSError):
+                outcome = self.run(request)
+        if outcome:
+            self.report = after_result(request, outcome)
+        if getattr(request, "for-agent"):
+            self.latest = outcome
+            self.heard = outcome if outcome and outcome[0] != "not-sent" else self.heard
+
+    def finish(self) -> None:
+        """A call that ends at a `send` still owes the guard its report. That comes last, so it leads to no resend."""
+        if self.step and not self.passed:
             with suppress(*FAULTS):
-                self.hook("finish", ticket, delivered, now())
+                self.hook("finish", self.delivered)
+        if self.step and self.step.tag == "send":
+            with suppress(*FAULTS):
+                self.hook(*self.report or after_result(self.step.payload, NOT_SENT))
+
+
+def after_result(request: Any, outcome: Outcome) -> tuple[Any, ...]:
+    return "after-result", request.number, Record(kind=outcome[0], value=outcome[1], lossy=False)

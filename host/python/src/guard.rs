@@ -64,11 +64,11 @@ impl Guard {
     }
 
     fn call(&self, call: CallTuple) -> Run {
-        Run(PolledCall::call(&self.0, call_from(call)), self.0.clone())
+        Run(PolledCall::call(&self.0, call_from(call)))
     }
 
     fn review(&self, command: String) -> Run {
-        Run(PolledCall::review(&self.0, command), self.0.clone())
+        Run(PolledCall::review(&self.0, command))
     }
 
     fn rehearse(&self, py: Python<'_>, call: CallTuple) -> PyResult<String> {

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use crate::{OutcomeTuple, effect_name, kind_name, outcome_from};
 
 #[pyclass(frozen, module = "onceguard._native")]
-pub struct Run(pub PolledCall, pub onceguard::Guard);
+pub struct Run(pub PolledCall);
 
 #[pymethods]
 impl Run {
@@ -18,7 +18,7 @@ impl Run {
     }
 
     fn take_request(&self) -> Option<Request> {
-        self.0.take_request().map(|request| Request(request, self.1.clone()))
+        self.0.take_request().map(Request)
     }
 
     fn deliver(&self, py: Python<'_>) {
@@ -31,7 +31,7 @@ impl Run {
 }
 
 #[pyclass(frozen, module = "onceguard._native")]
-pub struct Request(PolledRequest, onceguard::Guard);
+pub struct Request(PolledRequest);
 
 #[pymethods]
 impl Request {
@@ -83,17 +83,6 @@ impl Request {
     fn report_silence(&self, py: Python<'_>, reason: &str) {
         py.detach(|| self.0.end(Err(Silence::new(reason))));
     }
-
-    /// The driver reports no silence once its call has ended, and a retry would wait for a result that cannot come.
-    fn give_up(&self, py: Python<'_>, reason: &str) {
-        py.detach(|| {
-            self.0.end(Err(Silence::new(reason)));
-            if !self.0.dispatch.passed {
-                // On failure the write stays in flight, which ends in the same way a little later.
-                _ = self.1.on_timeout(self.0.dispatch.ticket.id(), self.0.dispatch.number, reason, self.1.now());
-            }
-        });
-    }
 }
 
 #[pyclass(frozen, get_all, module = "onceguard._native")]
@@ -101,6 +90,7 @@ pub struct Answer {
     effect: &'static str,
     code: String,
     kind: Option<&'static str>,
+    request: Option<u32>,
     /// Python has its own copy of any other value.
     recorded: Option<String>,
     is_error: bool,
@@ -115,6 +105,7 @@ impl Answer {
             effect: effect_name(answer.effect),
             code: answer.code.clone(),
             kind: answer.outcome.as_ref().map(|outcome| kind_name(outcome.kind)),
+            request: answer.request,
             recorded: answer.outcome.as_ref().filter(|_| answer.recorded).map(|outcome| outcome.value.clone()),
             is_error: answer.is_error(),
             notice: answer.notice.clone(),

@@ -12,14 +12,13 @@ import {
 } from "./errors.js";
 import { decode } from "./json.js";
 
-/** The codes under which a notice with no result is a success. */
-const SUCCESSES = ["replayed", "joined", "recovered"];
-
-/** Any other code, and any that a later guard adds, goes by its effect. */
+/** Any other code, and any that a later guard adds, goes by whether the write is in doubt. */
 const ERRORS: Record<string, typeof CallError> = {
   "needs-confirmation": HeldError,
   "needs-approval": ApprovalNeededError,
   blocked: HeldError,
+  pending: OutcomeUnknownError,
+  suspended: OutcomeUnknownError,
   failed: CallFailedError,
   "not-applied": CallFailedError,
   undone: CallFailedError,
@@ -27,8 +26,24 @@ const ERRORS: Record<string, typeof CallError> = {
   "guard-error": GuardFailedError,
 };
 
-export function isError({ outcome, code }: Answer): boolean {
-  return outcome ? outcome.kind === "raised" || outcome.kind === "not-sent" : !SUCCESSES.includes(code);
+/** The guard says these with each notice. Where it does not, as a 0.1.0 guard never does, they go by the reply. */
+function marksOf({ details, code, effect }: Answer): { isError: boolean; inDoubt: boolean } {
+  return {
+    isError: details.is_error ?? !["replayed", "joined", "recovered"].includes(code),
+    inDoubt: details.in_doubt ?? effect === "unknown",
+  };
+}
+
+export function isError(answer: Answer): boolean {
+  const kind = answer.outcome?.kind;
+  return kind ? kind === "raised" || kind === "not-sent" : marksOf(answer).isError;
+}
+
+/** Throws the tool's own error if it is to reach the program as it is. Any notice then goes to `tell`. */
+export function throwOwnError({ own, notice, details }: Answer, tell: (notice: string) => void): void {
+  if (!own || !("error" in own) || (notice !== undefined && !details.as_is)) return;
+  if (notice !== undefined) tell(notice);
+  throw own.error;
 }
 
 /** What the tool said, if anything, and then the notice. */
@@ -42,8 +57,10 @@ export function errorText({ outcome, notice, cause }: Answer): string {
 export function resultOf(answer: Answer): unknown {
   const { own, outcome, notice, effect, code } = answer;
   if (own && "error" in own && notice === undefined) throw own.error;
-  if (isError(answer) || (notice !== undefined && effect !== "applied")) {
-    const Kind = ERRORS[code] ?? (effect === "unknown" ? OutcomeUnknownError : RefusedError);
+  // The effect means nothing for the guard's own tool, whose code is `ok`.
+  const isUnsettled = outcome && notice !== undefined && effect !== "applied" && code !== "ok" && !answer.details.as_is;
+  if (isError(answer) || isUnsettled) {
+    const Kind = ERRORS[code] ?? (marksOf(answer).inDoubt ? OutcomeUnknownError : RefusedError);
     const cause = own ? ("error" in own ? own.error : own.value) : answer.cause;
     throw new Kind(errorText(answer), answer, cause === undefined ? undefined : { cause });
   }

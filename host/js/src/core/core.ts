@@ -106,6 +106,11 @@ export class Core {
     return this.#setup.ledger.close();
   }
 
+  /** For a notice that has no other way to the program. */
+  warnOf(notice: string): void {
+    this.#setup.warn(new OnceguardError(notice));
+  }
+
   /** Says, once for each place, that something below the guard sends a request again. */
   warnOfRetries(place: string, advice: string): void {
     if (this.#warned.has(place)) return;

@@ -170,11 +170,8 @@ export class Driver {
     this.#wake();
   }
 
-  async #reportAfterEnd({ request, end }: Heard): Promise<void> {
-    const { number } = request;
-    const report =
-      "silence" in end ? this.#ticket.onTimeout(number, end.silence) : this.#ticket.afterResult(number, end.outcome);
-    await report.catch(this.#host.warn);
+  async #reportAfterEnd(heard: Heard): Promise<void> {
+    await this.#recordLate(heard).catch(this.#host.warn);
   }
 
   #record({ number, forAgent }: Request, result: Result): Promise<Step> {
@@ -184,8 +181,10 @@ export class Driver {
 
   /** Gives a step only if the guard has not moved on. */
   async #recordLate({ request, end }: Heard): Promise<Step | undefined> {
-    if ("silence" in end) return undefined;
-    const step = await this.#record(request, end);
+    if ("silence" in end && !this.#ticket.isUnreported(request.number)) return undefined;
+    const step = await ("silence" in end
+      ? this.#ticket.onTimeout(request.number, end.silence)
+      : this.#record(request, end));
     return step.tag === "reply" && step.val.code === "late" ? undefined : step;
   }
 

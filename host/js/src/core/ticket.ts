@@ -24,6 +24,8 @@ export class Ticket {
   #nextNumber = 0;
   /** A request that the ledger may hold as sent, and that no tool was given. */
   #unsent?: number;
+  /** The requests of which the guard has been told a result or a silence. */
+  readonly #reported = new Set<number>();
   /** Results that the ledger failed to take. They are offered once more at the end. */
   #unrecorded: [number, Outcome][] = [];
 
@@ -41,6 +43,7 @@ export class Ticket {
   }
 
   async afterResult(number: number, whole: Outcome): Promise<Step> {
+    this.#reported.add(number);
     const outcome = cutToFit(whole, this.#host.engine.settings["max-value-bytes"]);
     try {
       return await this.#step(({ hooks }, now) => hooks.afterResult(this.id, number, outcome, now));
@@ -51,7 +54,13 @@ export class Ticket {
   }
 
   onTimeout(number: number, reason: string): Promise<Step> {
+    this.#reported.add(number);
     return this.#step(({ hooks }, now) => hooks.onTimeout(this.id, number, reason, now));
+  }
+
+  /** A silence is news only once, and never after a result. */
+  isUnreported(number: number): boolean {
+    return !this.#reported.has(number);
   }
 
   resume(): Promise<Step> {
@@ -66,20 +75,12 @@ export class Ticket {
   /** Never fails: the write then stays open, which is the safe side. */
   async finish(delivered: boolean): Promise<void> {
     if (!this.#recorded) return;
-    try {
-      // Finishing comes first, so that the guard asks for nothing more on hearing the rest.
-      await this.#hook(({ hooks }, now) => hooks.finish(this.id, delivered, now)).catch((error: unknown) => {
-        // It was committed, so the rest is still worth telling.
-        if (!(error instanceof FlushError)) throw error;
-        this.#host.warn(error);
-      });
-      const owed = this.#unrecorded.splice(0);
-      if (this.#unsent !== undefined) owed.push([this.#unsent, notSent("the call ended before it was sent").outcome]);
-      this.takeRequest();
-      for (const [number, outcome] of owed) await this.afterResult(number, outcome);
-    } catch (error) {
-      this.#host.warn(error as Error);
-    }
+    // Finishing comes first, so that the guard asks for nothing more on hearing the rest, which is told regardless.
+    await this.#hook(({ hooks }, now) => hooks.finish(this.id, delivered, now)).catch(this.#host.warn);
+    const owed = this.#unrecorded.splice(0);
+    if (this.#unsent !== undefined) owed.push([this.#unsent, notSent("the call ended before it was sent").outcome]);
+    this.takeRequest();
+    for (const [number, outcome] of owed) await this.afterResult(number, outcome).catch(this.#host.warn);
   }
 
   async #step(hook: TimedHook<Step>, keep?: (step: Step) => boolean): Promise<Step> {

@@ -61,6 +61,12 @@ export interface Details {
   ask?: string;
   /** The instant from which the same call may learn more. */
   retry_at?: number;
+  /** A reply with no result is an error. */
+  is_error?: boolean;
+  /** The write may have happened, and nobody knows. */
+  in_doubt?: boolean;
+  /** The program gets what the tool returned or threw, though there is a notice. */
+  as_is?: boolean;
   [member: string]: unknown;
 }
 

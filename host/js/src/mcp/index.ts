@@ -1,5 +1,6 @@
 // The adapter for the MCP TypeScript client: `@modelcontextprotocol/sdk` 1 and `@modelcontextprotocol/client` 2.
 
+import { throwOwnError } from "../core/answer.js";
 import type { Core } from "../core/core.js";
 import type { Dispatch } from "../core/driver.js";
 import { decodeForWire, encode } from "../core/json.js";
@@ -147,6 +148,7 @@ class GuardedClient {
       this.#suspended.set(leg(JSON.parse(answer.outcome.value).requestState), answer.ticket);
       if (this.#suspended.size > MAX_SUSPENDED) this.#suspended.delete(this.#suspended.keys().next().value ?? "");
     }
+    throwOwnError(answer, (notice) => this.#core.warnOf(notice));
     return present(answer, this.#client, definition?.outputSchema);
   }
 

@@ -13,7 +13,6 @@ const block = (text: string) => ({ type: "text", text });
 /** An error that comes with a notice becomes a result, since a model is shown results and may never see a throw. */
 export async function present(answer: Answer, client: Client, outputSchema: object | undefined): Promise<ToolResult> {
   const { own, outcome, notice, details } = answer;
-  if (own && "error" in own && notice === undefined) throw own.error;
   if (isError(answer)) return { content: [block(errorText(answer))], isError: true };
   const value: unknown = own && "value" in own ? own.value : JSON.parse(outcome?.value ?? "null");
   if (outcome && outcome.kind !== "returned") return value as ToolResult;

@@ -1,7 +1,6 @@
-import { resultOf } from "../core/answer.js";
+import { resultOf, throwOwnError } from "../core/answer.js";
 import { type Core, DEFAULT_SCOPE, FUNCTION_DROPS, type FunctionTool, type Toolbox } from "../core/core.js";
 import type { Dispatch } from "../core/driver.js";
-import { OnceguardError } from "../core/errors.js";
 import type { CallContext, Certificate, Reply, ToolDefinition, ToolRequest, Write } from "../core/types.js";
 import type { Document } from "../core/wit.js";
 import { type Path, readDocument } from "./files.js";
@@ -33,7 +32,7 @@ export interface CallOptions {
   context?: CallContext;
   /** Passed on to the tool. A key among them is kept. */
   headers?: Record<string, string>;
-  /** Gets the notice that comes with a result, as when the call was joined to another. By default, a warning. */
+  /** Gets the notice that comes with a result or with the tool's own error. By default, a warning. */
   onNotice?: (notice: string, reply: Reply) => void;
 }
 
@@ -122,10 +121,12 @@ export class Guard implements AsyncDisposable {
     };
     const answer = await this.#core.call({ scope, id, server, tool: definition.name, args, context, signal }, runner);
     if (!answer) return passed({ headers, signal }, (request) => run(args ?? {}, request));
+    const { code, effect, details } = answer;
+    const tell = (notice: string) =>
+      onNotice ? onNotice(notice, { notice, code, effect, details }) : this.#core.warnOf(notice);
+    throwOwnError(answer, tell);
     const result = resultOf(answer);
-    const { notice, code, effect, details } = answer;
-    if (notice && onNotice) onNotice(notice, { notice, code, effect, details });
-    else if (notice) this.#core.host().warn(new OnceguardError(notice));
+    if (answer.notice) tell(answer.notice);
     return result;
   }
 

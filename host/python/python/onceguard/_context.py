@@ -20,7 +20,7 @@ class Scope:
     name: str
     context: Mapping[str, Any] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
-    """The notices that came with results, oldest first. Any other notice is raised."""
+    """The notices that came with results or with a tool's own errors, oldest first. Any other notice is raised."""
 
 
 @dataclass(slots=True)

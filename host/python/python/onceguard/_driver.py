@@ -193,7 +193,7 @@ class Driver:
         reason = "cancelled" if isinstance(stop, asyncio.CancelledError) else "interrupted"
         if in_caller:
             self._cancel()
-        (request.give_up if self._ended else request.report_silence)(reason)
+        request.report_silence(reason)
 
     def _heard(self, request: _native.Request, job: Job, ending: Ending) -> None:
         if request.for_agent:
@@ -205,19 +205,28 @@ class Driver:
         if answer.failure:
             log.error("%s", answer.failure)
         if answer.recorded is None:
-            # Where the notice says that a request never left, only the tool's own error says why.
-            own = self._own.copy() if answer.kind or answer.is_error else {}
-            ending = own[max(own)] if own else Ending()
+            ending = self._own_ending(answer)
         elif answer.kind == "returned":
             ending = Ending(self._read_recorded(parse(answer.recorded)))
         else:
             facts = json.loads(answer.recorded)
             ending = Ending(error=ToolError(str(facts.get("message", "")), str(facts.get("type", ""))))
-        # A result can come with a notice that the write is in doubt, and must not then pass for a success.
-        is_doubted = answer.notice is not None and answer.effect != "applied"
-        is_error = ending.error is not None or (answer.code != "ok" and (is_doubted or answer.is_error))
         details, recorded = json.loads(answer.details), answer.recorded is not None
+        if answer.is_error or answer.kind is None:
+            lacks_result = answer.is_error
+        else:
+            # A value that comes with a notice that its write is not applied must not pass for a success.
+            lacks_result = answer.notice is not None and answer.effect != "applied" and not details.get("as_is")
+        # The effect means nothing for a command or the guard's own tool, whose code is "ok".
+        is_error = ending.error is not None or (lacks_result and answer.code != "ok")
         return Reply(answer.code, answer.effect, ending.value, ending.error, answer.notice, details, recorded, is_error)
+
+    def _own_ending(self, answer: _native.Answer) -> Ending:
+        own = self._own.copy()
+        if answer.request is not None:
+            return own.get(answer.request, Ending())
+        # Where the notice says that a request never left, only the tool's own error says why.
+        return Ending(error=own[max(own)].error) if own and answer.is_error else Ending()
 
 
 class _Attempt:

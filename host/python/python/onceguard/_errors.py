@@ -50,6 +50,10 @@ class ToolError(OnceguardError):
         self.type = type
 
 
+class NotSentError(OnceguardError):
+    """For a tool to raise when it knows that its request never left. If any byte of it may have, raise another."""
+
+
 class CallError(OnceguardError):
     """A call or an undo did not end in a plain result. Its text is the guard's notice, written for the model.
 
@@ -114,12 +118,12 @@ _CODES: dict[type[CallError], str] = {
 }
 
 
-def error_class(code: str, effect: str) -> type[CallError]:
-    """Later guards may add codes, and those go by their effect."""
+def error_class(code: str, effect: str, details: dict[str, Any]) -> type[CallError]:
+    """Later guards may add codes. Those go by `in_doubt`, or by the effect where the guard does not say that."""
     for kind, codes in _CODES.items():
         if code in codes.split():
             return kind
-    return OutcomeUnknownError if effect == "unknown" else RefusedError
+    return OutcomeUnknownError if details.get("in_doubt", effect == "unknown") else RefusedError
 
 
 @contextmanager

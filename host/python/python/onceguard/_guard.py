@@ -188,7 +188,7 @@ class Guard:
         return request is not None and request.covered == (self, tool.name)
 
     def _unwrap(self, reply: Reply) -> Any:
-        if reply.notice is not None and not reply.is_error:
+        if reply.notice is not None and (not reply.is_error or reply._own_error is not None):
             self._tell(reply.notice)
         return reply.unwrap()
 

@@ -6,6 +6,7 @@ import errno
 from typing import Any, NamedTuple
 
 from ._encode import encode
+from ._errors import NotSentError
 
 MAX_CAUSES = 4
 
@@ -46,6 +47,8 @@ def suspended() -> Outcome:
 
 def raised(error: BaseException, handled: BaseException | None = None) -> Outcome:
     """A tool often wraps the timeout that it met in an error of its own, so the causes are told too."""
+    if isinstance(error, NotSentError):
+        return not_sent(_message(error))
     chain = [error]
     while len(chain) <= MAX_CAUSES:
         last = chain[-1]

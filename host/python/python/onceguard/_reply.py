@@ -25,12 +25,17 @@ class Reply:
     """The result or the error comes from the ledger, and is not the object that the tool gave."""
     is_error: bool
 
+    @property
+    def _own_error(self) -> Exception | None:
+        """The error, if it is to be raised as it is, and not inside a `CallError`."""
+        return self.error if self.notice is None or (self.details.get("as_is") and not self.recorded) else None
+
     def unwrap(self) -> Any:
         """Gives the result, or raises as a decorated tool would."""
         if not self.is_error:
             return self.result
-        if self.notice is None and self.error is not None:
-            raise self.error
+        if self._own_error is not None:
+            raise self._own_error
         notice = self.notice or json.dumps(self.details)
-        kind = error_class(self.code, self.effect)
+        kind = error_class(self.code, self.effect, self.details)
         raise kind(notice, self.code, self.effect, self.details, self.result) from self.error

@@ -118,8 +118,10 @@ class _Call:
         return "approve" if interrupt(shown, response_schema=bool) else "reject"
 
     def present(self, reply: Reply) -> _Result:
-        if reply.error is not None and (reply.notice is None or isinstance(reply.error, GraphBubbleUp)):
+        if isinstance(reply.error, GraphBubbleUp):
             raise reply.error
+        if reply._own_error is not None:
+            self._guard._unwrap(reply)
         result = reply.result
         if not reply.recorded and result is not None and not isinstance(result, ToolMessage):
             # A command has no text to put a notice beside.

@@ -10,7 +10,6 @@ import inspect
 import json
 import uuid
 import weakref
-from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -245,8 +244,13 @@ class _GuardedTool:
             self._guard._tell(reply.notice)
             raise reply.error
         if reply.error is not None:
-            with suppress(Exception):  # With no function to put the error into words, the notice stands alone.
+            try:
                 result = await self._failure(context, reply.error)
+            except Exception:
+                # With no function to put the error into words, it ends the run or the notice stands alone.
+                if reply._own_error is not None:
+                    self._guard._tell(reply.notice)
+                    raise
         if self._tool.output_json_schema is not None:
             # Only an error may leave the schema, so a notice that comes with a result goes to the log.
             if not reply.is_error:

@@ -141,7 +141,7 @@ class _GuardedToolset(WrapperToolset[Any]):
                     raise ApprovalRequired(metadata=asked)
                 await self.guard.areview("approve", id=asked["write"], by=_APPROVER)
                 reply = await drive()
-        return _present(reply)
+        return _present(self.guard, reply)
 
     def _job(
         self,
@@ -242,13 +242,15 @@ def _describe(once: Once, ending: Ending) -> Outcome:
     return _outcome.returned(ending.value.return_value if isinstance(ending.value, ToolReturn) else ending.value)
 
 
-def _present(reply: Reply) -> Any:
+def _present(guard: Guard, reply: Reply) -> Any:
     error, result = reply.error, reply.result
     if reply.notice is None or isinstance(error, ApprovalRequired | CallDeferred):
         return reply.unwrap()
     if reply.is_error:
         # Pydantic AI shows a model the text of these errors only. `ToolFailed` does not invite it to try again.
         said = str(error) if isinstance(error, ModelRetry | ToolFailed | ToolError) else None
+        if said is None and reply._own_error is not None:
+            return guard._unwrap(reply)
         value = result.return_value if isinstance(result, ToolReturn) else result
         shown = None if value is None else json.loads(_outcome.returned(value).value)
         raise ToolFailed(paragraphs(said, shown and as_text(shown), reply.notice)) from error

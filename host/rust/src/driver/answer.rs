@@ -1,3 +1,5 @@
+use serde::Deserialize;
+
 use super::ticket::{FinishOnDrop, Ticket};
 use crate::{Effect, Error, Outcome, OutcomeKind};
 
@@ -16,6 +18,8 @@ pub struct Answer {
     pub outcome: Option<Outcome>,
     /// False if the outcome is what this call's own latest request gave. If true, see `origin` in the details.
     pub recorded: bool,
+    /// The request of this call that gave the outcome, for a host that keeps the tool's own object.
+    pub request: Option<u32>,
     /// One short paragraph for the model, to show beside the outcome.
     pub notice: Option<String>,
     /// JSON: the write that the call met, or what a command gave.
@@ -23,6 +27,12 @@ pub struct Answer {
     /// Why the guard failed, for the operator's log.
     pub failure: Option<Error>,
     pub(super) ending: FinishOnDrop,
+}
+
+#[derive(Default, Deserialize)]
+struct Marks<T> {
+    is_error: T,
+    in_doubt: T,
 }
 
 impl Answer {
@@ -35,7 +45,23 @@ impl Answer {
     pub fn is_error(&self) -> bool {
         match &self.outcome {
             Some(outcome) => matches!(outcome.kind, OutcomeKind::Raised | OutcomeKind::NotSent),
-            None => !matches!(self.code.as_str(), "replayed" | "joined" | "recovered"),
+            None => self.marks().is_error,
+        }
+    }
+
+    /// Whether the write may have happened, and nobody knows.
+    pub fn is_in_doubt(&self) -> bool {
+        self.marks().in_doubt
+    }
+
+    /// The guard says these with each notice. Where it does not, as a 0.1.0 guard never does, they go by the code.
+    fn marks(&self) -> Marks<bool> {
+        let said = self.notice.as_ref().and_then(|_| serde_json::from_str(&self.details).ok());
+        let Marks::<Option<bool>> { is_error, in_doubt } = said.unwrap_or_default();
+        let is_plain = matches!(&*self.code, "ok" | "pass" | "failed" | "pending" | "suspended");
+        Marks {
+            is_error: is_error.unwrap_or(!matches!(&*self.code, "replayed" | "joined" | "recovered")),
+            in_doubt: in_doubt.unwrap_or(self.effect == Effect::Unknown && !is_plain),
         }
     }
 

@@ -57,7 +57,7 @@ impl Guard {
             send_by: u64::MAX,
         };
         let outcome = tools.run(dispatch).await.unwrap_or_else(|silence| Outcome::raised("silence", &silence.reason));
-        Answer { outcome: Some(outcome), ..driver.bare_answer("pass") }
+        Answer { outcome: Some(outcome), request: Some(0), ..driver.bare_answer("pass") }
     }
 
     /// Runs a review command, given as JSON, like a call. Only `reconcile` and `undo` run tools.
@@ -178,14 +178,19 @@ impl Driver {
 
     /// Gives a step only if the guard has not moved on.
     async fn record_late(&mut self, out: Out, result: Result<Outcome, Silence>) -> Result<Option<Step>, Error> {
-        let Ok(outcome) = result else { return Ok(None) };
-        let step = self.record(out.number, out.for_agent, outcome).await?;
+        let step = match result {
+            Ok(outcome) => self.record(out.number, out.for_agent, outcome).await?,
+            Err(silence) if self.ticket().is_unreported(out.number) => {
+                self.ticket().step(Hook::OnTimeout(out.number, silence.reason)).await?
+            }
+            Err(_) => return Ok(None),
+        };
         Ok(Some(step).filter(|step| !matches!(step, Step::Reply(reply) if reply.code == "late")))
     }
 
-    fn take_own_result(&mut self, wanted: impl Fn(u32, &Outcome) -> bool) -> Option<Outcome> {
+    fn take_own_result(&mut self, wanted: impl Fn(u32, &Outcome) -> bool) -> Option<(u32, Outcome)> {
         let at = self.own_results.iter().rposition(|(number, outcome)| wanted(*number, outcome))?;
-        Some(self.own_results.swap_remove(at).1)
+        Some(self.own_results.swap_remove(at))
     }
 
     fn answer(mut self, reply: Result<Reply, Error>) -> Answer {
@@ -194,24 +199,22 @@ impl Driver {
             Err(failure) => return self.fall_back(failure),
         };
         let own_number = self.own_number;
-        let (outcome, recorded) = match body {
-            Body::AsReturned => match self.take_own_result(|number, _| Some(number) == own_number) {
-                None => return self.fall_back(Error::Guest("it answered with a result that no tool gave".to_owned())),
-                outcome => (outcome, false),
-            },
-            Body::Recorded(outcome) => (Some(outcome), true),
-            Body::None => (None, false),
+        let recorded = matches!(body, Body::Recorded(_));
+        let (request, outcome) = match body {
+            Body::AsReturned => self.take_own_result(|number, _| Some(number) == own_number).unzip(),
+            Body::Recorded(outcome) => (None, Some(outcome)),
+            Body::None => (None, None),
         };
-        Answer { effect, code, outcome, recorded, notice, details, failure: None, ending: self.ending }
+        Answer { effect, code, outcome, recorded, request, notice, details, failure: None, ending: self.ending }
     }
 
     /// G6: the result of the agent's own request if there is one, and otherwise the guard's fallback text.
     fn fall_back(mut self, failure: Error) -> Answer {
         // "Not sent" is true of one attempt only, and the agent would take it for the whole write.
-        let outcome = self.take_own_result(|_, outcome| outcome.kind != OutcomeKind::NotSent);
+        let (request, outcome) = self.take_own_result(|_, outcome| outcome.kind != OutcomeKind::NotSent).unzip();
         let notice = outcome.is_none().then(|| self.ticket().guard().settings().fallback.clone());
         let code = if matches!(failure, Error::Ledger(_)) { "ledger-error" } else { "guard-error" };
-        Answer { outcome, notice, failure: Some(failure), ..self.bare_answer(code) }
+        Answer { outcome, request, notice, failure: Some(failure), ..self.bare_answer(code) }
     }
 
     fn bare_answer(self, code: &str) -> Answer {
@@ -221,6 +224,7 @@ impl Driver {
             code,
             outcome: None,
             recorded: false,
+            request: None,
             notice: None,
             details,
             failure: None,
@@ -265,10 +269,14 @@ impl Drop for Outstanding {
         for Out { number, result, .. } in self.requests.drain(..).filter(|_| !self.ticket.guard().is_abandoned()) {
             let ticket = self.ticket.clone();
             self.ticket.guard().runtime().spawn(Box::pin(async move {
-                if let Ok(outcome) = result.await {
-                    // If this fails the write stays unknown, and nobody is left to tell.
-                    let _ = ticket.report(number, &outcome).await;
-                }
+                let hook = match result.await {
+                    Ok(outcome) => ticket.guard().result_hook(number, &outcome),
+                    // Untold, the guard would keep a retry waiting for a result that cannot come.
+                    Err(silence) if ticket.is_unreported(number) => Hook::OnTimeout(number, silence.reason),
+                    Err(_) => return,
+                };
+                // If this fails the write stays unknown, and nobody is left to tell.
+                let _ = ticket.step(hook).await;
             }));
         }
     }

@@ -29,6 +29,8 @@ struct Progress {
     next_number: u32,
     /// A request that the ledger may hold as sent, and that no tool was given.
     unsent: Option<u32>,
+    /// The requests of which the guard has been told a result or a silence.
+    reported: Vec<u32>,
     /// Results that the ledger failed to take. They are offered once more at the end.
     unrecorded: Vec<Arc<Hook>>,
 }
@@ -96,8 +98,10 @@ impl Ticket {
     pub(super) fn step_blocking(&self, hook: Hook) -> Result<Step, Error> {
         let mut progress = lock(&self.0.progress);
         let is_result = matches!(hook, Hook::AfterResult(..));
-        if progress.finished && !is_result {
-            return Err(Error::Abandoned);
+        match hook {
+            Hook::AfterResult(number, _) | Hook::OnTimeout(number, _) => progress.reported.push(number),
+            _ if progress.finished => return Err(Error::Abandoned),
+            _ => {}
         }
         let hook = Arc::new(hook);
         let step = self.hook(&hook);
@@ -114,6 +118,11 @@ impl Ticket {
             return self.guard().hook(self.id(), hook);
         }
         self.guard().hook_in_company(self.id(), hook)
+    }
+
+    /// A silence is news only once, and never after a result: it would put an accepted task in doubt.
+    pub(super) fn is_unreported(&self, number: u32) -> bool {
+        !lock(&self.0.progress).reported.contains(&number)
     }
 
     /// The pending request is about to be run, or reported as too late.

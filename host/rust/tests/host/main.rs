@@ -5,6 +5,7 @@ mod broken_guests;
 mod building;
 mod cache;
 mod driver;
+mod driver_stories;
 mod guarantees;
 mod ledger_faults;
 mod ledgers;
