@@ -10,7 +10,7 @@ import { guardModel, guardTools } from "onceguard/ai";
 import { z } from "zod";
 import { answered, bankTools, PROMPT, run, scripted } from "./support/agent.js";
 import { serve } from "./support/mcp.js";
-import { Bank, folder, ORDER, open, policies, register, states, until } from "./support/world.js";
+import { Bank, folder, ORDER, open, openWithStory, policies, register, states, until } from "./support/world.js";
 
 const CHARGE = ["charge", ORDER];
 const idIn = (notice) => notice.match(/id "(\w+)"/)[1];
@@ -33,6 +33,30 @@ test("the model retries after a lost answer, and the run cannot end in silence",
   assert.match(shown[0], /timed out\n\nonceguard: the outcome of write \w+ \(`charge`\) is unknown/);
   assert.match(shown[1], /not itself sent/);
   assert.match((await guard.certify("chat")).notice, /`charge`/);
+});
+
+test("the guard is told the description of a tool, and of a function", async (t) => {
+  for (const [description, charges] of [
+    ["Charges a card.", 0],
+    ["Takes a fee.", 2],
+  ]) {
+    const [guard, bank] = [await open(t, policies.deniesIfDescribed), new Bank()];
+    await run(guardTools(guard, bankTools(bank, { description })), [CHARGE]);
+    await register(guard, bank, { description })({ ...ORDER, amount: 1 }).catch(() => {});
+    assert.equal(bank.charges.length, charges);
+  }
+});
+
+test("the model sees the notice beside a value or an error that is handed over as it is", async (t) => {
+  for (const [outcome, execute] of [
+    ['returned="odd"', () => "odd"],
+    ["raised", () => Promise.reject(new Error("odd"))],
+  ]) {
+    const story = `hook before-call => send 0 agent charge ${JSON.stringify(ORDER)}
+hook after-result 0 ${outcome} => reply needs-release unknown as-returned notice=Read. details={"as_is":true}`;
+    const tools = guardTools(await openWithStory(t, story), bankTools(new Bank(), { execute }));
+    assert.match((await run(tools, [CHARGE])).shown[0], /odd\n\nRead\.$/);
+  }
 });
 
 test("the model rewords its retry", async (t) => {

@@ -1,7 +1,6 @@
 // Tells each driver story to the loop, as tests/contract/driver-stories/README.md says.
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
@@ -9,11 +8,9 @@ import { CallError, NotSentError, OutcomeUnknownError } from "onceguard";
 import { systemClock } from "../dist/node/clock.js";
 import { coreOf } from "../dist/node/guard.js";
 import { SqliteLedger } from "../dist/node/sqlite/ledger.js";
-import { open, REPOSITORY, until } from "./support/world.js";
+import { openWithStory, REPOSITORY, until } from "./support/world.js";
 
 const FOLDER = join(REPOSITORY, "tests/contract/driver-stories");
-const build = join(REPOSITORY, "guest/build");
-const STORY_GUARD = execFileSync(build, ["--wrapper", "story-guard"], { encoding: "utf8" }).trim();
 const SILENCE = new Error("silence");
 
 function end(request, word) {
@@ -48,8 +45,7 @@ async function tell(t, story) {
     logged = [];
     if (story.includes("\ncancel-in-first-hook\n")) caller.abort();
   });
-  const cache = join(REPOSITORY, "target/js-bindings");
-  const guard = await open(t, story, { guard: STORY_GUARD, cache, clock: systemClock });
+  const guard = await openWithStory(t, story, { clock: systemClock });
   t.after(() => caller.abort());
 
   // A function cannot be silent, as the MCP adapter's requests can.

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use serde_json::json;
 
 use crate::ledger::Ledger;
-use crate::rehearsal::rehearse;
+use crate::rehearsal::{Rehearsable, rehearse};
 use crate::run::Run;
 use crate::{OutcomeTuple, effect_name, failure, kind_name, outcome_from};
 
@@ -38,7 +38,7 @@ impl Guard {
         trust: Vec<PathBuf>,
         options: String,
     ) -> PyResult<Self> {
-        let builder = onceguard::Guard::builder(ledger.shared.clone()).runtime(Polled).options(options);
+        let builder = onceguard::Guard::builder(Rehearsable(ledger.0.clone())).runtime(Polled).options(options);
         let builder = policies.into_iter().fold(builder, |builder, policy| match policy {
             Policy::File(path) => builder.policy_file(path),
             Policy::Text(name, text) => builder.policy(name, text),

@@ -1,4 +1,6 @@
 import os
+import subprocess
+from pathlib import Path
 
 import pytest
 from onceguard import Guard
@@ -13,6 +15,13 @@ os.environ |= {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "OTEL_SDK_DISABLED": "true",
 }
+
+
+@pytest.fixture(scope="session")
+def story_guard():
+    """The component that answers as a driver story says."""
+    build = Path(__file__).parents[3] / "guest/build"
+    return subprocess.check_output([build, "--wrapper", "story-guard"], text=True).strip()
 
 
 @pytest.fixture

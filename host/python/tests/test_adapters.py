@@ -8,8 +8,8 @@ import threading
 
 import pytest
 from frameworks import AsyncLangChain, LangChain, OpenAIAgents, PydanticAI
-from onceguard import current_key
-from world import ASK, DECLARED, KEYED, PATIENCE, READ_BACK, states, until
+from onceguard import NotSentError, current_key
+from world import ASK, DECLARED, DENIES_IF_DESCRIBED, KEYED, PATIENCE, READ_BACK, states, until
 
 C1 = {"customer": "c1", "amount": 500}
 
@@ -63,6 +63,52 @@ def test_an_agent_cannot_finish_on_an_unknown_write_in_silence(framework, guard_
     assert "is unknown" in agent.seen[0] and "not itself sent" in agent.seen[1]
     notice = guard.certify("chat")["notice"]
     assert answer == f"Done.\n\n{notice}" and scope.notices == [notice]
+
+
+def test_the_guard_is_told_a_tools_description(framework, guard_with):
+    for description, effects in [("Charges a card.", 0), ("Takes a fee.", 1)]:
+        bank = Bank()
+        bank.tools[0].__doc__ = description
+        framework(guard_with(DENIES_IF_DESCRIBED), bank.tools, charges("a")).run()
+        assert len(bank.charges) == effects
+
+
+def test_a_retry_goes_after_a_request_that_never_left(framework, guard_with):
+    tries = []
+
+    def charge(customer: str, amount: int) -> str:
+        tries.append(customer)
+        if len(tries) == 1:
+            raise NotSentError("the connection timed out")
+        return "ch_1"
+
+    agent = framework(guard_with(DECLARED), [charge], charges("a", "b"))
+    assert agent.run() == "Done."
+    assert len(tries) == 2 and "ch_1" in agent.seen[1]
+
+
+@pytest.mark.parametrize("outcome", ['returned="odd"', "raised"])
+def test_what_is_handed_over_as_is_reaches_the_model_or_the_program_with_its_notice(
+    framework, guard_with, story_guard, outcome
+):
+    def charge(customer: str, amount: int) -> str:
+        if outcome == "raised":
+            raise ValueError("odd")
+        return "odd"
+
+    policy = 'hook run => reply ok applied details={"layers":[]}' if framework is OpenAIAgents else ""
+    story = f"""{policy}
+hook before-call => send 0 agent charge {{"customer":"c1","amount":500}}
+hook after-result 0 {outcome} => reply needs-release unknown as-returned notice=Read. details={{"as_is":true}}
+"""
+    guard = guard_with(story, guard=story_guard)
+    agent = framework(guard, [charge], charges("a"))
+    with guard.scope("chat") as scope:
+        agent.run()
+    # These scripted agents catch an exception above the guard, where only the OpenAI Agents SDK does so itself.
+    is_raised = outcome == "raised" and framework is not OpenAIAgents
+    assert ("Read." in scope.notices, "Read." in agent.seen[0]) == (is_raised, not is_raised)
+    assert "odd" in agent.seen[0] or (framework, outcome) == (OpenAIAgents, "raised")
 
 
 def test_a_read_back_goes_through_the_agents_own_tool(framework, guard_with):

@@ -16,12 +16,14 @@ from onceguard import (
     CallFailedError,
     GuardFailedError,
     HeldError,
+    LedgerError,
+    NotSentError,
     OutcomeUnknownError,
     RefusedError,
     ToolError,
     current_key,
 )
-from world import DECLARED, KEYED, PATIENCE, READ_BACK, states, until
+from world import DECLARED, DENIES_IF_DESCRIBED, KEYED, PATIENCE, READ_BACK, states, until
 
 
 @pytest.fixture(params=["sync", "async"])
@@ -331,6 +333,51 @@ def test_a_lost_ledger_stops_writes_and_withholds_no_result(guard_with, tmp_path
         post()
     assert sent == [1]
     assert guard.tool(lambda: "read", name="get_page")() == "read"
+
+
+def test_a_retry_goes_after_a_request_that_never_left(guard_with, register):
+    refused, tries = NotSentError("the connection timed out"), []
+
+    def charge():
+        tries.append(1)
+        if len(tries) == 1:
+            raise refused
+        return "ch_1"
+
+    charge = register(guard_with(DECLARED), charge)
+    with pytest.raises(CallFailedError) as raised:
+        charge()
+    assert (raised.value.effect, raised.value.__cause__) == ("not-applied", refused)
+    assert charge() == "ch_1"
+
+
+def test_a_functions_docstring_is_its_description(guard_with):
+    def charge(customer):
+        """Charges a card."""
+
+    guard = guard_with(DENIES_IF_DESCRIBED)
+    for function in (charge, functools.partial(charge)):
+        with pytest.raises(RefusedError):
+            guard.tool(function, name="charge")("c1")
+    assert guard.tool(lambda customer: "ch_1", name="charge")("c1") == "ch_1"
+
+
+@pytest.mark.parametrize("name", ["ledger.db", ":memory:"])
+def test_a_closed_guard_lets_go_of_its_ledger_refuses_writes_and_passes_reads(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sent = []
+    with onceguard.Guard(ledger=name) as guard:
+        post = guard.tool(lambda text: sent.append(text), name="post")
+        post("before")
+    guard.close()
+    guard._ledger.disconnect()
+    with pytest.raises(GuardFailedError):
+        post("after")
+    with pytest.raises(LedgerError, match="closed"):
+        guard.review("list")
+    assert (sent, guard.tool(lambda: "read", name="get_page")()) == (["before"], "read")
+    # SQLite removes its log when the last connection closes.
+    assert [path.name for path in tmp_path.iterdir()] == ([] if name == ":memory:" else [name])
 
 
 def test_a_forked_worker_shares_the_ledger(guard_with):

@@ -2,18 +2,15 @@
 
 import asyncio
 import json
-import subprocess
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
-from pathlib import Path
 from queue import SimpleQueue
 
 import pytest
 from onceguard import CallError, Guard, NotSentError, OutcomeUnknownError, _driver
-from world import PATIENCE, until
+from world import PATIENCE, ROOT, until
 
-ROOT = Path(__file__).parents[3]
 ARGS = {"amount": 500}
 
 
@@ -22,11 +19,6 @@ def stories():
         head, *told = path.read_text().split("\nstory ")
         assert head.splitlines()[0] == "driver-stories 1"
         yield from (pytest.param(story, id=story.splitlines()[0]) for story in told)
-
-
-@pytest.fixture(scope="module")
-def story_guard():
-    return subprocess.check_output([ROOT / "guest/build", "--wrapper", "story-guard"], text=True).strip()
 
 
 def compact(value):

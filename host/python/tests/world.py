@@ -1,7 +1,9 @@
 """Contracts and waits that the tests share."""
 
 import time
+from pathlib import Path
 
+ROOT = Path(__file__).parents[3]
 PATIENCE = 60
 
 DECLARED = """
@@ -21,6 +23,13 @@ args = "{'customer': args.customer}"
 matches = "result.json.filter(c, c.note.contains(marker))"
 complete = "true"
 returns = "match"
+"""
+
+DENIES_IF_DESCRIBED = """
+[[rule]]
+name = "described"
+when = "tool == 'charge' && context.definition.description == 'Charges a card.'"
+then = "deny"
 """
 
 ASK = """

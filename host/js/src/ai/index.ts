@@ -176,5 +176,7 @@ async function definitionOf(name: string, tool: Tool): Promise<ToolDefinition> {
   const convert = async () => asSchema(tool.inputSchema).jsonSchema;
   if (!schemas.has(tool)) schemas.set(tool, convert());
   const annotations = tool.metadata?.annotations as ToolDefinition["annotations"];
-  return { name, inputSchema: await schemas.get(tool), annotations };
+  // One that is a function needs the context of a step, which a tool is not given.
+  const description = typeof tool.description === "string" ? tool.description : undefined;
+  return { name, description, inputSchema: await schemas.get(tool), annotations };
 }

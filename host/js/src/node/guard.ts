@@ -15,6 +15,8 @@ interface StandardJsonSchema {
 }
 
 export interface ToolOptions {
+  /** What the model is told of the tool. With the name and the schema, it shows what a second call would do. */
+  description?: string;
   /** JSON Schema. A key in an argument allows a resend only if this lists that argument. */
   inputSchema?: object;
   annotations?: ToolDefinition["annotations"];
@@ -88,14 +90,14 @@ export class Guard implements AsyncDisposable {
   tool<Args extends object | undefined, Value>(
     name: string,
     run: (args: Args, request: ToolRequest) => Value,
-    { inputSchema, annotations, server = "" }: ToolOptions = {},
+    { description, inputSchema, annotations, server = "" }: ToolOptions = {},
   ): GuardedFunction<Args, Value> {
     if (typeof name !== "string" || typeof run !== "function") throw new TypeError("a tool is a name and a function");
     if (this.definitions.some((own) => own.name === name)) throw new TypeError(`\`${name}\` is the guard's own tool`);
     const standard = (inputSchema as Partial<StandardJsonSchema> | undefined)?.["~standard"];
     if (standard && !standard.jsonSchema) throw new TypeError(`the schema of \`${name}\` cannot give a JSON Schema`);
     const schema = standard?.jsonSchema.input({ target: "draft-2020-12" }) ?? inputSchema;
-    const tool = { server, definition: { name, inputSchema: schema, annotations }, run } as FunctionTool;
+    const tool = { server, definition: { name, description, inputSchema: schema, annotations }, run } as FunctionTool;
     this.#core.register(tool);
     return (args, options = {}) => this.#call(tool, args, options) as Promise<Awaited<Value>>;
   }

@@ -24,6 +24,8 @@ export interface GuardOptions {
   trust?: Path | Document | (Path | Document)[];
   /** Send every call as it came, and log what would have been done. */
   shadow?: boolean;
+  /** `"auto"` holds the repeat of a delivered write for confirmation if doing it twice makes two of something. */
+  repeat?: "auto";
   /** Asks a person when a rule wants an approval. Without it such a call is held. */
   ask?: Approver;
   /** Hears of failures that no caller can, and of retries below the guard. By default, `process.emitWarning`. */
@@ -41,7 +43,7 @@ export interface GuardOptions {
 
 /** @internal */
 export async function openCore(given: GuardOptions): Promise<Core> {
-  const { policy = [], ledger: place, guard: source, trust, shadow, ask, clock = systemClock, ...more } = given;
+  const { policy = [], ledger: place, guard: source, trust, shadow, repeat, ask, clock = systemClock, ...more } = given;
   const { onWarning = (problem) => process.emitWarning(problem), cache, hookTimeoutMs = 10_000, ...limits } = more;
   const { maxMessageBytes, maxDepth, maxPolicyBytes, maxResultBytes, ...unknown } = limits;
   // A misspelt `policy` or `trust` must not leave the guard quietly weaker.
@@ -58,6 +60,7 @@ export async function openCore(given: GuardOptions): Promise<Core> {
   const options = {
     ledger: ledger.path === IN_MEMORY ? undefined : ledger.path,
     shadow,
+    repeat,
     "max-message-bytes": maxMessageBytes,
     "max-depth": maxDepth,
     "max-policy-bytes": maxPolicyBytes,

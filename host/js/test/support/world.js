@@ -28,6 +28,9 @@ export const policies = {
   meta: contract('key = { meta = "bank/key", ttl = "24h" }'),
   undoable: contract(`[tool.undo]\ntool = "refund"\nargs = "{'charge': result.json.id}"`),
   asks: contract('[[rule]]\nname = "large"\nwhen = "tool == \'charge\' && args.amount > 1000"\nthen = "ask"'),
+  deniesIfDescribed: contract(
+    `[[rule]]\nname = "described"\nwhen = "context.definition.description == 'Charges a card.'"\nthen = "deny"`,
+  ),
   denies: contract('[[rule]]\nname = "no-eve"\nwhen = "tool == \'charge\' && args.customer == \'eve\'"\nthen = "deny"'),
 };
 
@@ -133,6 +136,15 @@ export async function states(guard) {
 
 export function required(variable) {
   return process.env[variable] || assert.fail(`set ${variable}, or run \`tests/run javascript\``);
+}
+
+let builtStoryGuard;
+
+/** A guard that answers as a driver story says. */
+export function openWithStory(t, story, options = {}) {
+  const build = join(REPOSITORY, "guest/build");
+  builtStoryGuard ??= execFileSync(build, ["--wrapper", "story-guard"], { encoding: "utf8" }).trim();
+  return open(t, story, { guard: builtStoryGuard, cache: join(REPOSITORY, "target/js-bindings"), ...options });
 }
 
 export function cli(...args) {

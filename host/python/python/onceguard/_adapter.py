@@ -37,6 +37,7 @@ class ModelCall:
     id: str | None
     tool: str
     args: Mapping[str, Any]
+    description: str | None
     schema: Mapping[str, Any] | None
     annotations: Mapping[str, Any] | None = None
     is_remote: bool = False
@@ -72,7 +73,12 @@ class ModelCall:
                 self.guard.review("reject", id=asked["write"], by=by)
 
     def _context(self) -> dict[str, Any]:
-        definition = {"name": self.tool, "inputSchema": self.schema, "annotations": self.annotations}
+        definition = {
+            "name": self.tool,
+            "description": self.description,
+            "inputSchema": self.schema,
+            "annotations": self.annotations,
+        }
         context = {"definition": {name: part for name, part in definition.items() if part is not None}}
         return {**context, "drops": ["headers", "meta"]} if self.is_remote else context
 

@@ -1,4 +1,4 @@
-"""A Python function as a tool: its signature is its schema."""
+"""A Python function as a tool: its signature is its schema, and its docstring its description."""
 
 from __future__ import annotations
 
@@ -52,7 +52,10 @@ class FunctionTool:
             if each.kind is not Parameter.VAR_POSITIONAL and isinstance(hint, type) and hint in _JSON_TYPES:
                 properties[each.name]["type"] = _JSON_TYPES[hint]
         schema = {"type": "object", "properties": properties, "additionalProperties": len(named) < len(parameters)}
-        return {"name": self.name, "inputSchema": schema}
+        function = self.function
+        while isinstance(function, functools.partial) and "__doc__" not in vars(function):
+            function = function.func
+        return {"name": self.name, "description": inspect.getdoc(function) or "", "inputSchema": schema}
 
     @functools.cached_property
     def context(self) -> dict[str, Encoded]:

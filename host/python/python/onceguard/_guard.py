@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import Any, Literal, TypeVar, overload
 
 from . import _native
 from ._context import Scope, holding, running, scopes
@@ -50,6 +50,7 @@ class Guard:
     `policy` is a file, or several with the most authoritative first. `ledger` is a file, a `postgres://` URL or
     ":memory:"; by default it is the one that the `onceguard` command uses. `guard` is a component to run instead of the
     built-in one. With `trust`, one or more public key files, it is refused unless one of those keys signed it.
+    `repeat="auto"` holds the repeat of a delivered write for confirmation if doing it twice makes two of something.
     """
 
     def __init__(
@@ -60,6 +61,7 @@ class Guard:
         guard: File | None = None,
         trust: File | Iterable[File] | None = None,
         shadow: bool = False,
+        repeat: Literal["auto"] | None = None,
         max_message_bytes: int | None = None,
         max_depth: int | None = None,
         max_policy_bytes: int | None = None,
@@ -67,6 +69,7 @@ class Guard:
     ) -> None:
         options = {
             "shadow": shadow or None,
+            "repeat": repeat,
             "max-message-bytes": max_message_bytes,
             "max-depth": max_depth,
             "max-policy-bytes": max_policy_bytes,
@@ -87,6 +90,16 @@ class Guard:
         self._tools: dict[str, FunctionTool] = {}
         self._own_names = frozenset(definition["name"] for definition in self.definitions)
         _guards.add(self)
+
+    def close(self) -> None:
+        """Closes the ledger. Later writes are refused, and a result that is still out is not recorded."""
+        self._ledger.close()
+
+    def __enter__(self) -> Guard:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     @property
     def definitions(self) -> list[dict[str, Any]]:

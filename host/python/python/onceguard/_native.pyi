@@ -23,6 +23,7 @@ class Ledger:
     def disconnect(self) -> None:
         """Closes the file. The next use opens it again."""
 
+    def close(self) -> None: ...
     def read_log(self, after: int, limit: int) -> list[tuple[int, str]]: ...
 
 @final

@@ -106,7 +106,8 @@ class _Call:
         }
         # Only a tool that was built from a JSON schema can be an MCP server's.
         is_remote = tool is None or isinstance(tool.args_schema, dict)
-        self._call = ModelCall(guard, id, call["name"], call["args"], _schema_of(tool), hints, is_remote)
+        description = tool.description if tool else None
+        self._call = ModelCall(guard, id, call["name"], call["args"], description, _schema_of(tool), hints, is_remote)
 
     def driver(self) -> Driver:
         return self._call.driver(self._job)

@@ -176,8 +176,8 @@ class _GuardedTool:
         tool, annotations = self._tool, self._tool.mcp_annotations
         hints = annotations.model_dump(by_alias=True, exclude_none=True) if annotations else None
         is_remote = tool._mcp_server_ref is not None
-        id = f"{run}/{call_id}"
-        return ModelCall(self._guard, id, tool.qualified_name, args, tool.params_json_schema, hints, is_remote)
+        id, schema = f"{run}/{call_id}", tool.params_json_schema
+        return ModelCall(self._guard, id, tool.qualified_name, args, tool.description, schema, hints, is_remote)
 
     async def _needs_approval(self, context: RunContextWrapper[Any], args: dict[str, Any], call_id: str) -> bool:
         own = await evaluate_function_tool_approval(self._tool, context, json.dumps(args), call_id)

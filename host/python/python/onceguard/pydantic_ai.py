@@ -116,8 +116,10 @@ class _GuardedToolset(WrapperToolset[Any]):
         hints = tool.tool_def.annotations
         hinted = {"readOnlyHint": hints.read_only, "idempotentHint": hints.idempotent} if hints else None
         is_remote = not hasattr(_source(tool), "call_func")
-        schema = tool.tool_def.parameters_json_schema
-        call = ModelCall(self.guard, _call_id(ctx, ctx.tool_call_id), name, args, schema, hinted, is_remote)
+        description, schema = tool.tool_def.description, tool.tool_def.parameters_json_schema
+        call = ModelCall(
+            self.guard, _call_id(ctx, ctx.tool_call_id), name, args, description, schema, hinted, is_remote
+        )
 
         def job_for(order: Order, abandon: Callable[[], object] | None = None) -> Job | None:
             if order.is_own:

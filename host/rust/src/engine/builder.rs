@@ -135,6 +135,11 @@ impl Builder {
         self.option("shadow", shadow)
     }
 
+    /// With `"auto"`, the repeat of a delivered write is held for confirmation if doing it twice makes two of something.
+    pub fn repeat(self, repeat: &str) -> Self {
+        self.option("repeat", repeat)
+    }
+
     /// Fills [`Settings::warnings`](crate::Settings::warnings).
     pub fn lint(self, lint: bool) -> Self {
         self.option("lint", lint)
