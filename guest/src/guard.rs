@@ -33,6 +33,7 @@ impl Guard {
         policy::set_draft_pack(options.draft_pack.as_ref().map(|pack| (pack.name.as_str(), pack.text.as_str())));
         let documents: Vec<_> = policies.iter().map(|policy| (policy.name.as_str(), policy.text.as_str())).collect();
         let policy = Policy::load(&documents, options.limits()).map_err(|diagnostics| failure(&diagnostics))?;
+        let policy = policy.with_auto_repeats(options.repeat.is_some());
         if options.shadow && policy.is_sealed() {
             let help = Some("try the policy in shadow before you seal it".to_owned());
             return Err(failure(&[Diagnostic::plain("a sealed policy cannot run in shadow", help)]));

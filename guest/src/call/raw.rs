@@ -11,7 +11,7 @@ use crate::base::json;
 use crate::base::memo::Memo;
 use crate::base::wit::Call;
 use crate::call::identity::Subject;
-use crate::policy::{Limits, Lookup, Policy};
+use crate::policy::{self, Inferred, Limits, Lookup, Policy};
 use crate::record::contract::Contract;
 use crate::record::loaded::LoadedWrite;
 use crate::record::ticket::CallOrigin;
@@ -25,6 +25,9 @@ const MAX_NAME_BYTES: usize = 1024;
 pub struct Context<'a> {
     #[serde(borrow)]
     definition: Option<Definition<'a>>,
+    /// From a replay, which has no definition. Any JSON, since a caller's own context may have a member of this name.
+    #[serde(borrow)]
+    inferred: Option<&'a RawValue>,
     pub continues: Option<String>,
     pub drops: Vec<String>,
     /// Any JSON, since rules may want a user's role or team.
@@ -40,6 +43,8 @@ pub struct Context<'a> {
 /// A server writes this, so none of it can be trusted to have the right type.
 #[derive(Deserialize)]
 struct Definition<'a> {
+    #[serde(borrow)]
+    description: Option<&'a RawValue>,
     #[serde(borrow, rename = "inputSchema")]
     schema: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -107,6 +112,26 @@ impl<'a> RawCall<'a> {
         self.schema.get_or_init(parse).as_deref()
     }
 
+    /// What the tool's name, description and schema suggest.
+    pub fn inferred(&self) -> Inferred {
+        thread_local! {
+            static INFERRED: Memo<Inferred> = const { Memo::new() };
+        }
+        if let Some(recorded) = self.context.inferred.and_then(|word| serde_json::from_str(word.get()).ok()) {
+            return recorded;
+        }
+        let (name, definition) = (self.call.tool.as_str(), self.context.definition.as_ref());
+        let description = definition.and_then(|it| it.description).map_or("", RawValue::get);
+        let schema = definition.and_then(|it| it.schema).map_or("", RawValue::get);
+        let infer = || {
+            let description: String = serde_json::from_str(description).unwrap_or_default();
+            let schema = self.schema().unwrap_or(&Value::Null);
+            policy::infer(policy::Definition { name, description: &description, schema })
+        };
+        // JSON holds no NUL, so no two definitions make the same question.
+        INFERRED.with(|inferred| inferred.get(&[name, description, schema].join("\0"), infer))
+    }
+
     pub fn origin(&self) -> CallOrigin {
         CallOrigin {
             scope: self.call.scope.clone(),
@@ -148,6 +173,7 @@ impl<'a> RawCall<'a> {
             tool: &self.call.tool,
             read_only_hint: self.hint("readOnlyHint"),
             idempotent_hint: self.hint("idempotentHint"),
+            inferred: Some(&|| self.inferred()),
             pack: self.context.pack.as_deref(),
             args: &|| self.args().unwrap_or_default(),
             context: &|| self.whole_context(),

@@ -1,6 +1,8 @@
 //! Builds a contract from settings, filling in what they leave out.
 
-use super::keys::{DEFAULT_CLOCK_SKEW_MS, DEFAULT_MAX_WAIT_MS, DEFAULT_REPEAT_WINDOW_MS};
+use super::keys::{
+    DEFAULT_CLOCK_SKEW_MS, DEFAULT_MAX_WAIT_MS, DEFAULT_PRESUME_LOST_AFTER_MS, DEFAULT_REPEAT_WINDOW_MS,
+};
 use super::settings::{Setting, Table};
 use super::{
     Class, Contract, KeyFormat, KeyPlace, KeySpec, MarkerSpec, OutcomeRule, ReadBack, Release, Repeat, Selector, Undo,
@@ -13,8 +15,33 @@ pub fn class_in(settings: &Table) -> Option<Class> {
     word(settings, "effect")
 }
 
-pub fn contract(settings: &Table, class: Class, declared: bool, source: String) -> Contract {
+/// What a contract rests on besides its settings.
+pub struct Grounds {
+    pub class: Class,
+    pub declared: bool,
+    pub source: String,
+    /// Whether it adds, where no setting says.
+    pub seems_to_add: bool,
+    /// The host's option, which stands in for a `repeat` that would otherwise allow.
+    pub repeats_auto: bool,
+}
+
+impl Grounds {
+    /// For an entry that is looked at by itself, with no call.
+    pub fn declared(class: Class) -> Self {
+        Self { class, declared: true, source: String::new(), seems_to_add: false, repeats_auto: false }
+    }
+}
+
+pub fn contract(settings: &Table, grounds: Grounds) -> Contract {
+    let Grounds { class, declared, source, seems_to_add, repeats_auto } = grounds;
     let vouched = declared && class == Class::Write;
+    let adds = class == Class::Write && settings.flag("adds").unwrap_or(seems_to_add);
+    // The ledger has no word for "auto", since older guards must be able to read it.
+    let confirms = match settings.text("repeat") {
+        Some("auto") => adds,
+        _ => vouched || (repeats_auto && adds),
+    };
     Contract {
         class,
         declared,
@@ -25,7 +52,7 @@ pub fn contract(settings: &Table, class: Class, declared: bool, source: String) 
         items: settings.text("items").map(str::to_owned),
         atomic: settings.flag("atomic").unwrap_or(!settings.has("items")),
         conditional: settings.is_on("conditional"),
-        repeat: word(settings, "repeat").unwrap_or(if vouched { Repeat::Confirm } else { Repeat::Allow }),
+        repeat: word(settings, "repeat").unwrap_or(if confirms { Repeat::Confirm } else { Repeat::Allow }),
         release: word(settings, "release").unwrap_or(if vouched { Release::Person } else { Release::Agent }),
         repeat_window_ms: settings.number("repeat_window").unwrap_or(DEFAULT_REPEAT_WINDOW_MS),
         retention_ms: settings.number("retention"),
@@ -41,9 +68,12 @@ pub fn contract(settings: &Table, class: Class, declared: bool, source: String) 
             .table("undo")
             .and_then(|undo| Some(Undo { tool: undo.text("tool")?.to_owned(), args: undo.expr("args")?.clone() })),
         redact: settings.names("redact").to_vec(),
-        adds: false,
-        trusts_refusals: false,
-        presume_lost_after_ms: None,
+        adds,
+        trusts_refusals: vouched && settings.text("refusals") == Some("trust"),
+        presume_lost_after_ms: settings
+            .number("presume_lost_after")
+            .or((adds && !declared).then_some(DEFAULT_PRESUME_LOST_AFTER_MS))
+            .filter(|_| class == Class::Write),
     }
 }
 

@@ -1,8 +1,11 @@
 //! What holds with no policy, read from policies/defaults on first use.
 
+use std::sync::OnceLock;
+
 use super::keys::{Keys, OUTCOME, Shape, VERSION_KEY, key};
 use super::reader::{Origin, read_toml};
 use super::settings::Table;
+use super::words::{self, WordList};
 use super::{OutcomeRule, assemble};
 use crate::base::diagnostic::{Report, Source};
 use crate::base::memo::Memo;
@@ -12,18 +15,43 @@ pub struct File {
     keys: Keys,
 }
 
-macro_rules! lists {
-    ($($name:literal),*) => { &[&[VERSION_KEY, $(key($name, Shape::Names, "[]", "")),*]] };
+/// A file of lists of words, and a struct with one member for each list. The file's comments say what they mean.
+macro_rules! word_lists {
+    ($file:ident, $path:literal, $name:ident { $($list:ident),* $(,)? }) => {
+        pub const $file: File = File {
+            text: include_str!(concat!("../../../policies/defaults/", $path)),
+            keys: &[&[VERSION_KEY, $(key(stringify!($list), Shape::Names, "[]", "").required()),*]],
+        };
+
+        pub struct $name {
+            $(pub $list: WordList),*
+        }
+
+        impl $name {
+            pub fn get() -> &'static Self {
+                static LISTS: OnceLock<$name> = OnceLock::new();
+                LISTS.get_or_init(|| {
+                    let table = $file.table();
+                    Self { $($list: WordList::new(table.names(stringify!($list)))),* }
+                })
+            }
+        }
+    };
 }
 
-pub const READS: File = File {
-    text: include_str!("../../../policies/defaults/reads.toml"),
-    keys: lists!("verbs", "verbs_or_nouns", "whole_names", "prefixes", "write_verbs", "write_verbs_or_nouns"),
-};
-pub const SECRETS: File = File {
-    text: include_str!("../../../policies/defaults/secrets.toml"),
-    keys: lists!("anywhere", "last_word", "except_after"),
-};
+word_lists! { READS, "reads.toml", ReadWords {
+    verbs, verbs_or_nouns, likely_verbs, nouns, opening_verbs, fillers, articles, running_verbs, read_only, stores, programs,
+    switches, taking, joiners, write_verbs, write_verbs_or_nouns, subjects,
+} }
+word_lists! { ADDS, "adds.toml", AddWords {
+    verbs, verbs_or_nouns, likely_verbs, open_verbs, protocols, things, phrases, exceptions, prepositions, arguments,
+} }
+word_lists! { CANDIDATES, "candidates.toml", CandidateWords {
+    listing, whole, empty, shown_by, identifiers, places, queries, titles, orders, newest_first, oldest_first,
+    page_sizes, constants,
+} }
+word_lists! { SECRETS, "secrets.toml", SecretWords { anywhere, last_word, except_after } }
+
 pub const OUTCOMES: File = File {
     text: include_str!("../../../policies/defaults/outcomes.toml"),
     keys: &[&[VERSION_KEY, key("outcome", Shape::Tables(OUTCOME), "[]", "")]],
@@ -39,87 +67,24 @@ impl File {
     }
 }
 
-thread_local! {
-    static READ_NAMES: Names = Names::new(&READS, is_read);
-    static SECRET_NAMES: Names = Names::new(&SECRETS, is_secret);
-}
-
 pub fn outcomes() -> Vec<OutcomeRule> {
     assemble::outcomes(&OUTCOMES.table())
 }
 
-pub fn names_a_read(tool: &str) -> bool {
-    READ_NAMES.with(|names| names.judge(tool))
-}
-
 pub fn names_a_secret(argument: &str) -> bool {
-    SECRET_NAMES.with(|names| names.judge(argument))
-}
-
-/// Judges names by lists of words. The same few names come again and again, so it remembers them.
-struct Names {
-    lists: Table,
-    rule: fn(&Table, &str) -> bool,
-    judged: Memo<bool>,
-}
-
-impl Names {
-    fn new(file: &File, rule: fn(&Table, &str) -> bool) -> Self {
-        Self { lists: file.table(), rule, judged: Memo::new() }
+    thread_local! {
+        static JUDGED: Memo<bool> = const { Memo::new() };
     }
-
-    fn judge(&self, name: &str) -> bool {
-        self.judged.get(name, || (self.rule)(&self.lists, name))
-    }
+    JUDGED.with(|judged| judged.get(argument, || is_secret(argument)))
 }
 
-fn listed(lists: &Table, list: &str, word: &str) -> bool {
-    lists.names(list).iter().any(|known| known == word)
-}
-
-fn is_read(lists: &Table, name: &str) -> bool {
-    const MAX_BYTES: usize = 256;
-    if name.len() > MAX_BYTES || !name.is_ascii() {
-        return false;
-    }
-    let is = |list, word: &String| listed(lists, list, word);
-    let (namespace, own) = name.rsplit_once("__").or_else(|| name.rsplit_once(['.', ':'])).unwrap_or(("", name));
-    let (namespace, own) = (words(namespace), words(own));
-    if namespace.iter().chain(&own).any(|word| is("write_verbs", word)) {
-        return false;
-    }
-    let prefixes = own.iter().take_while(|word| is("prefixes", word)).count();
-    let verb = match own.get(prefixes..).unwrap_or_default() {
-        [only] if is("whole_names", only) => Some(prefixes),
-        [first, ..] if is("verbs_or_nouns", first) => Some(prefixes),
-        _ => own.iter().position(|word| is("verbs", word)),
-    };
-    verb.is_some_and(|verb| !namespace.iter().chain(own.iter().take(verb)).any(|word| is("write_verbs_or_nouns", word)))
-}
-
-fn is_secret(lists: &Table, name: &str) -> bool {
-    let words = words(name);
+fn is_secret(name: &str) -> bool {
+    let (lists, words) = (SecretWords::get(), words::of_name(name));
     let joined = words.concat();
-    lists.names("anywhere").iter().any(|part| joined.contains(part.as_str()))
+    lists.anywhere.entries().any(|part| joined.contains(part))
         || match words.as_slice() {
-            [.., before, _] if listed(lists, "except_after", before) => false,
-            [.., last] => listed(lists, "last_word", last),
+            [.., before, _] if lists.except_after.has(before) => false,
+            [.., last] => lists.last_word.has(last),
             [] => false,
         }
-}
-
-/// In lower case, from snake_case, kebab-case, camelCase or HTTPCamelCase.
-fn words(name: &str) -> Vec<String> {
-    let mut spaced = String::with_capacity(name.len() + 8);
-    let mut previous = ' ';
-    let mut letters = name.chars().peekable();
-    while let Some(letter) = letters.next() {
-        let ends_capitals = previous.is_ascii_uppercase() && letters.peek().is_some_and(char::is_ascii_lowercase);
-        if letter.is_ascii_uppercase() && (!previous.is_ascii_uppercase() || ends_capitals) {
-            spaced.push(' ');
-        }
-        spaced.push(if letter.is_alphanumeric() { letter.to_ascii_lowercase() } else { ' ' });
-        previous = letter;
-    }
-    spaced.split_whitespace().map(str::to_owned).collect()
 }

@@ -1,15 +1,14 @@
 //! The policy in force, and what it means for each tool, for people.
 
-use std::rc::Rc;
-
 use serde_json::{Value as Json, json};
 
+use super::candidates::Reads;
+use super::definition::Definition;
 use super::keys::{self, POLICY};
 use super::layer::Layer;
 use super::loosening::may_fire;
 use super::packs::Pack;
-use super::{Class, Contract, KeyPlace, Lookup, Policy, Release, Repeat, Then, WELL_KNOWN_KEY_ARGS};
-use crate::expr::Expr;
+use super::{Class, Contract, KeyPlace, Policy, ReadBack, Release, Repeat, Then, WELL_KNOWN_KEY_ARGS};
 use crate::expr::time::duration_text;
 
 impl Policy {
@@ -21,63 +20,56 @@ impl Policy {
         json!({"digest": self.digest, "sealed": self.sealed, "allow": allow, "limits": limits, "layers": layers})
     }
 
-    /// `{tools}`: for each definition its `name`, `class`, `source`, `declared`, `after_timeout`, `on_repeat` and
-    /// `rules`, and in `cases` the same for each `when` that picks another contract.
+    /// `{tools}`: for each definition its `name`, `class`, `source`, `declared`, `adds`, `after_timeout`, `after_error`,
+    /// `on_repeat` and `rules`, in `cases` the same for each `when` that picks another contract, and its
+    /// `read_back_candidates`.
     pub fn explain(&self, server: &str, definitions: &[Json], pack: Option<&str>) -> Json {
-        let tools: Json =
-            definitions.iter().filter_map(|definition| self.explain_tool(server, definition, pack)).collect();
+        let reads = self.reads_among(server, definitions, pack);
+        let tools: Json = definitions.iter().filter_map(|tool| self.explain_tool(server, tool, pack, &reads)).collect();
         json!({"tools": tools})
     }
 
-    fn explain_tool(&self, server: &str, definition: &Json, pack: Option<&str>) -> Option<Json> {
-        let tool = definition.get("name")?.as_str()?;
-        let hint = |name| definition.get("annotations")?.get(name)?.as_bool();
-        let nothing = || Rc::new(Json::Null);
-        let (read_only_hint, idempotent_hint) = (hint("readOnlyHint"), hint("idempotentHint"));
-        let call = Lookup { server, tool, read_only_hint, idempotent_hint, pack, args: &nothing, context: &nothing };
-        let case = |holding: Option<&Expr>| {
-            let contract = self.contract_if(&call, &|when| Ok(Some(when) == holding));
-            (self.explain_contract(&contract, &call, definition.get("inputSchema")), contract)
-        };
-        let (mut explained, otherwise) = case(None);
-        let recognised = self.recognised(pack);
-        let entries =
-            self.layers.iter().flat_map(|layer| &layer.entries).chain(recognised.iter().flat_map(|pack| &pack.entries));
+    fn explain_tool(&self, server: &str, tool: &Json, pack: Option<&str>, reads: &Reads) -> Option<Json> {
+        let definition = Definition::of(tool)?;
+        let (otherwise, conditional) = self.contracts_of(server, tool, pack)?;
         let mut cases = Vec::new();
-        for when in entries.filter(|entry| entry.names_call(server, tool)).filter_map(|entry| entry.when.as_ref()) {
-            let (mut explained, contract) = case(Some(when));
+        for (when, contract) in &conditional {
+            let mut explained = self.explain_contract(contract, server, definition);
             explained.insert("when".into(), when.source().into());
-            if !Rc::ptr_eq(&contract, &otherwise) && !cases.contains(&explained) {
+            if !cases.contains(&explained) {
                 cases.push(explained);
             }
         }
-        explained.insert("name".into(), tool.into());
+        let writes = conditional.iter().map(|(_, it)| it).chain([&otherwise]).any(|it| it.class != Class::Read);
+        let candidates = if writes { reads.candidates(tool) } else { Vec::new() };
+        let mut explained = self.explain_contract(&otherwise, server, definition);
+        explained.insert("name".into(), definition.name.into());
         explained.insert("cases".into(), cases.into());
+        explained.insert("read_back_candidates".into(), candidates.into_iter().map(|it| it.tool).collect());
         Some(explained.into())
     }
 
-    fn explain_contract(
-        &self,
-        contract: &Contract,
-        call: &Lookup,
-        schema: Option<&Json>,
-    ) -> serde_json::Map<String, Json> {
+    fn explain_contract(&self, contract: &Contract, server: &str, tool: Definition) -> serde_json::Map<String, Json> {
         let is_read = contract.class == Class::Read;
         let rules =
-            self.rules.iter().filter(|rule| (rule.reads || !is_read) && may_fire(rule, Some(call.server), call.tool));
-        let (after_timeout, on_repeat) = match contract.class {
-            Class::Read => ("It is a read, so the guard lets a retry through.".into(), "It is sent.".into()),
+            self.rules.iter().filter(|rule| (rule.reads || !is_read) && may_fire(rule, Some(server), tool.name));
+        let always =
+            |after_failure: &str, on_repeat: &str| [after_failure, after_failure, on_repeat].map(str::to_owned);
+        let [after_timeout, after_error, on_repeat] = match contract.class {
+            Class::Read => always("It is a read, so the guard lets a retry through.", "It is sent."),
             _ if !contract.declared && self.refuses_undeclared() => {
-                ("It is never sent: the policy refuses writes that have no contract.".into(), "It is refused.".into())
+                always("It is never sent: the policy refuses writes that have no contract.", "It is refused.")
             }
-            Class::Idempotent => ("Doing it twice does no harm, so a retry is sent.".into(), "It is sent.".into()),
-            Class::Write => (after_timeout(contract, schema), on_repeat(contract)),
+            Class::Idempotent => always("Doing it twice does no harm, so a retry is sent.", "It is sent."),
+            Class::Write => [after_timeout(contract, tool.schema), after_error(contract), on_repeat(contract)],
         };
         let members = [
             ("class", json!(contract.class)),
             ("source", contract.source.as_str().into()),
             ("declared", contract.declared.into()),
+            ("adds", contract.adds.into()),
             ("after_timeout", Json::String(after_timeout)),
+            ("after_error", Json::String(after_error)),
             ("on_repeat", Json::String(on_repeat)),
             ("rules", rules.map(|rule| rule.name.as_str()).collect()),
         ];
@@ -109,7 +101,7 @@ fn describe_layer(layer: &Layer) -> Json {
     })
 }
 
-fn after_timeout(contract: &Contract, schema: Option<&Json>) -> String {
+fn after_timeout(contract: &Contract, schema: &Json) -> String {
     let mut steps = Vec::new();
     if let Some(read_back) = &contract.read_back {
         steps.push(format!("The guard reads with `{}`, and reports success if it finds the write.", read_back.tool));
@@ -129,6 +121,15 @@ fn after_timeout(contract: &Contract, schema: Option<&Json>) -> String {
             (_, None) => "Finding nothing proves nothing, because the read-back has no `lag`.".into(),
         });
     }
+    let presumed_after = contract.presume_lost_after_ms.map(duration_text);
+    let proves_absence = |read_back: &ReadBack| contract.in_flight_ms.and(read_back.lag_ms).is_some();
+    if let Some(wait) =
+        presumed_after.as_ref().filter(|_| contract.read_back.as_ref().is_some_and(|it| !proves_absence(it)))
+    {
+        steps.push(format!(
+            "If the read still finds nothing after {wait}, the write is presumed lost and a retry is sent."
+        ));
+    }
     let lead = if steps.is_empty() {
         "The outcome stays unknown, and a retry is held"
     } else {
@@ -138,14 +139,30 @@ fn after_timeout(contract: &Contract, schema: Option<&Json>) -> String {
         Release::Agent => format!("{lead} until the agent checks the service and releases it."),
         Release::Person => format!("{lead} until a person settles it with `onceguard resolve`."),
     });
+    if let Some(wait) = presumed_after.filter(|_| contract.release == Release::Agent) {
+        steps.push(format!("The write may land late, so for {wait} only a person can say that it did not happen."));
+    }
     steps.join(" ")
 }
 
-fn key_step(contract: &Contract, schema: Option<&Json>) -> Option<String> {
+fn after_error(contract: &Contract) -> String {
+    let rest = match (contract.declared, contract.trusts_refusals, contract.adds) {
+        (true, false, _) => "The outcome is unknown, unless the call was refused before the tool ran.",
+        (true, true, _) | (false, _, true) => {
+            "After a refusal, such as bad input or a rate limit, a retry is sent. Any other error leaves the outcome unknown."
+        }
+        (false, _, false) => {
+            "A timeout, a broken connection or a 5xx leaves the outcome unknown. After any other error, a retry is sent."
+        }
+    };
+    if contract.outcomes.is_empty() { rest.into() } else { format!("The contract's own rules come first. {rest}") }
+}
+
+fn key_step(contract: &Contract, schema: &Json) -> Option<String> {
     let has = |path: &str| {
         path.split('.')
             .next()
-            .is_some_and(|name| schema.and_then(|schema| schema.get("properties")?.get(name)).is_some())
+            .is_some_and(|name| schema.get("properties").and_then(|members| members.get(name)).is_some())
     };
     let well_known = WELL_KNOWN_KEY_ARGS.iter().find(|name| has(name));
     let key = contract.key.as_ref();

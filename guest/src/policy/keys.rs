@@ -7,6 +7,8 @@ pub const DEFAULT_REPEAT_WINDOW_MS: u64 = 600_000;
 /// Some MCP clients give up after five seconds.
 pub const DEFAULT_MAX_WAIT_MS: u64 = 4000;
 pub const DEFAULT_CLOCK_SKEW_MS: u64 = 1000;
+/// For an undeclared write that adds. No vendor says how late a request can land, so this is an assumption.
+pub const DEFAULT_PRESUME_LOST_AFTER_MS: u64 = 300_000;
 pub const DEFAULT_EXPIRES_MS: u64 = 3_600_000;
 const UNBOUNDED: u64 = u64::MAX;
 
@@ -184,13 +186,16 @@ pub const SETTINGS: &[Key] = &[
     key("items", Shape::Path, "\"rows\"", "A list whose elements are writes of their own."),
     flag("atomic", "The write is all or nothing. True unless there are items.").tighter(Lower(1)),
     flag("conditional", "The arguments hold a precondition that fails once the write has applied.").tighter(Lower(0)),
-    key("repeat", Shape::OneOf(&["allow", "confirm", "replay"]), "\"confirm\"", "What happens to a call equal to a recent, delivered write.").tighter(Higher(1)),
+    flag("adds", "Doing it twice makes two of something. Absent: inferred from the tool's definition.").tighter(Higher(1)),
+    key("refusals", Shape::OneOf(&["trust", "doubt"]), "\"trust\"", "Whether an error that reads as a refusal lets the retry of a declared write go.").tighter(Higher(1)),
+    key("repeat", Shape::OneOf(&["allow", "auto", "confirm", "replay"]), "\"confirm\"", "What happens to a call equal to a recent, delivered write.").tighter(Higher(2)),
     duration("repeat_window", 0, "How long a write counts as recent.").tighter(Higher(DEFAULT_REPEAT_WINDOW_MS)),
     duration("retention", 0, "How long a closed write is kept from pruning, after it stops being recent.").tighter(Higher(0)),
     key("release", Shape::OneOf(&["agent", "person"]), "\"person\"", "Who may settle a write whose outcome stays unknown.").tighter(Higher(1)),
     duration("timeout", 1, "How long the tool may stay silent. Absent: the guard sets no timeout.").tighter(Any),
     duration("max_wait", 0, "The longest that a call waits during recovery.").tighter(Any),
     duration("in_flight", 1, "The longest time from send to commit. Absent: unbounded.").tighter(Higher(UNBOUNDED)),
+    duration("presume_lost_after", 0, "How long until a write that has not shown may be taken for lost, with no proof.").tighter(Higher(UNBOUNDED)),
     duration("clock_skew", 0, "The largest difference between any two clocks, the service's included.").tighter(Higher(DEFAULT_CLOCK_SKEW_MS)),
     key("key", Shape::Table(KEY), "{ arg = \"idempotency_key\", ttl = \"24h\" }", "The idempotency key that the service honours."),
     key("marker", Shape::Table(MARKER), "{ arg = \"description\" }", "A token appended to an argument, for the read-back to find."),
@@ -259,8 +264,8 @@ const RULE: Keys = &[&[
 const ALLOW: Keys = &[&[
     flag("new_contracts", "Later policies, and recognised packs, may add contracts."),
     flag("undeclared_writes", "A write with no contract may be sent."),
-    flag("hints", "A server's own hint can make a tool a read, or idempotent."),
-    flag("name_rules", "A name such as get_user can make a tool a read."),
+    flag("hints", "A server's own hint or description can make a tool a read, or idempotent."),
+    flag("name_rules", "A name such as get_user, or a description, can make a tool a read."),
     flag("recognised_packs", "A pack may apply because a server has its tools."),
 ]];
 

@@ -1,10 +1,10 @@
 //! Finds every attempt of a layer to loosen the layers before it.
 
 use super::Rule;
-use super::defaults::names_a_read;
+use super::infer::names_a_read;
 use super::keys::{Shape, Tighter};
 use super::layer::{Entry, Layer};
-use super::settings::Table;
+use super::settings::{Field, Table};
 use super::stack::{Loosening, Stack};
 use crate::base::diagnostic::{Location, Report, excerpt};
 use crate::base::glob;
@@ -110,13 +110,15 @@ impl<'c> Check<'c> {
                 "items",
                 "conditional",
                 "in_flight",
+                "presume_lost_after",
                 "key",
                 "marker",
                 "outcome",
                 "read_back",
                 "undo",
             ];
-            for fact in facts.iter().filter_map(|name| defaults.field(name)) {
+            let never_adds = defaults.field("adds").filter(|_| !defaults.is_on("adds"));
+            for fact in facts.iter().filter_map(|name| defaults.field(name)).chain(never_adds) {
                 let message = format!("`{}` makes a new contract, which is forbidden", fact.key.name);
                 self.report.conflict(&fact.at, &message, other, "ask the owner of that policy to add it");
             }
@@ -177,17 +179,21 @@ impl<'c> Check<'c> {
         }
     }
 
-    /// What an earlier `[defaults]` demands of writes is void for whatever stops being a write.
+    /// What an earlier `[defaults]` demands of writes is void for whatever stops being a write, and its
+    /// `repeat = "auto"` for whatever stops adding.
     fn exempts_unseen_tools(&mut self, settings: &Table) {
-        let Some(effect) = settings.field("effect").filter(|_| settings.text("effect") != Some("write")) else {
-            return;
+        let defaults = || self.earlier.iter().map(|layer| &layer.defaults);
+        let is_strict = |field: &&Field| {
+            matches!(field.key.name, "repeat" | "release" | "across" | "adds") && field.rank() > Some(0)
         };
-        let demands = self.earlier.iter().flat_map(|layer| &layer.defaults.fields);
-        let mut strict =
-            demands.filter(|field| matches!(field.key.name, "repeat" | "release" | "across") && field.rank() > Some(0));
-        if let Some(demand) = strict.next() {
-            let message = format!("this `effect` takes tools unseen past the `{}` that is set", demand.key.name);
-            self.report.conflict(&effect.at, &message, &demand.at, "declare each tool by name");
+        let no_write = settings.field("effect").filter(|_| settings.text("effect") != Some("write"));
+        let strict = defaults().flat_map(|defaults| &defaults.fields).find(is_strict);
+        let never_adds = settings.field("adds").filter(|_| !settings.is_on("adds"));
+        let auto = defaults().find(|it| it.text("repeat") == Some("auto")).and_then(|it| it.field("repeat"));
+        if let Some((exemption, demand)) = no_write.zip(strict).or(never_adds.zip(auto)) {
+            let (name, demanded) = (exemption.key.name, demand.key.name);
+            let message = format!("this `{name}` takes tools unseen past the `{demanded}` that is set");
+            self.report.conflict(&exemption.at, &message, &demand.at, "declare each tool by name");
         }
     }
 

@@ -1,9 +1,12 @@
 //! Policies: reading them, laying them over each other, and finding the contract for a call.
 
 mod assemble;
+mod candidates;
 mod defaults;
+mod definition;
 mod document;
 mod explain;
+mod infer;
 mod keys;
 mod layer;
 mod loosening;
@@ -19,6 +22,7 @@ pub mod task_file;
 #[cfg(test)]
 mod tests;
 mod warnings;
+mod words;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
@@ -27,6 +31,8 @@ use std::rc::Rc;
 use serde_json::Value as Json;
 use sha2::{Digest, Sha256};
 
+pub use definition::Definition;
+pub use infer::{Inferred, infer};
 use layer::Layer;
 pub use packs::set_draft_pack;
 
@@ -93,6 +99,8 @@ pub struct Lookup<'a> {
     pub tool: &'a str,
     pub read_only_hint: Option<bool>,
     pub idempotent_hint: Option<bool>,
+    /// What the tool's definition suggests. Without it, the name is all that is known.
+    pub inferred: Option<&'a dyn Fn() -> Inferred>,
     /// A pack that was recognised for this server.
     pub pack: Option<&'a str>,
     pub args: &'a dyn Fn() -> Rc<Json>,
@@ -105,6 +113,8 @@ pub struct Policy {
     rules: Vec<Rule>,
     limits: Limits,
     sealed: bool,
+    /// The host asks for `repeat = "auto"` wherever no policy states a `repeat`.
+    repeats_auto: bool,
     digest: String,
     default_outcomes: OnceCell<Vec<OutcomeRule>>,
     contracts: RefCell<BTreeMap<resolve::Choice, Rc<Contract>>>,
@@ -114,7 +124,16 @@ impl<'a> Lookup<'a> {
     /// For a stored write, whose call's hints and context are gone.
     pub fn of_write(server: &'a str, tool: &'a str, args: &'a dyn Fn() -> Rc<serde_json::Value>) -> Self {
         let context = &Rc::default;
-        Lookup { server, tool, read_only_hint: Some(false), idempotent_hint: None, pack: None, args, context }
+        Lookup {
+            server,
+            tool,
+            read_only_hint: Some(false),
+            idempotent_hint: None,
+            inferred: None,
+            pack: None,
+            args,
+            context,
+        }
     }
 }
 
@@ -164,10 +183,16 @@ impl Policy {
             rules,
             limits,
             sealed,
+            repeats_auto: false,
             digest,
             default_outcomes: OnceCell::new(),
             contracts: RefCell::default(),
         })
+    }
+
+    /// Makes `repeat = "auto"` the default of undeclared writes, which is otherwise "allow".
+    pub fn with_auto_repeats(self, repeats_auto: bool) -> Self {
+        Self { repeats_auto, ..self }
     }
 
     pub fn digest(&self) -> &str {

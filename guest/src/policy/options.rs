@@ -1,6 +1,6 @@
 //! What a host says about itself in `configure`.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::Limits;
 use crate::base::diagnostic::Diagnostic;
@@ -20,12 +20,20 @@ pub struct Options {
     pub agent_tool: Option<String>,
     pub ledger: Option<String>,
     pub shadow: bool,
+    pub repeat: Option<RepeatOption>,
     pub lint: bool,
     pub draft_pack: Option<DraftPack>,
     max_message_bytes: usize,
     max_depth: usize,
     max_policy_bytes: usize,
     max_result_bytes: usize,
+}
+
+/// It has no word that could loosen a policy.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RepeatOption {
+    Auto,
 }
 
 #[derive(Deserialize)]
@@ -44,6 +52,7 @@ impl Default for Options {
             agent_tool: None,
             ledger: None,
             shadow: false,
+            repeat: None,
             lint: false,
             draft_pack: None,
             max_message_bytes: limits.message_bytes,

@@ -1,8 +1,14 @@
 //! Finds the contract for a call.
 
+use std::cell::LazyCell;
 use std::rc::Rc;
 
-use super::defaults::names_a_read;
+use serde_json::Value as Json;
+
+use super::assemble::Grounds;
+use super::candidates::Reads;
+use super::definition::Definition;
+use super::infer::{self, Inferred};
 use super::layer::Entry;
 use super::loosening::may_fire;
 use super::packs::Pack;
@@ -11,6 +17,9 @@ use super::stack::Stack;
 use super::{Class, Contract, Lookup, Policy, assemble};
 use crate::expr::{Expr, Vars};
 
+/// Conditions, each with the contract that it picks.
+type Cases = Vec<(Expr, Rc<Contract>)>;
+
 /// Everything about a call that its contract depends on.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Choice {
@@ -18,6 +27,7 @@ pub struct Choice {
     entries: Vec<Option<Fit>>,
     recognised: Option<(&'static str, usize)>,
     guess: Guess,
+    seems_to_add: bool,
     /// A rule of an earlier layer than the one that calls this a read must still see it.
     ruled: bool,
 }
@@ -34,7 +44,10 @@ enum Fit {
 enum Guess {
     ReadByHint,
     ReadByName,
+    ReadByDescription,
     IdempotentByHint,
+    /// The hint says that it is idempotent, but its name says that it adds.
+    WriteByName,
     WriteByHint,
     Write,
 }
@@ -44,7 +57,9 @@ impl Guess {
         match self {
             Self::ReadByHint => (Class::Read, "hint"),
             Self::ReadByName => (Class::Read, "name"),
+            Self::ReadByDescription => (Class::Read, "description"),
             Self::IdempotentByHint => (Class::Idempotent, "hint"),
+            Self::WriteByName => (Class::Write, "name"),
             Self::WriteByHint => (Class::Write, "hint"),
             Self::Write => (Class::Write, "default"),
         }
@@ -75,6 +90,41 @@ impl Policy {
         self.contract_if(&Lookup::of_write(server, tool, &Rc::default), &|_| Ok(true))
     }
 
+    /// For a tool as MCP lists it, with no call at hand: its contract if no `when` holds, and each `when` that picks
+    /// another.
+    pub(super) fn contracts_of(&self, server: &str, tool: &Json, pack: Option<&str>) -> Option<(Rc<Contract>, Cases)> {
+        let definition = Definition::of(tool)?;
+        let hint = |name| tool.get("annotations")?.get(name)?.as_bool();
+        let inferred = LazyCell::new(|| infer::infer(definition));
+        let call = Lookup {
+            server,
+            tool: definition.name,
+            read_only_hint: hint("readOnlyHint"),
+            idempotent_hint: hint("idempotentHint"),
+            inferred: Some(&|| *inferred),
+            pack,
+            args: &Rc::default,
+            context: &Rc::default,
+        };
+        let otherwise = self.contract_if(&call, &|_| Ok(false));
+        let recognised = self.recognised(pack);
+        let entries =
+            self.layers.iter().flat_map(|layer| &layer.entries).chain(recognised.iter().flat_map(|pack| &pack.entries));
+        let conditions = entries.filter(|entry| entry.names_call(server, call.tool)).filter_map(|it| it.when.as_ref());
+        let cases = conditions.map(|when| (when.clone(), self.contract_if(&call, &|other| Ok(other == when))));
+        let cases = cases.filter(|(_, contract)| !Rc::ptr_eq(contract, &otherwise)).collect();
+        Some((otherwise, cases))
+    }
+
+    /// Those of a server's tools that are reads whatever their arguments, from which to pick a write's candidates.
+    pub fn reads_among<'d>(&self, server: &str, definitions: &'d [Json], pack: Option<&str>) -> Reads<'d> {
+        Reads::new(definitions, |tool| {
+            self.contracts_of(server, tool, pack).is_some_and(|(otherwise, cases)| {
+                cases.iter().map(|(_, contract)| contract).chain([&otherwise]).all(|it| it.class == Class::Read)
+            })
+        })
+    }
+
     /// The contract when `holds` says which conditions are true.
     pub(super) fn contract_if(&self, call: &Lookup, holds: &dyn Fn(&Expr) -> Result<bool, String>) -> Rc<Contract> {
         let entries: Vec<_> = self.layers.iter().map(|layer| first_fit(&layer.entries, call, holds)).collect();
@@ -92,17 +142,22 @@ impl Policy {
                 .position(|(layer, fit)| fit.is_some() || layer.defaults.has("effect"))
                 .unwrap_or(0),
         };
-        let mut choice = Choice { entries, recognised, guess: Guess::Write, ruled: false };
+        let inferred = LazyCell::new(|| call.inferred.map_or_else(|| infer::from_name(call.tool), |given| given()));
+        let guess = || self.guess(call, &|| *inferred);
+        let mut choice = Choice { entries, recognised, guess: Guess::Write, seems_to_add: false, ruled: false };
         if declared_in.is_none() {
-            choice.guess = self.guess(call);
+            choice.guess = guess();
         }
         let contract = self.cached(&choice);
+        // Most calls are reads, and one that has a hint or a contract needs no look at its description.
+        choice.seems_to_add =
+            contract.class == Class::Write && matches!(*inferred, Inferred::Adds | Inferred::LikelyAdds);
         let mut rules_above = self.layers.iter().take(lowered_in).flat_map(|layer| &layer.rules);
         choice.ruled = contract.class == Class::Read
             && lowered_in > 0
-            && self.guess(call) > Guess::ReadByName
+            && guess() > Guess::ReadByDescription
             && rules_above.any(|(rule, _)| !rule.reads && may_fire(rule, Some(call.server), call.tool));
-        if choice.ruled { self.cached(&choice) } else { contract }
+        if choice.ruled || choice.seems_to_add { self.cached(&choice) } else { contract }
     }
 
     pub(super) fn recognised(&self, pack: Option<&str>) -> Option<Rc<Pack>> {
@@ -113,14 +168,17 @@ impl Policy {
         ["recognised_packs", "new_contracts", "name_rules"].iter().all(|what| self.allows(what))
     }
 
-    fn guess(&self, call: &Lookup) -> Guess {
+    fn guess(&self, call: &Lookup, inferred: &dyn Fn() -> Inferred) -> Guess {
         let trusted = |hint: Option<bool>| hint == Some(true) && self.allows("hints");
+        let reads = |by| call.read_only_hint != Some(false) && self.allows("name_rules") && inferred() == by;
         if trusted(call.read_only_hint) {
             Guess::ReadByHint
-        } else if call.read_only_hint != Some(false) && self.allows("name_rules") && names_a_read(call.tool) {
+        } else if reads(Inferred::ReadByName) {
             Guess::ReadByName
+        } else if reads(Inferred::ReadByDescription) && self.allows("hints") {
+            Guess::ReadByDescription
         } else if trusted(call.idempotent_hint) {
-            Guess::IdempotentByHint
+            if inferred() == Inferred::Adds { Guess::WriteByName } else { Guess::IdempotentByHint }
         } else if call.read_only_hint == Some(false) {
             Guess::WriteByHint
         } else {
@@ -145,7 +203,11 @@ impl Policy {
             stack.push(&layer.defaults, entry.as_ref());
             declared_by = declared_by.or(entry);
         }
-        let (guessed, guessed_by) = choice.guess.class_and_source();
+        let guess = match (choice.guess, stack.settings.flag("adds")) {
+            (Guess::WriteByName, Some(false)) => Guess::IdempotentByHint,
+            (guess, _) => guess,
+        };
+        let (guessed, guessed_by) = guess.class_and_source();
         let mut class = assemble::class_in(&stack.settings).unwrap_or(guessed);
         let mut source = match (&declared_by, stack.settings.field("effect")) {
             (Some(Entry { pack: Some((pack, _)), settings, .. }), _) if assemble::class_in(settings) == Some(class) => {
@@ -168,7 +230,8 @@ impl Policy {
         if choice.ruled {
             class = Class::Idempotent;
         }
-        assemble::contract(&stack.settings, class, declared_by.is_some(), source)
+        let (declared, seems_to_add, repeats_auto) = (declared_by.is_some(), choice.seems_to_add, self.repeats_auto);
+        assemble::contract(&stack.settings, Grounds { class, declared, source, seems_to_add, repeats_auto })
     }
 }
 
@@ -196,6 +259,9 @@ fn keep_only_evidence(settings: &mut Table) {
         settings.remove(&["key", "conditional", "in_flight", "read_back"]);
     }
     settings.remove(&lost);
+    if settings.is_on("adds") {
+        settings.remove(&["adds"]);
+    }
     for field in &mut settings.fields {
         if let Setting::Table(table) = &mut field.value {
             table.remove(&["after"]);
@@ -211,6 +277,7 @@ fn keep_only_evidence(settings: &mut Table) {
         "repeat_window",
         "retention",
         "release",
+        "presume_lost_after",
         "timeout",
         "max_wait",
         "marker",

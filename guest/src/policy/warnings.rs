@@ -1,5 +1,6 @@
 //! Contracts that load, but are unsafe or cannot work as written.
 
+use super::assemble::Grounds;
 use super::layer::{Entry, Layer};
 use super::loosening::shadowed_by;
 use super::settings::{Setting, Table};
@@ -37,7 +38,7 @@ fn of_entry(policy: &Policy, index: usize, entry: &Entry, report: &mut Report) {
     }
     let settings = &stack.settings;
     let contract =
-        assemble::contract(settings, assemble::class_in(settings).unwrap_or(Class::Write), true, String::new());
+        assemble::contract(settings, Grounds::declared(assemble::class_in(settings).unwrap_or(Class::Write)));
     if contract.class == Class::Read {
         let idle =
             entry.settings.fields.iter().find(|field| field.key.name != "effect").filter(|_| entry.pack.is_none());
@@ -51,6 +52,7 @@ fn of_entry(policy: &Policy, index: usize, entry: &Entry, report: &mut Report) {
         return;
     }
     of_identity(&contract, settings, report);
+    of_doubt(&contract, &entry.settings, report);
     of_paths(settings, report);
     of_key(&contract, settings, report);
     of_outcomes(&contract, settings, report);
@@ -76,6 +78,7 @@ fn of_read_tool(policy: &Policy, server: &str, read_back: &ReadBack, table: &Tab
         tool: &read_back.tool,
         read_only_hint: None,
         idempotent_hint: None,
+        inferred: None,
         pack: None,
         args: &nothing,
         context: &nothing,
@@ -181,6 +184,17 @@ fn of_identity(contract: &Contract, settings: &Table, report: &mut Report) {
             "the identity holds the key, so a retry with a new key is a new write",
             format!("remove `{}` from it", excerpt(arg)),
         );
+    }
+}
+
+fn of_doubt(contract: &Contract, own: &Table, report: &mut Report) {
+    if contract.class == Class::Idempotent && own.is_on("adds") {
+        let message = "a write that adds is not idempotent, so `adds` does nothing here";
+        report.add(own.place_of("adds"), message, "remove it, or remove `effect`");
+    }
+    if own.number("presume_lost_after").zip(contract.in_flight_ms).is_some_and(|(presumed, bound)| presumed < bound) {
+        let message = "`presume_lost_after` is shorter than `in_flight`, which says that the write may still land";
+        report.add(own.place_of("presume_lost_after"), message, "remove it, or make it at least as long");
     }
 }
 

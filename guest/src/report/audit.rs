@@ -69,10 +69,12 @@ pub fn arrival_notes(tx: &Tx, identified: &IdentifiedCall, met: &LoadedWrite) ->
         .with("class", contract.class)
         .with("read_only_hint", raw.hint("readOnlyHint"))
         .with("idempotent_hint", raw.hint("idempotentHint"))
+        .with("inferred", raw.inferred())
         .with("pack", &context.pack)
         .with("identity", identities.own.whole.get(..8))
         .with_if_set("key_arg", key_arg)
         .with_if_set("context_read", context_to_keep(tx, raw, contract).is_some())
+        .with_if_set("repeat", tx.options.repeat)
         .with_if_set("watched", !runs_tools);
     let call = if known_context.is_empty() { call } else { call.with_object("context", &known_context) };
     unfinished_note(tx, met).with_object("call", &call)

@@ -18,7 +18,7 @@ fn mistakes_in_an_entry() {
         ("lag = '1s'", ("lag", "unknown key", "belongs in `tool.read_back`")),
         ("use = ['sqlite']", ("use", "unknown key", "top of the file")),
         ("effect = 'Read'", ("'Read'", "`effect` cannot be `Read`", "did you mean `read`?")),
-        ("repeat = 'never'", ("'never'", "cannot be", "`allow`, `confirm`, `replay`")),
+        ("repeat = 'never'", ("'never'", "cannot be", "`allow`, `auto`, `confirm`, `replay`")),
         ("timeout = 30", ("30", "`timeout` needs a unit", "write \"30s\"")),
         ("timeout = '30'", ("'30'", "needs a unit", "write \"30s\"")),
         ("timeout = '1h30'", ("'1h30'", "is not a duration", "\"1h30m\"")),

@@ -28,7 +28,7 @@ fn a_full_entry_becomes_its_contract() {
             "next": "{'starting_after': result.json.last_id}", "returns": "match", "lag_ms": 5000, "horizon_ms": null,
             "before": false, "after": false},
         "undo": {"tool": "refund_charge", "args": "{'charge': result.json.id}"},
-        "redact": [],
+        "redact": [], "adds": true,
     });
     assert_eq!(json!(call("create_charge").under(&policy)), expected);
     let [rule] = policy.rules() else { panic!() };

@@ -1,4 +1,6 @@
+mod adding;
 mod built_in;
+mod candidates;
 mod errors;
 mod layers;
 mod loading;
@@ -37,6 +39,7 @@ struct Call<'a> {
     tool: &'a str,
     read_only: Option<bool>,
     idempotent: Option<bool>,
+    description: &'a str,
     pack: Option<&'a str>,
     args: Option<Json>,
 }
@@ -48,6 +51,9 @@ impl Call<'_> {
             tool: self.tool,
             read_only_hint: self.read_only,
             idempotent_hint: self.idempotent,
+            inferred: Some(&|| {
+                infer(Definition { name: self.tool, description: self.description, schema: &Json::Null })
+            }),
             pack: self.pack,
             args: &|| Rc::new(self.args.clone().expect("the arguments were parsed for nothing")),
             context: &|| panic!("the context was parsed for nothing"),

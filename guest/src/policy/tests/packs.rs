@@ -97,7 +97,7 @@ fn markers_and_their_read_back_apply_only_on_request() {
     let contract = |markers: bool| {
         let policy = load(&[&format!("use = [{{ pack = 'sqlite', markers = {markers} }}]")]);
         let entries = pack.entries_for(&policy.layers[0].file.tables("use")[0], false);
-        let contract = assemble::contract(&entries[0].settings, Class::Write, true, String::new());
+        let contract = assemble::contract(&entries[0].settings, assemble::Grounds::declared(Class::Write));
         let read_back = contract.read_back.unwrap();
         (contract.marker.is_some(), read_back.tool, read_back.matches.source().to_owned())
     };
@@ -127,6 +127,7 @@ fn a_recognised_pack_holds_no_more_than_no_policy() {
                 let contract = |pack| {
                     let nothing = || Rc::new(Json::Null);
                     let lookup = Lookup {
+                        inferred: None,
                         server: "",
                         tool,
                         read_only_hint: read_only,

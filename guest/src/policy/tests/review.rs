@@ -24,6 +24,8 @@ fn unsafe_contracts_get_a_warning() {
         ("key.ttl = '1m'\nin_flight = '2m'", "expires before"),
         ("key.ttl = '1m'\natomic = false", "not atomic"),
         ("key = { arg = 'k', ttl = '1h' }\nidentity = ['k', 'to']", "holds the key"),
+        ("effect = 'idempotent'\nadds = true", "`adds` does nothing"),
+        ("in_flight = '1h'\npresume_lost_after = '5m'", "shorter than `in_flight`"),
         ("identity = []", "reads no argument"),
         ("redact = ['args.card']", "an argument named `args`"),
         ("marker.arg = 'text'", "no read-back looks for it"),
@@ -67,6 +69,8 @@ fn explain_says_what_follows_a_timeout() {
         *charge,
         json!({
             "name": "create_charge", "class": "write", "source": "p.toml:9", "declared": true, "rules": ["large-charges"], "cases": [],
+            "adds": true, "read_back_candidates": [],
+            "after_error": "The contract's own rules come first. The outcome is unknown, unless the call was refused before the tool ran.",
             "on_repeat": "Within 10m, it is held until the agent confirms it.",
             "after_timeout": "The guard reads with `list_charges`, and reports success if it finds the write. \
                 For about 23h58m, the guard sends it again under the same key, in the argument `idempotency_key`. \
@@ -78,7 +82,8 @@ fn explain_says_what_follows_a_timeout() {
     assert_eq!((&poll["class"], &poll["source"], &send["rules"]), (&json!("read"), &json!("hint"), &json!([])));
     assert_eq!(
         send["after_timeout"],
-        "The outcome stays unknown, and a retry is held until the agent checks the service and releases it."
+        "The outcome stays unknown, and a retry is held until the agent checks the service and releases it. \
+         The write may land late, so for 5m only a person can say that it did not happen."
     );
     assert_eq!((&edit["source"], &edit["cases"][0]["class"]), (&json!("pack filesystem"), &json!("read")));
 }

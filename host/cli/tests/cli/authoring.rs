@@ -108,6 +108,7 @@ fn explain_follows_the_policy() {
         [&bare["name"], &bare["declared"], &declared["declared"]],
         [&json!("place_order"), &json!(false), &json!(true)]
     );
+    assert_eq!([&bare["adds"], &bare["read_back_candidates"]], [&json!(true), &json!(["list_orders"])]);
     assert!(!bare["after_timeout"].as_str().unwrap().contains("list_orders"));
     policy(&desk, &["explain", "--policy=orders.toml"], &[])
         .exits(0)

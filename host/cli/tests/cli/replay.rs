@@ -187,6 +187,25 @@ fn the_same_policy_in_other_words_changes_no_decision() {
 }
 
 #[test]
+fn a_decision_that_hung_on_a_description_and_the_repeat_option_is_reproduced() {
+    let mut recording = Recording::new("version = 1", false);
+    recording.guard = recording.guard.to_builder().options(r#"{"repeat": "auto"}"#).build().unwrap();
+    let context = json!({"definition": {"description": "Publishes a message to every queue."}}).to_string();
+    let played = recording.clock.run(async {
+        for _ in 0..2 {
+            let call = Call { context: context.clone(), ..Call::new("s", "fanout", "{}") };
+            recording.make(call, &[]).await.deliver().await.unwrap();
+        }
+    });
+    played.unwrap();
+    assert_eq!(recording.service.records.borrow().len(), 1);
+    assert!(!recording.run(&["log", "--json"]).out.contains("every queue"));
+    recording.replay("version = 1 # reworded", &[]).exits(0).prints(" 0 different decisions");
+    let differences = recording.differences("version = 1\ndefaults.adds = false");
+    assert_eq!(differences, ["fanout call: needs-confirmation -> send"]);
+}
+
+#[test]
 fn another_policy_lists_what_it_would_change() {
     let recording = Recording::new("version = 1", false);
     recording.play(&[

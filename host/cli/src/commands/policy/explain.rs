@@ -42,7 +42,14 @@ fn print(out: &mut Out, margin: &str, heading: &str, tool: &Explained) -> Result
     out.line(format!("{margin}{heading}: {} ({})", tool.class, tool.source))?;
     out.line(format!("{margin}  after a timeout: {}", tool.after_timeout))?;
     if tool.class == "write" {
+        tool.after_error.iter().try_for_each(|text| out.line(format!("{margin}  after an error:  {text}")))?;
         out.line(format!("{margin}  on a repeat:     {}", tool.on_repeat))?;
+    }
+    if tool.adds {
+        out.line(format!("{margin}  it adds:         Doing it twice makes two of something."))?;
+    }
+    if tool.class == "write" && !tool.declared && !tool.read_back_candidates.is_empty() {
+        out.line(format!("{margin}  may show in:     {}", tool.read_back_candidates.join(", ")))?;
     }
     if !tool.rules.is_empty() {
         out.line(format!("{margin}  rules:           {}", tool.rules.join(", ")))?;

@@ -1,5 +1,6 @@
 //! A server's tools, and what a guard makes of each.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -47,6 +48,12 @@ pub struct Explained {
     pub class: String,
     pub source: String,
     pub declared: bool,
+    /// A 0.1.0 guard gives none of `adds`, `after_error` and `read_back_candidates`.
+    #[serde(default)]
+    pub adds: bool,
+    pub after_error: Option<String>,
+    #[serde(default)]
+    pub read_back_candidates: Vec<String>,
     pub after_timeout: String,
     pub on_repeat: String,
     pub rules: Vec<String>,
@@ -62,10 +69,10 @@ impl Catalog {
     pub async fn of(client: &Client) -> Result<Self> {
         let help = "check that the command after `--`, or `--url`, is that of an MCP server with tools";
         let listed = client.tools().await.with_context(|| Problem::failed("cannot list the server's tools", help))?;
-        let mut catalog = Self(Vec::new());
+        let (mut catalog, mut names) = (Self(Vec::new()), HashSet::new());
         for definition in listed {
             let definition: Value = serde_json::from_str(&definition).context("cannot read a tool's definition")?;
-            if name_of(&definition).is_some_and(|name| catalog.get(name).is_none()) {
+            if name_of(&definition).is_some_and(|name| names.insert(name.to_owned())) {
                 catalog.0.push(definition);
             }
         }

@@ -51,12 +51,16 @@ pub struct Arrived {
     identity: String,
     read_only_hint: Option<bool>,
     idempotent_hint: Option<bool>,
+    /// What the guard made of the tool's definition, which is not recorded.
+    inferred: Option<String>,
     pack: Option<String>,
     key_arg: Option<String>,
     context: Map<String, Value>,
     pub context_read: bool,
     /// It came through a host that runs no tools.
     pub watched: bool,
+    /// The option of that name, if its host had set it.
+    pub repeat: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -151,6 +155,7 @@ impl Line {
         });
         let mut context = arrived.context.clone();
         context.insert("definition".to_owned(), definition);
+        context.extend(arrived.inferred.iter().map(|inferred| ("inferred".to_owned(), json!(inferred))));
         context.extend(arrived.pack.iter().map(|pack| ("pack".to_owned(), json!(pack))));
         context.extend(self.actor.iter().map(|actor| ("actor".to_owned(), json!(actor))));
         let call = Call { args: args.to_string(), context: Value::from(context).to_string(), ..self.bare_call() };

@@ -140,7 +140,7 @@ impl<'a> Player<'a> {
     }
 
     fn arrive(&mut self, line: &'a Line, arrived: &Arrived) -> Result<Visit> {
-        let guard = self.scratch.host(line.would.is_some(), arrived.watched)?;
+        let guard = self.scratch.host(line.would.is_some(), arrived)?;
         let (call, doubt) = line.rebuilt(arrived);
         self.scratch.latest_line()?;
         let step = guard.before_call(&line.ticket, &call, line.at)?;

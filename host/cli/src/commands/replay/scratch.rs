@@ -6,14 +6,14 @@ use anyhow::Result;
 use onceguard::{Guard, Reply, Step};
 use serde_json::{Value, json};
 
-use super::line::{self, Line};
+use super::line::{self, Arrived, Line};
 use crate::options::GuardArgs;
 
 pub struct Scratch {
     /// As a host that runs tools has it, and for commands.
     pub usual: Guard,
-    /// By whether the host was in shadow, and whether it only watched.
-    hosts: HashMap<(bool, bool), Guard>,
+    /// By whether the host was in shadow, whether it only watched, and its `repeat` option.
+    hosts: HashMap<(bool, bool, Option<String>), Guard>,
     log_seen: u64,
 }
 
@@ -23,12 +23,17 @@ impl Scratch {
         Ok(Self { usual, hosts: HashMap::new(), log_seen: 0 })
     }
 
-    pub fn host(&mut self, shadow: bool, watched: bool) -> Result<Guard> {
-        if let Some(guard) = self.hosts.get(&(shadow, watched)) {
+    pub fn host(&mut self, shadow: bool, Arrived { watched, repeat, .. }: &Arrived) -> Result<Guard> {
+        let setup = (shadow, *watched, repeat.clone());
+        if let Some(guard) = self.hosts.get(&setup) {
             return Ok(guard.clone());
         }
-        let guard = self.usual.to_builder().shadow(shadow).runs_tools(!watched).build()?;
-        self.hosts.insert((shadow, watched), guard.clone());
+        let mut builder = self.usual.to_builder().shadow(shadow).runs_tools(!watched);
+        if let Some(repeat) = repeat {
+            builder = builder.options(json!({ "repeat": repeat }).to_string());
+        }
+        let guard = builder.build()?;
+        self.hosts.insert(setup, guard.clone());
         Ok(guard)
     }
 

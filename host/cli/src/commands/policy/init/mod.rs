@@ -111,7 +111,11 @@ impl Draft {
                 true,
                 "Reads, by the server's own hint. They pass unguarded, so remove any that changes something.",
             ),
-            ("read", false, "Reads, by their names alone. They pass unguarded, so remove any that changes something."),
+            (
+                "read",
+                false,
+                "Reads, by their names or descriptions. They pass unguarded, so remove any that changes something.",
+            ),
             ("idempotent", false, "By the server's own hint, doing one of these twice does no harm. A retry is sent."),
         ];
         for (class, hinted, about) in groups {

@@ -41,6 +41,10 @@ pub struct Case {
     #[serde(default)]
     write: Vec<Spanned<String>>,
     #[serde(default)]
+    adds: Vec<Spanned<String>>,
+    #[serde(default)]
+    does_not_add: Vec<Spanned<String>>,
+    #[serde(default)]
     pub markers: bool,
     pub amend: Option<toml::Table>,
     #[serde(default)]
@@ -280,13 +284,20 @@ impl CaseFile {
 }
 
 impl Case {
-    pub fn classes(&self) -> impl Iterator<Item = (&Spanned<String>, Class)> {
-        let lists = [(&self.read, Class::Read), (&self.idempotent, Class::Idempotent), (&self.write, Class::Write)];
-        lists.into_iter().flat_map(|(tools, class)| tools.iter().map(move |tool| (tool, class)))
+    /// Each tool that the case lists, with a member of what `explain` says of it and the value that it must have.
+    pub fn claims(&self) -> impl Iterator<Item = (&Spanned<String>, &'static str, Value)> {
+        let lists = [
+            (&self.read, "class", json!(Class::Read)),
+            (&self.idempotent, "class", json!(Class::Idempotent)),
+            (&self.write, "class", json!(Class::Write)),
+            (&self.adds, "adds", json!(true)),
+            (&self.does_not_add, "adds", json!(false)),
+        ];
+        lists.into_iter().flat_map(|(tools, member, value)| tools.iter().map(move |tool| (tool, member, value.clone())))
     }
 
     fn check(&self) -> Result<(), Flaw> {
-        if self.classes().next().is_none() && !self.calls.iter().any(|call| call.get_ref().expects_something()) {
+        if self.claims().next().is_none() && !self.calls.iter().any(|call| call.get_ref().expects_something()) {
             let help = "give one of its calls `sends`, `code`, `effect` or `class`";
             return Err(Flaw::new(self.name.span(), "this case expects nothing, so it cannot fail", help));
         }

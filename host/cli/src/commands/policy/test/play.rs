@@ -53,10 +53,10 @@ pub fn play(file: &CaseFile, case: &Case, subject: &Subject) -> Result<Option<Mi
         previous_details: Value::Null,
         log_seen: 0,
     };
-    for (tool, expected) in case.classes() {
-        let actual = player.class_of(tool.get_ref())?;
-        if json!(expected) != actual {
-            return Ok(Some(Miss::new(tool.span(), format!("class of `{}`", tool.get_ref()), json!(expected), actual)));
+    for (tool, member, expected) in case.claims() {
+        let actual = player.explained(tool.get_ref(), member)?;
+        if expected != actual {
+            return Ok(Some(Miss::new(tool.span(), format!("{member} of `{}`", tool.get_ref()), expected, actual)));
         }
     }
     clock.run(async {
@@ -70,12 +70,12 @@ pub fn play(file: &CaseFile, case: &Case, subject: &Subject) -> Result<Option<Mi
 }
 
 impl Player<'_> {
-    fn class_of(&self, tool: &str) -> Result<Value> {
+    fn explained(&self, tool: &str, member: &str) -> Result<Value> {
         let (server, definitions) = (&self.file.server, [self.file.definition(tool)]);
         let command =
             json!({ "command": "explain", "server": server, "definitions": definitions, "pack": self.recognised });
         let explained: Value = review::run(&self.guard, command)?;
-        Ok(explained.pointer("/tools/0/class").cloned().unwrap_or_default())
+        Ok(explained.pointer(&format!("/tools/0/{member}")).cloned().unwrap_or_default())
     }
 
     async fn make(&mut self, call: &CaseCall) -> Result<Option<Miss>> {
