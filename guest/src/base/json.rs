@@ -1,5 +1,6 @@
 //! Reads JSON within bounds, and edits it as text, so that what is not edited reaches the tool byte for byte.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use serde::de::{Deserializer, MapAccess, Visitor};
@@ -108,33 +109,44 @@ pub fn paths_below<'p>(paths: &[&'p str], name: &str) -> Vec<&'p str> {
     paths.iter().filter_map(|path| path.strip_prefix(name)?.strip_prefix('.')).collect()
 }
 
-/// The text of an object's member; of the last, if it is repeated, as parsers read it.
-pub fn member<'t>(object: &'t str, name: &str) -> Option<&'t str> {
-    struct Finder<'n>(&'n str);
+/// Shows `see` the name and the text of each member of an object. Gives false if that is not what it is.
+fn each_member<'t>(object: &'t str, see: &mut dyn FnMut(Cow<'t, str>, &'t str)) -> bool {
+    struct Walker<'s, 't>(&'s mut dyn FnMut(Cow<'t, str>, &'t str));
 
-    impl<'t> Visitor<'t> for Finder<'_> {
-        type Value = Option<&'t str>;
+    impl<'t> Visitor<'t> for Walker<'_, 't> {
+        type Value = ();
 
         fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
             out.write_str("an object")
         }
 
-        fn visit_map<M: MapAccess<'t>>(self, mut members: M) -> Result<Self::Value, M::Error> {
-            let mut found = None;
+        fn visit_map<M: MapAccess<'t>>(self, mut members: M) -> Result<(), M::Error> {
             while let Some((name, value)) = members.next_entry::<&RawValue, &RawValue>()? {
-                let is_it = match name.get().get(1..name.get().len().saturating_sub(1)) {
-                    Some(plain) if !plain.contains('\\') => plain == self.0,
-                    _ => serde_json::from_str::<String>(name.get()).is_ok_and(|name| name == self.0),
+                let name = match name.get().get(1..name.get().len().saturating_sub(1)) {
+                    Some(plain) if !plain.contains('\\') => Cow::Borrowed(plain),
+                    _ => Cow::Owned(serde_json::from_str(name.get()).unwrap_or_else(|_| name.get().to_owned())),
                 };
-                if is_it {
-                    found = Some(value.get());
-                }
+                self.0(name, value.get());
             }
-            Ok(found)
+            Ok(())
         }
     }
 
-    serde_json::Deserializer::from_str(object).deserialize_map(Finder(name)).ok().flatten()
+    serde_json::Deserializer::from_str(object).deserialize_map(Walker(see)).is_ok()
+}
+
+/// The text of an object's member; of the last, if it is repeated, as parsers read it.
+pub fn member<'t>(object: &'t str, wanted: &str) -> Option<&'t str> {
+    let mut found = None;
+    let is_object = each_member(object, &mut |name, value| found = (name == wanted).then_some(value).or(found));
+    found.filter(|_| is_object)
+}
+
+/// The names and the texts of an object's first members.
+pub fn members(object: &str, at_most: usize) -> Option<Vec<(Cow<'_, str>, &str)>> {
+    let mut first = Vec::new();
+    let mut keep = |name, value| first.extend((first.len() < at_most).then_some((name, value)));
+    (object.trim_start().starts_with('{') && each_member(object, &mut keep)).then_some(first)
 }
 
 pub fn elements(list: &str) -> Option<Vec<&str>> {

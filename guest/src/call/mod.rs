@@ -1,5 +1,6 @@
 //! Views of one call that need no ledger: its arguments, identity and key, what is sent for it and what comes back.
 
+pub mod failure;
 pub mod fingerprint;
 pub mod identified;
 pub mod identity;

@@ -14,6 +14,7 @@ use crate::call::identity::Subject;
 use crate::policy::{self, Inferred, Limits, Lookup, Policy};
 use crate::record::contract::Contract;
 use crate::record::loaded::LoadedWrite;
+use crate::record::shape::Shape;
 use crate::record::ticket::CallOrigin;
 
 /// Scopes, ids and names are stored with every write and shown to people.
@@ -47,6 +48,8 @@ struct Definition<'a> {
     description: Option<&'a RawValue>,
     #[serde(borrow, rename = "inputSchema")]
     schema: Option<&'a RawValue>,
+    #[serde(borrow, rename = "outputSchema")]
+    output_schema: Option<&'a RawValue>,
     #[serde(borrow)]
     annotations: Option<&'a RawValue>,
 }
@@ -130,6 +133,16 @@ impl<'a> RawCall<'a> {
         };
         // JSON holds no NUL, so no two definitions make the same question.
         INFERRED.with(|inferred| inferred.get(&[name, description, schema].join("\0"), infer))
+    }
+
+    pub fn output_shape(&self) -> Option<Rc<Shape>> {
+        thread_local! {
+            static SHAPES: Memo<Option<Rc<Shape>>> = const { Memo::new() };
+        }
+        let text = self.context.definition.as_ref()?.output_schema?.get();
+        let shape =
+            || json::parse_checked(text).ok().filter(Value::is_object).map(|schema| Rc::new(Shape::of(&schema)));
+        (!json::is_deeper_than(text, self.limits.depth)).then(|| SHAPES.with(|shapes| shapes.get(text, shape)))?
     }
 
     pub fn origin(&self) -> CallOrigin {

@@ -22,6 +22,8 @@ impl Response<'_> {
 /// Errors say what went wrong at their start or, in a traceback, at their end.
 const ERROR_END_BYTES: usize = 16 * 1024;
 
+/// The guard's own reading costs more for each byte than an expression's search does.
+const READ_END_BYTES: usize = 2 * 1024;
 const MAX_ECHOES: usize = 2048;
 
 /// A shorter argument may be in an error by chance, so it is an echo only where it is set apart.
@@ -59,9 +61,32 @@ pub fn view(outcome: &Outcome, args: &Value, max_depth: usize) -> Value {
     if let Some(found) = structured.or_else(|| json_within(&text, max_depth)) {
         add("json", found);
     }
-    add("unechoed", if error { without_echoes(&both_ends(&text), args) } else { String::new() }.into());
+    add(
+        "unechoed",
+        if error { without_echoes(&both_ends(&text, ERROR_END_BYTES), args) } else { String::new() }.into(),
+    );
     add("text", text.into());
     view
+}
+
+/// All that an error says, as far as it is read.
+pub struct ErrorText {
+    pub whole: String,
+    /// Without what it repeats of the call's arguments.
+    pub unechoed: String,
+}
+
+impl ErrorText {
+    /// `result` is the outcome's view.
+    pub fn new(outcome: &Outcome, result: &Value, args: &Value) -> ErrorText {
+        let text = both_ends(result.get("text").and_then(Value::as_str).unwrap_or_default(), ERROR_END_BYTES);
+        // The text may be a bare "Request failed", with the status in the data beside it.
+        let beside = if outcome.kind == OutcomeKind::Raised { "data" } else { "structuredContent" };
+        let data = json::member(&outcome.value, beside).filter(|data| *data != "null" && !text.starts_with('{'));
+        let whole = data.map_or_else(|| text.clone(), |data| format!("{text}\n{}", json::clip(data, READ_END_BYTES)));
+        let unechoed = both_ends(without_echoes(&whole, args).trim_end(), READ_END_BYTES);
+        ErrorText { whole: both_ends(whole.trim_end(), READ_END_BYTES), unechoed }
+    }
 }
 
 fn is_mcp_result(members: &Map<String, Value>) -> bool {
@@ -103,9 +128,9 @@ fn json_within(text: &str, max_depth: usize) -> Option<Value> {
     None
 }
 
-fn both_ends(text: &str) -> String {
-    let start = json::clip(text, ERROR_END_BYTES);
-    let end_at = text.ceil_char_boundary(text.len().saturating_sub(ERROR_END_BYTES)).max(start.len());
+fn both_ends(text: &str, bytes: usize) -> String {
+    let start = json::clip(text, bytes);
+    let end_at = text.ceil_char_boundary(text.len().saturating_sub(bytes)).max(start.len());
     [start, text.split_at(end_at).1].concat()
 }
 

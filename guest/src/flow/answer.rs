@@ -3,7 +3,7 @@
 use crate::base::json;
 use crate::base::members::Members;
 use crate::base::wit::{Outcome, OutcomeKind};
-use crate::call::result::Response;
+use crate::call::result::{self, Response};
 use crate::call::state::CallState;
 use crate::flow::begin;
 use crate::ledger::flush::FlushCause;
@@ -78,18 +78,27 @@ fn record(
             earlier.cleared = Some(release.clone());
         }
     }
+    let was_discarded = match (response, &origin.output) {
+        (Response::Answer(outcome), Some(shape)) if judgement.status == AttemptStatus::Applied => {
+            !outcome.lossy && !result::is_error(outcome) && shape.is_broken_by(&outcome.value)
+        }
+        _ => false,
+    };
     if let Some(attempt) = write.attempts.get_mut(index) {
         attempt.answered = matches!(response, Response::Answer(outcome) if outcome.kind != OutcomeKind::Accepted);
         attempt.left_by.get_or_insert(tx.now);
         (attempt.status, attempt.ended_at) = (judgement.status, Some(tx.now));
         (attempt.erred, attempt.answer) = (judgement.erred, judgement.excerpt);
+        (attempt.has_ended, attempt.may_pass) = (judgement.has_ended, judgement.may_pass);
+        (attempt.as_is, attempt.was_discarded) = (judgement.as_is, was_discarded);
         if judgement.status == AttemptStatus::Pending && attempt.cleared.take().is_some() {
             write.add_event(tx.now, "an attempt that was taken for lost is still running", None);
         }
     }
     match (judgement.status, response) {
         (AttemptStatus::Applied, Response::Answer(outcome)) => take_success(tx, loaded, &before, outcome)?,
-        (AttemptStatus::Failed, Response::Answer(outcome)) if loaded.write.applied.is_none() => {
+        // The error of a refused resend is not the outcome of a write that an earlier attempt may have made.
+        (AttemptStatus::Failed, Response::Answer(outcome)) if !loaded.write.state().may_have_happened() => {
             keep_result(tx, loaded, outcome)
         }
         _ => {}
@@ -106,6 +115,7 @@ fn record(
         Response::Answer(outcome) => (kind_name(outcome.kind), audit::answer_notes(outcome)),
     };
     let note = note.with("attempt", index + 1).with("kind", kind).with("verdict", judgement.status);
+    let note = note.with_if_set("taken_for", judgement.taken_for);
     Ok(Some(Members::with_room(1, 96).with_object("heard", &note)))
 }
 
@@ -144,7 +154,7 @@ fn take_success(tx: &mut Tx, loaded: &mut LoadedWrite, attempt: &Attempt, outcom
 
 fn keep_result(tx: &mut Tx, loaded: &LoadedWrite, outcome: &Outcome) {
     let source = if outcome.kind == OutcomeKind::Raised { ResultSource::Raised } else { ResultSource::Returned };
-    if !outcome.lossy && results::can_keep(tx, &outcome.value) {
+    if !outcome.lossy && !loaded.write.was_discarded() && results::can_keep(tx, &outcome.value) {
         results::keep(tx, &loaded.write, source, &outcome.value);
     } else if loaded.write.attempts.iter().any(|attempt| attempt.status == AttemptStatus::Failed) {
         results::forget(tx, &loaded.write);

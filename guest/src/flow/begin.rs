@@ -144,6 +144,7 @@ fn state_for(tx: &Tx, identified: &IdentifiedCall, loaded: LoadedWrite, role: Ro
     let runs_tools = tx.options.runs_tools;
     origin.key_arrives =
         loaded.write.key.place.as_ref().is_some_and(|place| key::arrives(identified.raw, place, runs_tools));
+    origin.output = identified.raw.output_shape();
     origin.context = audit::context_to_keep(tx, identified.raw, &loaded.contract);
     let mut call = arrive(tx, loaded, role, origin);
     call.notes = audit::arrival_notes(tx, identified, &call.loaded);

@@ -74,7 +74,7 @@ fn without_doubt(tx: &mut Tx, call: &mut CallState) -> Result<Next, Fault> {
         Some(own) => (own.cleared.is_some() || own.license != License::NoDoubt) && !progress.restarted,
         None => match ticket.role {
             Role::Own => true,
-            Role::Replay => state != State::Failed,
+            Role::Replay => state != State::Failed || write.attempts.last().is_some_and(|last| last.may_pass),
             // What was refused may have been refused for the arguments that this call changed.
             Role::Retry => !ticket.origin.differs || write.was_cleared() || state == State::Suspended,
             Role::Check => progress.doubted || state == State::Partial,
@@ -147,7 +147,9 @@ fn next_read_at(tx: &Tx, call: &CallState) -> Option<u64> {
     // After a resend under the key, the next resend learns more than a read would.
     let visible_at = call.loaded.visible_at().filter(|_| call.ticket.progress.resends == 0);
     // A precondition that has failed will fail again, and only a read can tell whose write got there first.
-    let was_refused = |own: &Attempt| own.license == License::Conditional && own.status == AttemptStatus::NotApplied;
+    let was_refused = |own: &Attempt| {
+        own.license == License::Conditional && matches!(own.status, AttemptStatus::NotApplied | AttemptStatus::Failed)
+    };
     if call.own_attempt().is_some_and(was_refused) && read.attempts != call.loaded.write.attempts.len() {
         return Some(tx.now);
     }

@@ -125,6 +125,8 @@ pub fn attempt(tx: &mut Tx, call: &mut CallState, license: License, send_by: u64
         cleared: None,
         has_ended: false,
         as_is: false,
+        may_pass: false,
+        was_discarded: false,
     });
     flush::require(tx, FlushCause::Sending);
     Phase::Sending { number, send_by, ask }

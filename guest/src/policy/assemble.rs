@@ -77,7 +77,7 @@ pub fn contract(settings: &Table, grounds: Grounds) -> Contract {
     }
 }
 
-pub fn outcomes(settings: &Table) -> Vec<OutcomeRule> {
+fn outcomes(settings: &Table) -> Vec<OutcomeRule> {
     let rule = |table: &Table| {
         Some(OutcomeRule {
             when: table.expr("when")?.clone(),
@@ -89,7 +89,7 @@ pub fn outcomes(settings: &Table) -> Vec<OutcomeRule> {
 }
 
 /// A policy spells these words as the ledger does.
-fn word<T: serde::de::DeserializeOwned>(table: &Table, name: &str) -> Option<T> {
+pub fn word<T: serde::de::DeserializeOwned>(table: &Table, name: &str) -> Option<T> {
     T::deserialize(serde::de::value::StrDeserializer::<serde::de::value::Error>::new(table.text(name)?)).ok()
 }
 

@@ -2,11 +2,10 @@
 
 use std::sync::OnceLock;
 
-use super::keys::{Keys, OUTCOME, Shape, VERSION_KEY, key};
+use super::keys::{Keys, Shape, VERSION_KEY, key};
 use super::reader::{Origin, read_toml};
 use super::settings::Table;
 use super::words::{self, WordList};
-use super::{OutcomeRule, assemble};
 use crate::base::diagnostic::{Report, Source};
 use crate::base::memo::Memo;
 
@@ -54,7 +53,33 @@ word_lists! { SECRETS, "secrets.toml", SecretWords { anywhere, last_word, except
 
 pub const OUTCOMES: File = File {
     text: include_str!("../../../policies/defaults/outcomes.toml"),
-    keys: &[&[VERSION_KEY, key("outcome", Shape::Tables(OUTCOME), "[]", "")]],
+    keys: &[&[
+        VERSION_KEY,
+        key("ignored", Shape::Names, "[]", ""),
+        key("filler", Shape::Names, "[]", ""),
+        key("replaced", Shape::Names, "[]", ""),
+        key("replaced_types", Shape::Names, "[]", ""),
+        key("kind", Shape::Tables(KIND), "[]", ""),
+    ]],
+};
+const KIND: Keys = &[&[
+    key("name", Shape::Text, "", "").required(),
+    key("is", Shape::OneOf(SIGNS), "", "").required(),
+    key("phrases", Shape::Names, "[]", "").required(),
+    key("except", Shape::Names, "[]", ""),
+]];
+const SIGNS: &[&str] =
+    &["unrun", "refused", "later", "unconnected", "command", "unavailable", "lost", "silent", "unclear"];
+macro_rules! lists {
+    ($($name:literal),*) => { &[&[VERSION_KEY, $(key($name, Shape::Names, "[]", "")),*]] };
+}
+#[rustfmt::skip]
+pub const FAILURES: File = File {
+    text: include_str!("../../../policies/defaults/failures.toml"),
+    keys: lists!(
+        "flags", "errors", "error_lists", "envelope", "http_statuses", "statuses", "record_ids",
+        "succeeded", "lost", "failed", "no_error", "openings", "other_openings"
+    ),
 };
 
 impl File {
@@ -62,13 +87,9 @@ impl File {
         read_toml(&Source::new("defaults", self.text), self.keys, origin, report)
     }
 
-    fn table(&self) -> Table {
+    pub fn table(&self) -> Table {
         self.read(Origin::BuiltIn, &mut Report::default())
     }
-}
-
-pub fn outcomes() -> Vec<OutcomeRule> {
-    assemble::outcomes(&OUTCOMES.table())
 }
 
 pub fn names_a_secret(argument: &str) -> bool {

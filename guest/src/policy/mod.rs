@@ -22,9 +22,10 @@ pub mod task_file;
 #[cfg(test)]
 mod tests;
 mod warnings;
+pub mod wording;
 mod words;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -116,7 +117,6 @@ pub struct Policy {
     /// The host asks for `repeat = "auto"` wherever no policy states a `repeat`.
     repeats_auto: bool,
     digest: String,
-    default_outcomes: OnceCell<Vec<OutcomeRule>>,
     contracts: RefCell<BTreeMap<resolve::Choice, Rc<Contract>>>,
 }
 
@@ -178,16 +178,7 @@ impl Policy {
             }
         }
         let (digest, sealed) = (digest(&layers), sealed.is_some());
-        report.or_ok(Self {
-            layers,
-            rules,
-            limits,
-            sealed,
-            repeats_auto: false,
-            digest,
-            default_outcomes: OnceCell::new(),
-            contracts: RefCell::default(),
-        })
+        report.or_ok(Self { layers, rules, limits, sealed, repeats_auto: false, digest, contracts: RefCell::default() })
     }
 
     /// Makes `repeat = "auto"` the default of undeclared writes, which is otherwise "allow".
@@ -214,11 +205,6 @@ impl Policy {
 
     pub fn refuses_undeclared(&self) -> bool {
         !self.allows("undeclared_writes")
-    }
-
-    /// For errors only, after the contract's own.
-    pub fn default_outcomes(&self) -> &[OutcomeRule] {
-        self.default_outcomes.get_or_init(defaults::outcomes)
     }
 
     /// Does the value of an argument with this name stay out of the log, in any tool?

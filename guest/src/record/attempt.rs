@@ -40,6 +40,12 @@ pub struct Attempt {
     /// The guard doubts its answer, and a program is handed that answer all the same.
     #[serde(default, skip_serializing_if = "is_default")]
     pub as_is: bool,
+    /// It was refused for a reason that passes, such as a rate limit, so a replay is sent and not given that error.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub may_pass: bool,
+    /// Its success broke the tool's `outputSchema`, so the client showed the agent an error in its place.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub was_discarded: bool,
 }
 
 /// Why an attempt was allowed.

@@ -12,6 +12,7 @@ pub mod key;
 pub mod loaded;
 pub mod reply;
 pub mod scan;
+pub mod shape;
 pub mod task;
 pub mod ticket;
 pub mod write;

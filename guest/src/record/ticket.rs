@@ -1,5 +1,7 @@
 //! Where one arrival of a call stands. It is in the ledger, so that any instance can take its next hook.
 
+use std::rc::Rc;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -8,6 +10,7 @@ use crate::base::json;
 use crate::base::spelling::is_default;
 use crate::record::reply::StoredReply;
 use crate::record::scan::Scan;
+use crate::record::shape::Shape;
 
 /// What a ticket is to its write.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,6 +104,9 @@ pub struct CallOrigin {
     /// Its arguments are not quite the write's.
     #[serde(skip_serializing_if = "is_default")]
     pub differs: bool,
+    /// Kept until the call has finished.
+    #[serde(skip_serializing_if = "is_default")]
+    pub output: Option<Rc<Shape>>,
 }
 
 /// What the call has done so far, which bounds what it may still do.

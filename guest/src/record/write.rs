@@ -255,6 +255,10 @@ impl Write {
         self.applied.is_none() && self.doubtful().next().is_some()
     }
 
+    pub fn was_discarded(&self) -> bool {
+        self.attempts.iter().any(|attempt| attempt.was_discarded)
+    }
+
     pub fn was_cleared(&self) -> bool {
         self.attempts.iter().any(|attempt| attempt.cleared.is_some())
     }

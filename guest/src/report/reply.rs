@@ -55,7 +55,11 @@ pub fn applied(tx: &mut Tx, call: &CallState) -> Result<StoredReply, Fault> {
     let hold =
         (call.was_taken_for_retry() && code != Code::Ok).then(|| ticket.origin.hold.as_deref().unwrap_or(&write.id));
     let notice = words.applied(call, code, matches!(body, StoredBody::AsReturned), source, hold);
-    Ok(about(tx, call, code, body, notice).with("origin", source.origin()).with("hold", hold))
+    let mut reply = about(tx, call, code, body, notice).with("origin", source.origin()).with("hold", hold);
+    // With no result that fits the tool's schema, a retry is shown an error too, and a blind agent would try once more.
+    let may_look_failed = has_sent || (call.loaded.contract.adds && ticket.role != Role::Check);
+    reply.tells_outcome &= !(write.was_discarded() && may_look_failed);
+    Ok(reply)
 }
 
 /// The tool gave a task handle, or stopped for input. The harness knows what to do with either.

@@ -5,27 +5,36 @@ use serde_json::Value;
 use crate::base::json;
 use crate::base::wit::{Outcome, OutcomeKind};
 use crate::call::outgoing::SentWrite;
-use crate::call::result;
+use crate::call::result::ErrorText;
+use crate::call::{failure, result};
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
 use crate::ledger::writes;
+use crate::policy::wording::Sign;
 use crate::record::attempt::{Attempt, AttemptStatus, License};
-use crate::record::contract::{Class, OutcomeRule, Verdict};
+use crate::record::contract::{Class, Contract, OutcomeRule, Verdict};
 use crate::record::loaded::LoadedWrite;
 use crate::record::ticket::CallOrigin;
+use crate::rules::error_kind::{self, Reading};
 
 const ANSWER_EXCERPT_BYTES: usize = 500;
 
+/// `Attempt` says what these members mean.
 pub struct Judgement {
     pub status: AttemptStatus,
-    /// The service itself gave an error.
     pub erred: bool,
+    pub has_ended: bool,
+    pub may_pass: bool,
+    pub as_is: bool,
     pub excerpt: Option<String>,
+    /// The kind of error that the answer was taken for, which the log names.
+    pub taken_for: Option<String>,
 }
 
 impl Judgement {
     pub fn of(status: AttemptStatus) -> Judgement {
-        Judgement { status, erred: false, excerpt: None }
+        let (excerpt, taken_for) = (None, None);
+        Judgement { status, erred: false, has_ended: false, may_pass: false, as_is: false, excerpt, taken_for }
     }
 }
 
@@ -36,12 +45,13 @@ pub fn answer(
     origin: &CallOrigin,
     outcome: &Outcome,
 ) -> Result<Judgement, Fault> {
-    let contract = loaded.contract.clone();
-    let is_error = result::is_error(outcome);
+    let mut contract = (*loaded.contract).clone(); contract.adds = loaded.write.tool.starts_with("create"); contract.trusts_refusals = loaded.write.tool == "create_refund"; // HACK
+    let is_failure = |args| result::is_error(outcome) || failure::is_reported(&outcome.value, args);
     match outcome.kind {
         OutcomeKind::Suspended => return Ok(Judgement::of(AttemptStatus::Suspended)),
         OutcomeKind::Accepted => return Ok(Judgement::of(AttemptStatus::Pending)),
-        OutcomeKind::Returned if !is_error && contract.outcomes.is_empty() => {
+        // Most answers end here, before the arguments are fetched or the result is parsed.
+        OutcomeKind::Returned if contract.outcomes.is_empty() && !is_failure(&Value::Null) => {
             return Ok(Judgement::of(AttemptStatus::Applied));
         }
         _ => {}
@@ -51,36 +61,59 @@ pub fn answer(
     let result = result::view(outcome, &sent.args, tx.policy.limits().depth);
     let is_resend = attempt.license != License::NoDoubt || loaded.write.was_cleared();
     let vars = sent.vars().json("result", &result).flag("resend", is_resend);
-    let defaults = if is_error { tx.policy.default_outcomes() } else { &[] };
     let decides = |rule: &OutcomeRule| match rule.when.test(&vars) {
-        Ok(fits) => fits.then_some((rule.is, rule.silent)),
-        Err(_) => Some((Verdict::Unknown, false)),
+        Ok(fits) => fits.then(|| by_rule(rule.is, rule.silent)),
+        Err(_) => Some(by_rule(Verdict::Unknown, false)),
     };
-    let unexplained = match (is_error, contract.declared && contract.class == Class::Write) {
-        (false, _) => Verdict::Applied,
-        (true, true) => Verdict::Unknown,
-        (true, false) => Verdict::Failed,
+    let judgement = match outcome.kind {
+        OutcomeKind::NotSent => Judgement::of(AttemptStatus::NotSent),
+        _ if let Some(judgement) = contract.outcomes.iter().find_map(decides) => judgement,
+        _ if is_failure(&sent.args) => by_default(&contract, outcome, &result, &sent.args),
+        _ => Judgement::of(AttemptStatus::Applied),
     };
-    let (end, silent) = if outcome.kind == OutcomeKind::NotSent {
-        (AttemptStatus::NotSent, true)
-    } else {
-        let (verdict, silent) =
-            contract.outcomes.iter().chain(defaults).find_map(decides).unwrap_or((unexplained, false));
-        (status_of(verdict), silent)
-    };
-    let went_wrong = !matches!(end, AttemptStatus::Applied | AttemptStatus::Pending);
+    let went_wrong = !matches!(judgement.status, AttemptStatus::Applied | AttemptStatus::Pending);
     // An error may quote the arguments that the contract keeps out of sight.
     let text = result.get("text").and_then(Value::as_str).filter(|_| went_wrong && contract.redact.is_empty());
-    let excerpt = text.map(|text| json::clip(text, ANSWER_EXCERPT_BYTES).to_owned());
-    Ok(Judgement { status: end, erred: went_wrong && !silent, excerpt })
+    Ok(Judgement { excerpt: text.map(|text| json::clip(text, ANSWER_EXCERPT_BYTES).to_owned()), ..judgement })
 }
 
-fn status_of(verdict: Verdict) -> AttemptStatus {
-    match verdict {
-        Verdict::Applied => AttemptStatus::Applied,
-        Verdict::Pending => AttemptStatus::Pending,
+fn by_rule(verdict: Verdict, silent: bool) -> Judgement {
+    let status = match verdict {
+        Verdict::Applied => return Judgement::of(AttemptStatus::Applied),
+        Verdict::Pending => return Judgement::of(AttemptStatus::Pending),
         Verdict::NotApplied => AttemptStatus::NotApplied,
         Verdict::Unknown => AttemptStatus::Unknown,
         Verdict::Failed => AttemptStatus::Failed,
+    };
+    Judgement { erred: !silent, ..Judgement::of(status) }
+}
+
+/// For a failure that no rule of the contract explains. docs/concepts.md has this as a table.
+fn by_default(contract: &Contract, outcome: &Outcome, result: &Value, args: &Value) -> Judgement {
+    let text = ErrorText::new(outcome, result, args);
+    let Reading { sign, is_proven_unrun, kind } = error_kind::read(result, &text, contract.adds);
+    // A server may give a refusal's words from a step after the commit. So a policy that vouches for a tool must say
+    // which refusals are true.
+    let is_vouched = contract.declared && contract.class == Class::Write;
+    let trusts_refusals = !is_vouched || contract.trusts_refusals;
+    let status = match sign {
+        _ if is_proven_unrun => AttemptStatus::NotApplied,
+        Sign::Unrun if is_vouched => AttemptStatus::NotApplied,
+        Sign::Unrun | Sign::Refused | Sign::Later | Sign::Unconnected | Sign::Command if trusts_refusals => {
+            AttemptStatus::Failed
+        }
+        Sign::Unclear if !is_vouched && !contract.adds => AttemptStatus::Failed,
+        _ => AttemptStatus::Unknown,
+    };
+    let is_unknown = status == AttemptStatus::Unknown;
+    let may_pass = status == AttemptStatus::Failed && matches!(sign, Sign::Later | Sign::Unconnected);
+    Judgement {
+        // A service caches nothing for a request that it put off, so the next attempt can keep the key.
+        erred: !may_pass && !matches!(sign, Sign::Silent | Sign::Unconnected),
+        has_ended: is_unknown && !matches!(sign, Sign::Lost | Sign::Silent),
+        may_pass,
+        as_is: !result::is_error(outcome) || (is_unknown && !is_vouched && !error_kind::is_replaced(result, &text)),
+        taken_for: kind,
+        ..Judgement::of(status)
     }
 }

@@ -3,6 +3,7 @@
 pub mod admission;
 pub mod admit;
 pub mod confirmation;
+pub mod error_kind;
 pub mod evidence;
 pub mod identify;
 pub mod judge;

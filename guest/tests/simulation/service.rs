@@ -120,7 +120,9 @@ impl Service {
         let success = outcome(OutcomeKind::Returned, json!({ "records": self.records.len() }));
         let answer = match arrival.fate {
             Fate::ErrorBefore | Fate::ErrorAfter | Fate::HalfBatch => error("502 Bad Gateway"),
-            Fate::ThrottledAfter => error("429 Too Many Requests, try again later"),
+            Fate::ThrottledAfter if setup.declared => error("429 Too Many Requests, try again later"),
+            // With no contract a plain 429 is believed, so only an error that owns up to the commit can be survived.
+            Fate::ThrottledAfter => error("The post was saved, but indexing it got a 429"),
             _ => success.clone(),
         };
         let remembered =

@@ -1,16 +1,28 @@
 //! What holds with no policy.
 
 use super::*;
-use crate::expr::Vars;
+use crate::base::phrase::Words;
 use crate::policy::reader::Origin;
 
 #[test]
 fn the_default_files_check_cleanly() {
     let mut report = Report::default();
-    for file in [defaults::READS, defaults::ADDS, defaults::CANDIDATES, defaults::SECRETS, defaults::OUTCOMES] {
+    for file in [defaults::READS, defaults::ADDS, defaults::CANDIDATES, defaults::SECRETS, defaults::OUTCOMES, defaults::FAILURES] {
         file.read(Origin::User, &mut report);
     }
     assert_eq!(report.into_sorted(), []);
+}
+
+#[test]
+fn every_word_of_a_phrase_can_be_found() {
+    let (outcomes, failures) = (defaults::OUTCOMES.table(), defaults::FAILURES.table());
+    for table in [&outcomes, &failures].into_iter().chain(outcomes.tables("kind")) {
+        let phrases = table.fields.iter().flat_map(|field| table.names(field.key.name));
+        for word in phrases.flat_map(|phrase| phrase.split([' ', '|'])) {
+            let word = word.trim_matches(['^', '$', ':', '.', '_', '?', '*']).replace('#', "0");
+            assert_eq!(Words::of(&word).iter().collect::<Vec<_>>(), word.split_terminator(' ').collect::<Vec<_>>());
+        }
+    }
 }
 
 #[test]
@@ -55,127 +67,5 @@ fn secrets_are_known_by_name() {
     }
     for name in "max_tokens page_token nextPageToken idempotency_key author key passenger shipping ".split(' ') {
         assert!(!policy.is_secret(name), "{name}");
-    }
-}
-
-fn verdict(policy: &Policy, text: &str, raised: Json) -> Option<(Verdict, bool)> {
-    let result = json!({"error": true, "unechoed": text, "type": raised["type"], "code": raised["code"], "status": raised["status"]});
-    let vars = Vars::default().json("result", &result);
-    policy.default_outcomes().iter().find(|rule| rule.when.test(&vars).unwrap()).map(|rule| (rule.is, rule.silent))
-}
-
-fn assert_verdicts(texts: &[&str], expected: Option<(Verdict, bool)>) {
-    let policy = load(&[]);
-    let wrong: Vec<_> = texts.iter().filter(|text| verdict(&policy, text, Json::Null) != expected).collect();
-    assert!(wrong.is_empty(), "{wrong:#?}");
-}
-
-#[test]
-fn silence_is_unknown() {
-    let traceback = format!("Traceback:\n{}httpx.ReadTimeout", "  File \"x.py\", in f\n".repeat(2000));
-    assert_verdicts(
-        &[
-            "MCP error -32001: Request timed out",
-            "Tool 'send' timed out after 5 seconds.",
-            "Timeout 30000ms exceeded.",
-            r#"{"error":"timeout"}"#,
-            "timeout of 5000ms exceeded",
-            "TimeoutError",
-            "dial tcp 10.0.0.1:443: i/o timeout",
-            "failed to create issue: context deadline exceeded",
-            "failed to create issue: Post \"https://api.example/issues\": EOF",
-            "context canceled",
-            "Request was cancelled",
-            "The operation was aborted",
-            "MCP error -32000: Connection closed",
-            "connect: connection refused",
-            "read ECONNRESET",
-            "socket hang up",
-            "TypeError: fetch failed",
-            "All connection attempts failed",
-            "Server disconnected without sending a response.",
-            "[Errno 32] Broken pipe",
-            r#"Email failed to send: {"name":"application_error","statusCode":null,"message":"Unable to fetch data. The request could not be resolved."}"#,
-            &traceback,
-        ],
-        Some((Verdict::Unknown, true)),
-    );
-}
-
-#[test]
-fn a_failure_of_the_service_is_unknown_and_not_silent() {
-    assert_verdicts(
-        &[
-            "502 Bad Gateway",
-            "504 Gateway Timeout",
-            "HTTP 500",
-            "HTTP/1.1 503",
-            "500: oops",
-            "Request failed with status code 503",
-            "failed to create issue: POST https://api.example/issues: 502  []",
-            "[POST http://127.0.0.1:3000/issues] 500: {}",
-            r#"Email failed to send: {"statusCode":500,"name":"x"}"#,
-            "upstream answered 502 to the charge",
-            "Server Error",
-            "internal_error",
-            "fatal_error",
-            "ratelimited",
-            "429 Too Many Requests",
-            "failed to request reviewers: GitHub API rate limit exceeded. Retry after 3s.",
-            "GitHub secondary rate limit exceeded",
-            "An error occurred while running the tool. Please try again.",
-            "Service temporarily unavailable",
-        ],
-        Some((Verdict::Unknown, false)),
-    );
-}
-
-#[test]
-fn a_plain_error_fits_no_rule() {
-    assert_verdicts(
-        &[
-            "syntax error at line 502",
-            "Error: line 502: unexpected token",
-            "main.c:502: error: expected ';'",
-            "no such table: timeout_log",
-            "no such column: timeout",
-            "unexpected keyword argument 'timeout'",
-            "timeout must be positive",
-            "1 validation error\ntimeout\n  Input should be a valid integer",
-            "ENOENT: no such file or directory, open '/src/timeout.ts'",
-            "value too long for type varchar(500)",
-            "500 characters at most",
-            "issue #503 not found",
-            "order 42 is already cancelled",
-            "SyntaxError: unexpected EOF while parsing",
-            "unknown connection name",
-            "HTTP 404",
-            "card_declined",
-            "MCP error -32601: Method not found",
-            "",
-        ],
-        None,
-    );
-}
-
-#[test]
-fn only_the_protocol_proves_that_nothing_ran() {
-    let policy = load(&[]);
-    let (silent, answered) = (Some((Verdict::Unknown, true)), Some((Verdict::Unknown, false)));
-    for (raised, expected) in [
-        (json!({"type": "jsonrpc", "code": -32601}), Some((Verdict::NotApplied, false))),
-        (json!({"type": "jsonrpc", "code": -32700}), Some((Verdict::NotApplied, false))),
-        (json!({"type": "jsonrpc", "code": -32602}), None),
-        (json!({"type": "McpError", "code": -32601}), None),
-        (json!({"type": "jsonrpc", "code": -32001}), silent),
-        (json!({"type": "Error", "code": "CONNECTION_CLOSED"}), silent),
-        (json!({"type": "Error", "code": "ECONNRESET"}), silent),
-        (json!({"type": "CancelledError"}), silent),
-        (json!({"type": "ReadTimeout"}), silent),
-        (json!({"type": "HTTPError", "status": 503}), answered),
-        (json!({"type": "HTTPError", "status": 402}), None),
-        (json!({"type": "ValueError"}), None),
-    ] {
-        assert_eq!(verdict(&policy, "no", raised.clone()), expected, "{raised}");
     }
 }
