@@ -1,4 +1,4 @@
-//! Errors and warnings about a policy or a task spec, with the place to underline.
+//! Errors and warnings about a policy or a task file, with the place to underline.
 
 use std::fmt;
 use std::ops::Range;
@@ -13,7 +13,7 @@ pub struct Diagnostic {
     pub help: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub place: Option<Box<Place>>,
-    /// The other place in a conflict.
+    /// Where the error is a conflict between two settings, the place of the other one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub related: Option<Box<Place>>,
 }
@@ -52,7 +52,7 @@ impl fmt::Display for Diagnostic {
     }
 }
 
-/// More than this help nobody, and each costs a pass over its file.
+/// Diagnostics past this many are dropped: nobody reads them, and finding each one's line takes a pass over its file.
 const MAX_REPORTED: usize = 100;
 
 /// Collects diagnostics, each once.
@@ -66,7 +66,7 @@ impl Report {
         }
     }
 
-    /// The message names the other place too, so that it stands alone on one line.
+    /// Reports that `at` conflicts with `other`. The message names `other` too, for hosts that show only the message.
     pub fn conflict(&mut self, at: &Location, message: &str, other: &Location, help: impl Into<String>) {
         if !self.is_full() {
             self.push(at.diagnostic(format!("{message} at {other}"), help).related(other));
@@ -87,7 +87,7 @@ impl Report {
         self.0.is_empty()
     }
 
-    /// Files in the order met, and each from its top.
+    /// Sorted by file, in the order in which the files were first reported, and then from the top of each.
     pub fn into_sorted(self) -> Vec<Diagnostic> {
         let files: Vec<_> = self.0.iter().map(|found| found.place.as_ref().map(|place| place.file.clone())).collect();
         let mut all = self.0;
@@ -122,7 +122,7 @@ impl Source {
     }
 }
 
-/// Some bytes of a file. The default is nowhere, for input that did not come as a file.
+/// A range of bytes in a file. The default value has no file, and serves for input that did not come as one.
 #[derive(Clone, Debug, Default)]
 pub struct Location {
     source: Option<Rc<Source>>,
@@ -142,12 +142,12 @@ impl Location {
         self.source.as_ref().and_then(|source| source.text.get(self.bytes.clone())).unwrap_or_default()
     }
 
-    /// A part of this, counted from its start.
+    /// A range inside this location. `bytes` counts from the location's start, not from the file's.
     pub fn part(&self, bytes: Range<usize>) -> Self {
         Self { source: self.source.clone(), bytes: self.bytes.start + bytes.start..self.bytes.start + bytes.end }
     }
 
-    /// The least span that holds both.
+    /// The shortest location that covers this one and `other`.
     pub fn through(&self, other: &Self) -> Self {
         Self {
             source: self.source.clone(),
@@ -179,7 +179,7 @@ impl fmt::Display for Location {
     }
 }
 
-/// The known word that `typed` is most likely a slip for.
+/// The known word of which `typed` is most likely a misspelling.
 pub fn suggest<'a>(typed: &str, known: &[&'a str]) -> Option<&'a str> {
     let bare =
         |word: &str| -> String { word.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect() };

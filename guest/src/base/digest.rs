@@ -5,7 +5,7 @@ use sha2::{Digest, Sha256};
 
 use crate::base::memo::Memo;
 
-/// The digits of a write's id that come from its scope, which keep a scope's rows together.
+/// A write's id starts with this many digits of its scope's digest, so that one scan finds a scope's writes.
 const SCOPE_DIGITS: usize = 6;
 const OWN_DIGITS: usize = 14;
 
@@ -36,7 +36,7 @@ pub fn hex(bytes: &[u8]) -> String {
     String::from_utf8(digits).unwrap_or_default()
 }
 
-/// The same as `of`, for the names of scopes, servers and tools, which every hook needs again.
+/// The same as `of(&[first, second])`, but cached, since every hook hashes the same scope, server and tool again.
 pub fn of_names(first: &str, second: &str) -> String {
     thread_local! {
         static KNOWN: Memo<String> = const { Memo::new() };
@@ -48,7 +48,7 @@ pub fn of_names(first: &str, second: &str) -> String {
     }
 }
 
-/// Two scopes may share a prefix, so whoever scans by it checks each row's scope.
+/// How the ids of a scope's writes start. Two scopes may share a prefix, so a scan by it must check each row's scope.
 pub fn scope_prefix(scope: &str) -> String {
     let mut name = scope_name(scope);
     name.truncate(SCOPE_DIGITS);
@@ -118,7 +118,8 @@ fn feed(hasher: &mut Sha256, value: &Value, without: &[&str]) {
     }
 }
 
-/// Works on the digits, since Python writes `1.0` where JavaScript writes `1`, and a double would merge big integers.
+/// One spelling for equal numbers, since Python writes `1.0` where JavaScript writes `1`. It works on the digits,
+/// because two big integers can round to the same double.
 fn canonical_number(number: &str) -> String {
     let (sign, unsigned) = number.strip_prefix('-').map_or(("", number), |rest| ("-", rest));
     let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));

@@ -1,6 +1,6 @@
 //! Names in which `*` stands for any run of characters.
 
-/// Stands where a `*` did in a name that `overlap` makes up. No real name holds it.
+/// In a name that `overlap` gives, this marks where any text would do. No real name holds it.
 pub const ANYTHING: &str = "\0";
 
 pub fn is_glob(pattern: &str) -> bool {
@@ -13,7 +13,8 @@ pub fn matches(pattern: &str, name: &str) -> bool {
     rest.and_then(|rest| middle.split('*').try_fold(rest, |rest, part| Some(rest.split_once(part)?.1))).is_some()
 }
 
-/// A name that fits both patterns and as few others as it can, if there is one.
+/// An example of a name that fits both patterns, if there is one. It has `ANYTHING` where they leave a choice, so that
+/// it fits as few other patterns as it can.
 pub fn overlap(left: &str, right: &str) -> Option<String> {
     let name = match (split(left), split(right)) {
         (None, _) => return matches(right, left).then(|| left.to_owned()),
@@ -27,7 +28,7 @@ pub fn overlap(left: &str, right: &str) -> Option<String> {
     (matches(left, &name) && matches(right, &name)).then_some(name)
 }
 
-/// What comes before the first `*`, between it and the last, and after that.
+/// A pattern in three parts: before its first `*`, between its first and its last, and after its last.
 fn split(pattern: &str) -> Option<(&str, &str, &str)> {
     let (start, rest) = pattern.split_once('*')?;
     let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));

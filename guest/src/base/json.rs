@@ -31,7 +31,7 @@ fn any_outside_strings(text: &str, mut found: impl FnMut(u8) -> bool) -> bool {
 
 pub fn is_deeper_than(text: &str, max_depth: usize) -> bool {
     let mut depth = 0_usize;
-    // Counting is several times quicker than telling strings from the rest, and nearly always enough.
+    // Text with few opening brackets cannot be deep, and counting them is several times quicker than tracking strings.
     text.bytes().filter(|byte| matches!(byte, b'[' | b'{')).count() > max_depth
         && any_outside_strings(text, |byte| {
             match byte {
@@ -43,7 +43,7 @@ pub fn is_deeper_than(text: &str, max_depth: usize) -> bool {
         })
 }
 
-/// Whether the text has more members than the value that was parsed from it.
+/// Whether some object in the text has two members of one name. Parsing keeps only one, so the counts then differ.
 pub fn repeats_a_member(text: &str, parsed: &Value) -> bool {
     fn members(value: &Value) -> usize {
         match value {
@@ -66,7 +66,7 @@ pub fn parse(text: &str, max_depth: usize) -> Result<Value, String> {
     parse_checked(text)
 }
 
-/// For text whose depth was checked when it came in.
+/// Parses with no limit on depth, so use it only for text whose depth was checked when it came in.
 pub fn parse_checked(text: &str) -> Result<Value, String> {
     let read = |text: &str| {
         let mut reader = serde_json::Deserializer::from_str(text);
@@ -76,8 +76,8 @@ pub fn parse_checked(text: &str) -> Result<Value, String> {
     read(text).or_else(|_| read(&spell_out_lone_surrogates(text))).map_err(|error| format!("not JSON ({error})"))
 }
 
-/// JavaScript sends half an emoji when it cuts a string. Rust cannot hold that, so the guard's own view has
-/// U+FFFD and the four digits in its place.
+/// JavaScript can cut a string in the middle of an emoji, and then sends half of a surrogate pair, such as `\ud83d`. A
+/// Rust string cannot hold that, so the guard reads it as U+FFFD followed by the four digits.
 fn spell_out_lone_surrogates(text: &str) -> String {
     let unit = |escape: &str| u16::from_str_radix(escape.strip_prefix("\\u")?.get(..4)?, 16).ok();
     let mut spelled = String::with_capacity(text.len());
@@ -96,7 +96,7 @@ fn spell_out_lone_surrogates(text: &str) -> String {
     spelled + rest
 }
 
-/// A part of a path that is a number also picks an element of a list.
+/// The value at a dotted path. A number in the path also picks from a list, as in `items.0.id`.
 pub fn at<'v>(value: &'v Value, path: &str) -> Option<&'v Value> {
     path.split('.').filter(|name| !name.is_empty()).try_fold(value, |value, name| match value {
         Value::Array(elements) => elements.get(name.parse::<usize>().ok()?),
@@ -104,12 +104,12 @@ pub fn at<'v>(value: &'v Value, path: &str) -> Option<&'v Value> {
     })
 }
 
-/// What is left of the paths that go through the member `name`.
+/// The rest of each path that starts with the member `name`: for `a`, the paths `a.b` and `c.d` give only `b`.
 pub fn paths_below<'p>(paths: &[&'p str], name: &str) -> Vec<&'p str> {
     paths.iter().filter_map(|path| path.strip_prefix(name)?.strip_prefix('.')).collect()
 }
 
-/// Shows `see` the name and the text of each member of an object. Gives false if that is not what it is.
+/// Calls `see` with the name and the JSON text of each member. Gives false if `object` is not a JSON object.
 fn each_member<'t>(object: &'t str, see: &mut dyn FnMut(Cow<'t, str>, &'t str)) -> bool {
     struct Walker<'s, 't>(&'s mut dyn FnMut(Cow<'t, str>, &'t str));
 
@@ -135,7 +135,7 @@ fn each_member<'t>(object: &'t str, see: &mut dyn FnMut(Cow<'t, str>, &'t str)) 
     serde_json::Deserializer::from_str(object).deserialize_map(Walker(see)).is_ok()
 }
 
-/// The text of an object's member; of the last, if it is repeated, as parsers read it.
+/// The JSON text of an object's member. If the name is repeated it gives the last, as most parsers do.
 pub fn member<'t>(object: &'t str, wanted: &str) -> Option<&'t str> {
     let mut found = None;
     let is_object = each_member(object, &mut |name, value| found = (name == wanted).then_some(value).or(found));

@@ -21,7 +21,7 @@ impl Members {
         self.members.iter().any(|(known, _)| *known == name)
     }
 
-    /// Replaces any member of that name. A name needs no escapes.
+    /// Replaces any member of that name. The name is written as it is, so it must need no escapes.
     pub fn set(&mut self, name: &'static str, value: impl Serialize) {
         self.write(name, |text| to_json::append(text, &value));
     }
@@ -68,7 +68,7 @@ impl Members {
         }
     }
 
-    /// Gives where the value starts.
+    /// Appends a member, and gives the offset in `text` at which its value starts.
     fn write(&mut self, name: &'static str, value: impl FnOnce(&mut String)) -> usize {
         self.remove(name);
         let start = self.text.len();

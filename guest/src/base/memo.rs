@@ -3,9 +3,9 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-/// Past this many bytes of remembered questions, it starts afresh.
+/// When the remembered inputs take more bytes than this, all are forgotten.
 const MAX_BYTES: usize = 256 << 10;
-/// What an entry is taken to cost besides its question.
+/// The bytes that an entry is assumed to take besides its input.
 const ENTRY_BYTES: usize = 128;
 
 pub struct Memo<T>(RefCell<(BTreeMap<Box<str>, T>, usize)>);

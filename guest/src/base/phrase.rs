@@ -130,7 +130,7 @@ pub struct Phrases(Vec<Phrase>);
 
 struct Phrase {
     parts: Vec<Part>,
-    /// The `start_bit` of every word at which it could begin. Testing that first saves nearly all of the work.
+    /// The `start_bit` of every word with which the phrase can begin. Testing that first saves nearly all of the work.
     starts: u128,
 }
 

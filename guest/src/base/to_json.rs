@@ -1,5 +1,5 @@
-//! Writes JSON byte for byte as serde_json does. That looks at each byte of every name and text for one to escape,
-//! which under fuel took a seventh of a write's time.
+//! Writes the same JSON as serde_json, with less work. serde_json tests every byte of every name and text for an
+//! escape, which takes a seventh of a write's time when the host meters the guest's instructions with fuel.
 
 use std::fmt::{Error, Write};
 
@@ -7,7 +7,7 @@ use serde::ser::{self, Serialize};
 
 type Done = Result<(), Error>;
 
-/// For the guard's own types and parsed JSON, neither of which can fail.
+/// Appends a value's JSON. It reports no error, so use it only for the guard's own types and for parsed JSON.
 pub fn append<T: Serialize + ?Sized>(out: &mut String, value: &T) {
     let _ = value.serialize(Writer { out, is_verbatim: false });
 }
@@ -22,7 +22,7 @@ struct Writer<'a> {
 struct Open<'a> {
     out: &'a mut String,
     is_empty: bool,
-    /// Nothing for a struct that stands for its text.
+    /// The closing bracket. It is empty for a number or a raw value, which only arrives in the form of a struct.
     closing: &'static str,
 }
 

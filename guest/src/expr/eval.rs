@@ -1,4 +1,4 @@
-//! Runs a tree.
+//! Evaluates a compiled expression, within a budget of steps.
 
 use std::collections::BTreeMap;
 
@@ -120,7 +120,7 @@ impl<'v, 'a> Evaluation<'v, 'a> {
             (Value::List(items), Value::Number(_)) => {
                 usize::try_from(key.as_i64()?).ok().and_then(|index| items.get(index))
             }
-            // An optional step asks whether something is there, and JSON of another shape does not have it.
+            // `a.?b` asks whether something is there. If `a` has another shape, the answer is no, and not an error.
             _ if optional => None,
             (_, Value::Number(_)) => return Err(of.expected("a list")),
             _ => return Err(of.expected("a map")),
@@ -134,7 +134,8 @@ impl<'v, 'a> Evaluation<'v, 'a> {
         }
     }
 
-    /// As CEL has it, one decisive operand settles `&&`, `||`, `all` and `exists`, even if another fails.
+    /// Evaluates `&&`, `||`, `all` or `exists`, until an operand gives `decisive`: true for `||`, false for `&&`. As in
+    /// CEL, that operand settles the result even if an earlier one failed.
     fn until<T>(
         &mut self,
         decisive: bool,

@@ -27,7 +27,7 @@ type Body = for<'a> fn(&Operands<'_, 'a>, &mut Budget) -> Evaluated<'a>;
 pub struct Function {
     pub name: &'static str,
     pub usage: &'static str,
-    /// The receiver counts as one.
+    /// How many operands it takes. The receiver counts, so `a.f(b)` has two.
     pub operands: RangeInclusive<usize>,
     body: Body,
 }
@@ -41,7 +41,8 @@ pub static NEGATE: Function = function("-", "-number", 1..=1, |x, _| match x.at(
     Value::Duration(nanos) => Ok(Value::Duration(-nanos)),
     other => operators::calculate(Arithmetic::Subtract, &Value::whole(0), other),
 });
-/// Stands in for a call that makes no sense, so that the rest of the expression can still be checked.
+/// Takes the place of a call that cannot be compiled, so that the rest of the expression can still be checked. If it is
+/// evaluated, it fails with its operand as the message.
 pub static FAIL: Function = function("call", "", 1..=1, |x, _| Err(x.text(0)?.to_owned()));
 
 pub static ALL: &[Function] = &[
@@ -153,7 +154,8 @@ pub fn named(name: &str) -> Option<&'static Function> {
 
 impl Function {
     pub fn call<'a>(&self, operands: &[Value<'a>], budget: &mut Budget) -> Evaluated<'a> {
-        // Some never pass over their first operand, so they may be called on a large one, and often.
+        // Operands are charged by their size. But these functions do not read all of their first one, so it is free:
+        // otherwise calling them in a loop on a large value would use up the budget.
         let skips_first = match operands.first() {
             Some(Value::Text(_)) => matches!(self.name, "startsWith" | "endsWith" | "take" | "type"),
             _ => matches!(self.name, "size" | "first" | "last" | "take" | "type"),
@@ -163,7 +165,7 @@ impl Function {
     }
 }
 
-/// A kind of string that a function takes, and that can be checked where it is written out.
+/// A kind of string that a function takes, such as a pattern. A literal one is checked when the policy is loaded.
 #[derive(Clone, Copy)]
 pub enum Literal {
     Pattern,
@@ -234,7 +236,8 @@ impl<'a> Operands<'_, 'a> {
         }
     }
 
-    /// A hand of the clock for a timestamp, and the whole length for a duration.
+    /// For `getMinutes` and its like. Of a timestamp it gives one field, such as the minute of the hour, where `turn`
+    /// is 60. Of a duration it gives the whole length in that `unit`, so 2 hours give 120 minutes.
     fn clock(&self, unit: i128, turn: i128) -> Evaluated<'a> {
         match self.at(0)? {
             Value::Time(nanos) => Ok(Value::whole(nanos.div_euclid(unit).rem_euclid(turn))),
@@ -327,7 +330,7 @@ fn distinct<'a>(x: &Operands<'_, 'a>, budget: &mut Budget) -> Evaluated<'a> {
     Ok(Value::list(kept))
 }
 
-/// By insertion, since the standard sort may panic once a comparison fails.
+/// An insertion sort. Comparing two values can fail, and the standard sort may panic if the order is not total.
 fn sort<'a>(x: &Operands<'_, 'a>, budget: &mut Budget) -> Evaluated<'a> {
     let mut sorted: Vec<Value> = Vec::new();
     for item in x.at(0)?.as_list()?.iter() {

@@ -47,7 +47,7 @@ pub struct Mistake {
 
 /// What an expression may read and what it must give, in one place of a policy.
 pub struct Signature {
-    /// Variables, and `writes` if that function is there.
+    /// The variables that it may read, and "writes" if it may call that function.
     pub names: &'static [&'static str],
     pub gives: Gives,
 }
@@ -82,10 +82,11 @@ impl Expr {
         self.tree().as_ref().is_ok_and(|tree| tree.reads.iter().any(|read| read.variable == name))
     }
 
-    /// Dotted paths that it reads below `variable`, the longest known prefix of each; "" if it uses the variable whole.
+    /// The dotted paths that it reads below `variable`, as far as the source spells them out. For `args`, `args.a.b`
+    /// gives "a.b", `args.a[i]` gives "a", and `size(args)` gives "".
     pub fn paths(&self, variable: &str) -> Vec<String> {
         let reads = self.tree().iter().flat_map(|tree| &tree.reads).filter(|read| read.variable == variable);
-        // A field whose own name holds a dot has no dotted path, so its parent stands for it.
+        // A dotted path cannot name a field that has a dot in its name, so the path stops before that field.
         let dotted =
             |fields: &[String]| fields.iter().take_while(|field| !field.contains('.')).cloned().collect::<Vec<_>>();
         let mut paths: Vec<_> = reads.map(|read| dotted(&read.fields).join(".")).collect();
@@ -173,7 +174,7 @@ impl<'a> Vars<'a> {
         self.with(name, Value::Time(i128::from(epoch_ms) * time::MILLISECOND))
     }
 
-    /// Backs `writes(tool)` and `writes(tool, state)`.
+    /// Sets the counts that `writes(tool)` and `writes(tool, state)` give.
     pub fn counts(self, by_tool_and_state: &'a WriteCounts) -> Self {
         Self { counts: Some(by_tool_and_state), ..self }
     }

@@ -1,4 +1,4 @@
-//! Exact decimal numbers. One that is only passed on keeps its very text, whatever its size.
+//! Exact decimal numbers. A number that an expression only passes on keeps its text, however many digits it has.
 
 use std::cmp::Ordering;
 use std::rc::Rc;
@@ -12,7 +12,7 @@ pub enum Number<'a> {
     Int(i64),
     /// In JSON's syntax.
     Exact(Text<'a>),
-    /// From a division that does not end. It can be compared, but never leaves the expression.
+    /// The result of a division such as `1.0 / 3.0`. It can be compared, but cannot be part of an expression's result.
     Rounded(f64),
 }
 
@@ -61,7 +61,7 @@ impl<'a> Number<'a> {
         }
     }
 
-    /// The steps that it takes to read it.
+    /// What it costs to read this number, in steps of the budget.
     pub fn weight(&self) -> usize {
         match self {
             Self::Int(_) => 0,

@@ -39,7 +39,8 @@ impl Operator {
     pub fn apply<'a>(self, left: &Value<'a>, right: &Value<'a>, budget: &mut Budget) -> Evaluated<'a> {
         match self {
             Self::Equal(wanted) => {
-                // CEL would say "unequal", and a read-back with this slip would then prove every write absent.
+                // In CEL, `m.?text == args.text` is always false, since only one side is an optional. A read-back with
+                // that mistake would prove every write absent, so here it is an error.
                 if matches!(left, Value::Optional(_)) != matches!(right, Value::Optional(_)) {
                     return Err("cannot compare an optional with a plain value; use orValue()".into());
                 }

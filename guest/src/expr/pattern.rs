@@ -12,7 +12,8 @@ const MAX_PATTERN_BYTES: usize = 4096;
 const MAX_GROUPS: usize = 32;
 const MAX_CACHED: usize = 64;
 const MAX_COMPILED_BYTES: usize = 128 << 10;
-/// At worst, a search runs the whole compiled pattern on every byte of the text. This much of it makes a step.
+/// At worst, a search runs the whole compiled pattern on every byte of the text. So each byte of text costs one step of
+/// the budget for every so many bytes of compiled pattern.
 const COMPILED_BYTES_PER_STEP: usize = 128;
 
 pub struct Pattern {
@@ -60,7 +61,8 @@ impl Pattern {
         }
     }
 
-    /// Pays for one search. Compiling is paid for every time, so that the cache cannot change a result.
+    /// Compiles a pattern, and charges the budget for one search of `text`. Compiling is charged even if the pattern is
+    /// cached, since otherwise an expression could run out of budget in one instance and not in another.
     pub fn for_search(source: &Value, text: &str, budget: &mut Budget) -> Result<Rc<Self>, String> {
         let source = source.as_text()?;
         budget.spend(source.len())?;
@@ -93,7 +95,7 @@ impl Pattern {
         }))
     }
 
-    /// The replacement is plain text: it often comes from a call's arguments.
+    /// `$1` and the like mean nothing in the replacement, since it often comes from a call's arguments.
     pub fn replace<'a>(&self, text: &str, replacement: &str, budget: &mut Budget) -> Evaluated<'a> {
         let (mut replaced, mut copied) = (String::new(), 0);
         self.each(text, budget, |found, budget| {

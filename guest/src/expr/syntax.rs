@@ -1,4 +1,4 @@
-//! The `cel` parser, behind checks that keep from it whatever could overflow its stack.
+//! Calls the `cel` parser, after refusing any source that could overflow its stack.
 
 use std::ops::Range;
 
@@ -25,7 +25,7 @@ pub fn parse(source: &str) -> Result<IdedExpr, Vec<Mistake>> {
     }
     let parser = PrattParser::new().max_recursion_depth(MAX_BRACKETS);
     let parsed = parser.enable_optional_syntax(true).enable_ident_escape_syntax(true).parse(source);
-    // What follows the first syntax error is mostly its echo.
+    // Only the first syntax error is reported, since the later ones mostly follow from it.
     parsed.map_err(|found| found.errors.iter().take(1).map(|error| explain(source, error)).collect())
 }
 
@@ -37,7 +37,8 @@ pub fn too_deep(source: &str) -> Mistake {
     )
 }
 
-/// Where a name or a string stands, since the parser keeps no positions. `after` is the token before it, if known.
+/// Searches the source for a name or a string to underline, since the parser keeps no positions. `after` is the token
+/// before it, if that is known.
 pub fn find(source: &str, after: Option<&str>, word: &str) -> Range<usize> {
     let all: Vec<_> = tokens(source).collect();
     let before =
@@ -91,7 +92,7 @@ fn bad_token(source: &str, token: &Token) -> Option<Mistake> {
     Some(Mistake::new(token.start..token.start + typed.len(), message, help))
 }
 
-/// The parser reads a literal as a double, whose shortest text must give the same number back.
+/// Whether a number in the source keeps its value when the parser reads it as a double.
 fn is_exact(literal: &str) -> bool {
     let padded = if literal.starts_with('.') { format!("0{literal}") } else { literal.to_owned() };
     let nearest = literal.parse::<f64>().map(|value| format!("{value:?}")).unwrap_or_default();

@@ -9,7 +9,7 @@ const MINUTE: i128 = 60 * SECOND;
 const HOUR: i128 = 60 * MINUTE;
 const DAY: i128 = 24 * HOUR;
 
-/// Keeps any sum of a few durations and an instant far from overflow, in milliseconds too.
+/// The longest duration. It is short enough that adding a few to an instant cannot overflow, in milliseconds either.
 const LONGEST: i128 = 10_000 * 366 * DAY;
 
 const UNITS: &[(i128, &[&str])] = &[
@@ -52,7 +52,7 @@ pub fn parse_duration(text: &str) -> Option<i128> {
     let text = text.trim().to_lowercase();
     let (sign, mut rest) = text.strip_prefix('-').map_or((1, text.as_str()), |rest| (-1, rest));
     let mut total: i128 = 0;
-    // Units must shrink: "1m 500m" is a slip, and "1h 1h" too.
+    // Each unit must be smaller than the one before, since "1m 500m" and "1h 1h" are surely typing mistakes.
     let mut last_unit = i128::MAX;
     loop {
         let (amount, after) = split_while(rest, |c| c.is_ascii_digit() || c == '.');

@@ -36,7 +36,7 @@ const FORMS: &[(&str, &str)] = &[
 pub enum Node {
     Literal(Value<'static>),
     Variable(String),
-    /// Counted from the outermost binding.
+    /// A name that the expression binds itself, such as the `x` of `all(x, ...)`. The outermost one is number 0.
     Local(usize),
     /// `a.b`, `a[b]`, and with `optional`, `a.?b` and `a[?b]`.
     Member {
@@ -88,9 +88,10 @@ pub struct Tree {
     pub root: Node,
     pub reads: Vec<Read>,
     pub strings: Vec<Rc<str>>,
-    /// Patterns, durations and the like, which only a check needs to read ahead of time.
+    /// The literal patterns, durations and the like. They are kept so that a check can report a bad one before it is
+    /// used.
     literals: Vec<(Literal, Rc<str>)>,
-    /// Each of these fails when it is reached.
+    /// Calls that could not be compiled. A check reports them, and an evaluation fails only if it reaches one.
     bad_calls: Vec<Mistake>,
 }
 
@@ -367,7 +368,8 @@ impl Builder<'_> {
         }
     }
 
-    /// The parser expands a macro into a fold, which would copy its list at every element. This takes it back.
+    /// The parser expands `map`, `filter`, `all` and their like into a general fold, which would copy its list at every
+    /// element. This works out which macro it was, and builds a plain loop.
     fn comprehension(&mut self, fold: &ComprehensionExpr) -> Built {
         let over = Box::new(self.node(&fold.iter_range)?);
         let (test, step) = match as_call(&fold.loop_step) {

@@ -141,7 +141,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The caller has bounded the nesting.
+    /// Copies recursively with no limit of its own, so the caller must have checked how deep `json` is.
     pub fn copy_of(json: &Json) -> Evaluated<'a> {
         Ok(match json {
             Json::Null => Self::Null,
@@ -192,7 +192,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The steps that it takes to pass over this value once, without going into its members.
+    /// What it costs, in steps of the budget, to read this value once without going into its members.
     pub fn weight(&self) -> usize {
         match self {
             Self::Number(number) => number.weight(),
@@ -232,7 +232,7 @@ impl<'a> Value<'a> {
         whole.ok_or_else(|| self.expected("a whole number"))
     }
 
-    /// Saturates, so that a 32-bit build decides as a 64-bit one does.
+    /// A number too large for `usize` gives the largest, so that the 32-bit component decides as a 64-bit build does.
     pub fn as_index(&self) -> Result<usize, String> {
         let index = u64::try_from(self.as_i64()?).map_err(|_| "an index cannot be negative")?;
         Ok(usize::try_from(index).unwrap_or(usize::MAX))

@@ -20,9 +20,9 @@ pub struct Grounds {
     pub class: Class,
     pub declared: bool,
     pub source: String,
-    /// Whether it adds, where no setting says.
+    /// Whether the tool's definition suggests that it adds something. The setting `adds` overrides this.
     pub seems_to_add: bool,
-    /// The host's option, which stands in for a `repeat` that would otherwise allow.
+    /// The host's option `repeat = "auto"`. It applies to undeclared writes for which no policy sets `repeat`.
     pub repeats_auto: bool,
 }
 
@@ -37,7 +37,8 @@ pub fn contract(settings: &Table, grounds: Grounds) -> Contract {
     let Grounds { class, declared, source, seems_to_add, repeats_auto } = grounds;
     let vouched = declared && class == Class::Write;
     let adds = class == Class::Write && settings.flag("adds").unwrap_or(seems_to_add);
-    // The ledger has no word for "auto", since older guards must be able to read it.
+    // "auto" is turned into "confirm" or "allow" here. The contract is stored, and an earlier release that shares the
+    // ledger could not read a third word.
     let confirms = match settings.text("repeat") {
         Some("auto") => adds,
         _ => vouched || (repeats_auto && adds),
@@ -88,7 +89,7 @@ fn outcomes(settings: &Table) -> Vec<OutcomeRule> {
     settings.tables("outcome").iter().filter_map(rule).collect()
 }
 
-/// A policy spells these words as the ledger does.
+/// Reads a setting as an enum of the contract. That works because a policy spells its words as serde does.
 pub fn word<T: serde::de::DeserializeOwned>(table: &Table, name: &str) -> Option<T> {
     T::deserialize(serde::de::value::StrDeserializer::<serde::de::value::Error>::new(table.text(name)?)).ok()
 }

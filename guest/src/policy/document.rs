@@ -1,4 +1,4 @@
-//! TOML or JSON as one kind of tree, in which everything knows where it was written.
+//! Parses TOML or JSON into one kind of tree, in which each value has its place in the file, for diagnostics.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -79,7 +79,7 @@ impl Item {
         }
     }
 
-    /// Where some bytes of this string's value were written, past its quotes and escapes.
+    /// The place in the file of a range of this string's value, allowing for quotes and escapes.
     pub fn inside(&self, bytes: &Range<usize>) -> Location {
         let written = self.at.text();
         self.at.part(written_offset(written, bytes.start)..written_offset(written, bytes.end))
@@ -116,7 +116,7 @@ fn item(source: &Rc<Source>, value: toml::Spanned<DeValue>) -> Item {
 
 fn syntax_error(source: &Rc<Source>, error: &toml::de::Error) -> Diagnostic {
     let span = error.span().unwrap_or(0..0);
-    // Something is missing there, so what leads up to it on its line is underlined.
+    // The error is about something missing, which cannot be underlined. So the text before it on its line is.
     let line_start = source.text.get(..span.start).and_then(|before| before.rfind('\n')).map_or(0, |end| end + 1);
     let at = source.at(if span.is_empty() { line_start..span.end } else { span });
     let line = at.place().map(|place| place.source).unwrap_or_default();

@@ -57,13 +57,14 @@ pub enum Shape {
     /// A table that changes another, so that nothing in it is required.
     Changes(Keys),
     Tables(Keys),
-    /// Tables, or only the value of the first key of each.
+    /// A list of tables, each of which may be shortened to the value of its first key: `"git"` for `{ pack = "git" }`.
     Uses(Keys),
-    /// `<pack>.<tool>`, and below them, changes.
+    /// Tables of changes, each under `<pack>.<tool>`.
     Amendments(Keys),
 }
 
-/// Which way a later layer may move a setting. A number is the rank of the setting in a contract that omits it.
+/// Which way a later layer may move a setting. `Higher` and `Lower` compare by `Field::rank`, and hold the rank that
+/// the setting has when it is left out.
 #[derive(Clone, Copy)]
 pub enum Tighter {
     /// It may only say the same.
@@ -124,7 +125,7 @@ pub fn find(keys: Keys, name: &str) -> Option<&'static Key> {
     each(keys).find(|key| key.name == name)
 }
 
-/// The signature of an expression that sees a write, and these names besides.
+/// The signature of an expression that can read a write's variables, and the given names too.
 macro_rules! of_write {
     ($gives:ident $(, $name:literal)*) => {
         Shape::Expr(&Signature {

@@ -10,14 +10,15 @@ use crate::base::diagnostic::{Location, Report, Source};
 use crate::base::glob;
 use crate::expr::Expr;
 
-/// Counted once for each server. Layers are compared name by name.
+/// The most tool names in one file, each counted once for each of its servers. The check for loosening compares every
+/// name with every name of the earlier layers, so this bounds its work.
 const MAX_NAMES: usize = 2000;
 
 pub struct Layer {
     pub source: Rc<Source>,
     pub file: Table,
     pub defaults: Table,
-    /// Its own, then its packs'.
+    /// The file's own `[[tool]]` entries, then those of its packs. The first that fits a call is used.
     pub entries: Vec<Entry>,
     pub rules: Vec<(Rule, Location)>,
 }
@@ -74,7 +75,8 @@ impl Entry {
         let mut settings = table.clone();
         settings.remove(&["name", "server", "when"]);
         settings.at = table.place_of("name").clone();
-        // Once stated, it binds later layers like any other setting, and `[defaults]` cannot change it.
+        // An entry with no `effect` declares a write. Setting that here makes it bind later layers like any other
+        // setting, and keeps `[defaults]` from filling in another effect.
         if let Some(key) = keys::find(&[SETTINGS], "effect").filter(|_| !settings.has("effect")) {
             settings.set(Field { key, at: settings.at.clone(), value: Setting::Text("write".into()) });
         }
@@ -82,7 +84,7 @@ impl Entry {
         Self { names: table.names("name").to_vec(), servers, when: table.expr("when").cloned(), settings, pack: None }
     }
 
-    /// Does it fit, leaving `when` aside?
+    /// Whether the entry's names fit this server and tool. Its `when` is not looked at.
     pub fn names_call(&self, server: &str, tool: &str) -> bool {
         self.names.iter().any(|name| glob::matches(name, tool))
             && self.servers.iter().any(|name| glob::matches(name, server))
@@ -118,7 +120,8 @@ impl Entry {
     }
 }
 
-/// Changes may leave out required keys, but what they add up to may not.
+/// Reports the required keys that are missing after an amendment. For example, amending only `read_back.lag` is an
+/// error if the entry had no read-back, since the result has no `read_back.tool`.
 pub fn require_whole(settings: &Table, changed_at: &Location, report: &mut Report) {
     for field in &settings.fields {
         let Setting::Table(table) = &field.value else { continue };

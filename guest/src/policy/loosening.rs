@@ -27,7 +27,8 @@ pub fn check(earlier: &[Layer], layer: &Layer, report: &mut Report) {
     }
 }
 
-/// Could this rule stop a call to this tool? Only what the two names decide is ruled out.
+/// Could this rule stop some call to this tool? It could, unless the names of server and tool alone make its `when`
+/// false.
 pub fn may_fire(rule: &Rule, server: Option<&str>, tool: &str) -> bool {
     let vars = Vars::default().text("tool", tool);
     rule.when.test(&server.map_or(vars.clone(), |server| vars.text("server", server))) != Ok(false)
@@ -132,7 +133,8 @@ impl<'c> Check<'c> {
         self.compare(None, Some(entry), server, tool);
         let mut covered = false;
         for before in self.earlier_entries() {
-            // Two conditions may well exclude each other. If both hold after all, the earlier entry binds.
+            // Entries with different `when`s may never fit the same call, so they are not compared. If both do fit one,
+            // `Stack` ignores whatever the later entry loosens.
             if before.when.is_some() && entry.when.is_some() && before.when != entry.when {
                 continue;
             }
@@ -179,8 +181,8 @@ impl<'c> Check<'c> {
         }
     }
 
-    /// What an earlier `[defaults]` demands of writes is void for whatever stops being a write, and its
-    /// `repeat = "auto"` for whatever stops adding.
+    /// Refuses an entry with a `*` in its name that would free tools from an earlier `[defaults]`. For example, `effect
+    /// = "read"` frees them from a strict `repeat`, and `adds = false` from `repeat = "auto"`.
     fn exempts_unseen_tools(&mut self, settings: &Table) {
         let defaults = || self.earlier.iter().map(|layer| &layer.defaults);
         let is_strict = |field: &&Field| {
@@ -222,7 +224,7 @@ impl<'c> Check<'c> {
         stack.push(&self.layer.defaults, entry);
         let earlier_pack = self.earlier.iter().filter_map(first_fit).find(|fit| fit.pack.is_some());
         for mut loosening in stack.refused {
-            // A pack is no file that anybody can open, so its `use` stands for it.
+            // The user cannot open a built-in pack, so the error points at the `use` that brought it in.
             if let Some(pack) =
                 earlier_pack.filter(|_| !self.earlier.iter().any(|layer| loosening.earlier.is_in(&layer.source)))
             {
@@ -261,7 +263,9 @@ impl<'c> Check<'c> {
         self.report.conflict(&attempt.at, &format!("`{name}` loosens what is set"), earlier, help);
     }
 
-    /// A read passes every rule that does not cover reads. A pack is refused only for a rule that singles the tool out.
+    /// Refuses to let this layer call a tool a read if an earlier layer's rule may stop that tool, since a read
+    /// bypasses every rule without `reads = true`. A pack's read is refused only if the rule depends on the tool's
+    /// name: otherwise one rule about all tools would forbid every pack.
     fn treated_as_read(&mut self, at: &Location, server: &str, pattern: &str, by_pack: bool) {
         let server = Some(server).filter(|server| !glob::is_glob(server));
         let named_reads = self.forbidden("name_rules").is_none();
@@ -288,7 +292,7 @@ impl<'c> Check<'c> {
     }
 }
 
-/// Can a call to `tool` get as far as this entry?
+/// Can a call to `tool` get as far as this entry, or does an entry above it in its layer always fit first?
 fn is_reached(layer: &Layer, entry: &Entry, server: &str, tool: &str) -> bool {
     shadowed_by(layer, entry, server, tool).is_none()
 }

@@ -121,7 +121,7 @@ pub struct Policy {
 }
 
 impl<'a> Lookup<'a> {
-    /// For a stored write, whose call's hints and context are gone.
+    /// A lookup for a stored write. The ledger does not keep its call's hints or whole context, so this has none.
     pub fn of_write(server: &'a str, tool: &'a str, args: &'a dyn Fn() -> Rc<serde_json::Value>) -> Self {
         let context = &Rc::default;
         Lookup {
@@ -198,7 +198,7 @@ impl Policy {
         self.sealed
     }
 
-    /// Those of all layers, in order.
+    /// The rules of all layers, the most authoritative layer's first.
     pub fn rules(&self) -> &[Rule] {
         &self.rules
     }
@@ -227,7 +227,8 @@ impl Policy {
     }
 }
 
-/// Covers the texts and the packs that they use, but not the files' names, which differ from host to host.
+/// A digest of the policies' texts and of the packs that they use. It leaves out the files' names, which differ from
+/// host to host.
 fn digest(layers: &[Layer]) -> String {
     let mut hash = Sha256::new();
     for layer in layers {

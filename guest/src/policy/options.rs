@@ -29,7 +29,7 @@ pub struct Options {
     max_result_bytes: usize,
 }
 
-/// It has no word that could loosen a policy.
+/// The values of the option `repeat`. There is no "allow", since an option must not loosen a policy.
 #[derive(Clone, Copy, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum RepeatOption {

@@ -26,9 +26,10 @@ thread_local! {
     static DRAFT: RefCell<Option<Rc<Pack>>> = const { RefCell::new(None) };
 }
 
-/// Puts a name and a text before the built-in packs, so that a pack can be tested without building the component.
+/// Sets a pack, by name and text, that `use` finds before the built-in ones. So a pack can be tested without building
+/// the component.
 pub fn set_draft_pack(draft: Option<(&str, &str)>) {
-    // An instance is configured once, and keeps its packs for as long as it lives.
+    // Leaking the texts costs nothing: an instance is configured once, and keeps its packs for as long as it lives.
     DRAFT.set(draft.map(|(name, text)| Rc::new(Pack::parse(name.to_owned().leak(), text.to_owned().leak()))));
 }
 
@@ -54,7 +55,9 @@ impl Pack {
         Self { name, text, about: file.table("pack").cloned().unwrap_or_default(), entries }
     }
 
-    /// Its entries as one element of `use` asks for them. If an earlier layer `has_it`, they add nothing to that.
+    /// The pack's entries, with the `server` and `markers` that one element of `use` asks for. `has_it` says that an
+    /// earlier layer uses this pack already. The entries then bring only their markers, since repeating the other
+    /// settings could conflict with that layer's amendments.
     pub fn entries_for(&self, used: &Table, has_it: bool) -> Vec<Entry> {
         let adapt = |entry: &Entry| {
             let mut entry = entry.clone();
@@ -74,7 +77,7 @@ impl Pack {
     }
 }
 
-/// The pack that names the most tools, among those whose `recognise` tools are all there.
+/// The pack whose `recognise` tools are all among `tools`. If several fit, the one with the longest list.
 pub fn recognise(tools: &[String]) -> Option<&'static str> {
     let candidates = BUILT_IN.iter().filter(|(_, text)| tools.iter().any(|tool| text.contains(&format!("\"{tool}\""))));
     let fitting = candidates.filter_map(|(name, _)| {
@@ -106,7 +109,7 @@ pub fn used_by(file: &Table, earlier: &[Layer], report: &mut Report) -> Vec<Entr
             .filter(|(pack, ..)| *pack == name)
             .map(|(_, tool, changes)| (tool.as_str(), *changes))
             .collect();
-        // What names a tool exactly has the last word.
+        // An amendment that names a tool exactly is applied after those with a `*`, so that it wins.
         own.sort_by_key(|(tool, _)| !glob::is_glob(tool));
         check_targets(&pack, &own, report);
         let whole = pack.entries_for(used, false);
@@ -153,7 +156,9 @@ fn amended(pack: &Pack, entry: Entry, whole: &Table, amendments: &[(&str, &Table
         let (mut settings, mut whole) = (entry.settings.clone(), whole.clone());
         for (tool, changes) in amendments.iter().filter(|(tool, _)| glob::matches(tool, &name)) {
             let mut changes = (*changes).clone();
-            // `read_back.lag` means the read-backs that there are, among all the entries that it reaches.
+            // A change to a table, such as `read_back.lag`, is meant for the entries that have that table, so the
+            // others skip it. But if it names a tool exactly and none of that tool's entries has the table, it adds
+            // one.
             changes.fields.retain(|change| {
                 let has_it = |other: &Entry| {
                     other.marked().has(change.key.name) && other.names.iter().any(|known| glob::matches(known, tool))

@@ -9,13 +9,13 @@ use super::settings::{Field, Setting, Table};
 use crate::base::diagnostic::{Location, Report, Source, choose_from, excerpt, suggest};
 use crate::expr::{Expr, Signature};
 
-/// Some checks compare every element with every other.
+/// The longest list. Some checks compare every element with every other, so their work grows with the square of this.
 const MAX_LIST: usize = 1000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Origin {
     User,
-    /// Its tests have checked its expressions, so they are compiled only when needed.
+    /// A pack or a default. Our tests check its expressions, so loading does not, and each is compiled on first use.
     BuiltIn,
 }
 
@@ -24,7 +24,8 @@ pub fn read_toml(source: &Rc<Source>, keys: Keys, origin: Origin, report: &mut R
     if errors.is_empty() {
         return read(&item, keys, origin, report);
     }
-    // After a broken header or a string that never ends, what was read says nothing of what was meant.
+    // The lines that did parse are checked too, so that all errors show at once. But not after a broken header or a
+    // string that never ends, since the rest would be read wrongly and give false errors.
     let lines = || errors.iter().filter_map(|error| error.place.as_ref());
     let derailed =
         lines().any(|place| place.source.trim_start().starts_with(['[', '`']) || place.source.contains('\0'));
@@ -169,7 +170,7 @@ impl Reader<'_> {
         read.map_err(|(message, help)| self.report.add(&item.at, message, help)).ok()
     }
 
-    /// A single value stands for a list of one.
+    /// The elements of a list. A single value is taken as a list of one, so `name = "a"` means `name = ["a"]`.
     fn list<'i>(&mut self, key: &Key, item: &'i Item) -> Option<&'i [Item]> {
         let items = if let Raw::List(items) = &item.value { items } else { std::slice::from_ref(item) };
         if let Some(extra) = items.get(MAX_LIST) {
@@ -184,7 +185,8 @@ impl Reader<'_> {
     }
 
     fn element(&mut self, key: &'static Key, item: &Item) -> Option<Table> {
-        // Whatever holds it, a whole rule is added, never a part of one.
+        // An amendment may leave out required keys, but not those of an outcome rule, since it adds a rule and changes
+        // none.
         let partial = self.partial;
         match (&key.shape, &item.value) {
             (_, Raw::Table(members)) => {
@@ -248,7 +250,7 @@ fn home_of(keys: Keys, name: &str) -> Option<String> {
     if keys::find(keys, name).is_some() {
         return Some(String::new());
     }
-    // These repeat the keys of an entry, which is where a stray one was more likely meant to go.
+    // These tables take the same keys as `[[tool]]`, which is where a misplaced key more likely belongs.
     let tables = keys::each(keys).filter(|key| !matches!(key.name, "use" | "amend" | "defaults" | "marked"));
     let homes = tables.filter_map(|key| {
         Some(format!("{}.{}", key.name, home_of(key.inner(), name)?).trim_end_matches('.').to_owned())

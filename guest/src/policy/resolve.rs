@@ -20,7 +20,7 @@ use crate::expr::{Expr, Vars};
 /// Conditions, each with the contract that it picks.
 type Cases = Vec<(Expr, Rc<Contract>)>;
 
-/// Everything about a call that its contract depends on.
+/// Everything about a call that its contract depends on. Contracts are cached under this.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Choice {
     /// The entry that fits in each layer.
@@ -28,14 +28,16 @@ pub struct Choice {
     recognised: Option<(&'static str, usize)>,
     guess: Guess,
     seems_to_add: bool,
-    /// A rule of an earlier layer than the one that calls this a read must still see it.
+    /// A later layer calls the tool a read, but an earlier layer has a rule that may stop it. Reads bypass most rules,
+    /// so the tool is treated as an idempotent write.
     ruled: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fit {
     Entry(usize),
-    /// A `when` failed, so nobody knows which contract is true. The safe one is a write with no facts.
+    /// This entry's `when` failed to evaluate, so nobody knows whether the entry applies. To be safe, the call is a
+    /// write that takes only `redact` from the entry.
     Doubt(usize),
 }
 
@@ -85,7 +87,8 @@ impl Policy {
         self.contract_if(call, &|when| holds(when, call))
     }
 
-    /// For a tool whose call is not at hand. With no name, it has only the defaults and what holds for every tool.
+    /// The contract of a tool of which only the name is known, supposing that every `when` holds. An empty name gives
+    /// the defaults and what the policy says of every tool.
     pub fn contract_by_name(&self, server: &str, tool: &str) -> Rc<Contract> {
         self.contract_if(&Lookup::of_write(server, tool, &Rc::default), &|_| Ok(true))
     }
@@ -243,7 +246,8 @@ fn strictness(class: Class) -> u8 {
     }
 }
 
-/// Nobody asked for a recognised pack, so it may tell what happened but not hold more calls or change what people read.
+/// Cuts a recognised pack's settings down to those that help to find out what happened. The user did not ask for this
+/// pack, so it must not hold more calls, or put markers into text that people read.
 fn keep_only_evidence(settings: &mut Table) {
     let needs = |name: &str, variable| {
         let parts = settings

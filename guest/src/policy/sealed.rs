@@ -19,14 +19,14 @@ const ROOM: usize = 256 << 10;
 
 #[repr(C)]
 struct Seal {
-    /// Never compared with anything here, since that would put a second copy in the file.
+    /// What a sealer searches the file for. No code here may compare it with a constant, which would be a second copy.
     marker: [u8; 32],
     layout: [u8; 4],
     length: [u8; 4],
     text: [u8; ROOM],
 }
 
-/// Spaces, because a linker may leave a run of zeros out of the file.
+/// The empty room is filled with spaces, because a linker may leave a run of zeros out of the file.
 static SEAL: Seal = Seal {
     marker: *b"<<onceguard-sealed-policy:7f3a>>",
     layout: LAYOUT.to_le_bytes(),

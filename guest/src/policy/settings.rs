@@ -35,7 +35,7 @@ pub enum Setting {
     Named(Vec<(Vec<String>, Table)>),
 }
 
-/// A key goes in one place, so setting one of these unsets the others.
+/// An idempotency key is sent in only one of these places, so setting one unsets the others.
 const KEY_PLACES: [&str; 3] = ["arg", "header", "meta"];
 
 impl PartialEq for Table {
@@ -46,7 +46,7 @@ impl PartialEq for Table {
 }
 
 impl Field {
-    /// Where the value stands among those that its key can have.
+    /// The value as a number, by which layers are compared: a flag is 0 or 1, and a word is its index among its key's.
     pub fn rank(&self) -> Option<u64> {
         match (&self.value, &self.key.shape) {
             (Setting::Number(number), _) => Some(*number),
@@ -137,7 +137,8 @@ impl Table {
         }
     }
 
-    /// Adds what this table leaves unsaid. A table is never mixed with another, since its facts hold only together.
+    /// Takes from `defaults` each setting that this table lacks. An inner table such as `read_back` is taken whole or
+    /// not at all, since half of one and half of another would be true of no service.
     pub fn fall_back_on(&mut self, defaults: &Self) {
         for default in &defaults.fields {
             match self.fields.iter_mut().find(|field| field.key.name == default.key.name) {
@@ -150,7 +151,7 @@ impl Table {
 }
 
 impl Setting {
-    /// Both lists of rules or names, or this alone if it is anything else.
+    /// Joins two lists of rules or of names, without repeats. For any other kind of setting it gives `self`.
     pub fn followed_by(&self, more: &Self) -> Self {
         fn both<T: Clone + PartialEq, All: FromIterator<T>>(first: &[T], second: &[T]) -> All {
             first.iter().chain(second.iter().filter(|each| !first.contains(each))).cloned().collect()

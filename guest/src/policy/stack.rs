@@ -1,7 +1,7 @@
 //! Lays one layer's settings over those of the layers before it, taking only what does not loosen them.
 //!
-//! Calls are resolved by this and policies are checked by it, so a loosening that the check cannot foresee, such as
-//! one behind a `when`, still has no effect.
+//! The same code checks a policy when it is loaded and builds each call's contract. So a loosening that the check
+//! cannot foresee, such as one behind a `when`, still has no effect.
 
 use super::keys::Tighter;
 use super::layer::Entry;
@@ -11,7 +11,8 @@ use crate::base::diagnostic::Location;
 #[derive(Clone, Default)]
 pub struct Stack {
     pub settings: Table,
-    /// Once a layer has declared the tool a write, even what its entry leaves out binds the later ones.
+    /// Where a layer first declared the tool a write. From then on a setting that was left out counts as set to its
+    /// default, which later layers cannot loosen either.
     settled_at: Option<Location>,
     declared: bool,
     pub refused: Vec<Loosening>,
@@ -19,7 +20,7 @@ pub struct Stack {
 
 #[derive(Clone)]
 pub struct Loosening {
-    /// Dotted.
+    /// The setting's dotted name, such as `read_back.lag`.
     pub name: String,
     pub attempt: Field,
     pub earlier: Location,
@@ -40,7 +41,7 @@ impl Stack {
             own.remove(&["atomic"]);
         }
         tighten(&mut self.settings, &own, self.settled_at.as_ref(), "", &mut self.refused);
-        // The `effect` of `[defaults]` is for tools with no entry.
+        // The `effect` of `[defaults]` is for tools with no entry, so it must not replace that of an earlier entry.
         if let Some(effect) =
             effect_before.filter(|_| self.declared && !entry.is_some_and(|entry| entry.settings.has("effect")))
         {
@@ -67,7 +68,8 @@ fn tighten(
         let earlier = settings.field(attempt.key.name);
         let value = match (earlier.map(|earlier| &earlier.value), &attempt.value) {
             (Some(Setting::Table(table)), Setting::Table(changes)) => {
-                // The facts of a table hold only together, so what it leaves out binds too.
+                // A table such as `read_back` is true only as a whole, so the keys that it leaves out are bound too.
+                // For example, a later layer cannot add a `lag` to an earlier layer's read-back.
                 let mut table = table.clone();
                 let at = table.at.clone();
                 tighten(&mut table, changes, Some(&at), &format!("{name}."), refused);

@@ -34,7 +34,8 @@ const OBLIGATION: Keys = &[&[
 ]];
 
 const FILE: Keys = &[&[VERSION_KEY.required()], TASK];
-/// A program's object is never kept on disk, so it need not say its version.
+/// The keys of a task that is given as JSON. It may leave out `version`, since it is not a file that outlives a
+/// release.
 const OBJECT: Keys = &[&[VERSION_KEY], TASK];
 
 impl TaskSpec {
@@ -123,7 +124,7 @@ fn check_order(obligations: &[Table], report: &mut Report) {
             }
         }
     }
-    // A walk in depth, without recursion. An obligation leaves `waiting` once all that it comes after have.
+    // A depth-first walk, without recursion. An obligation leaves `waiting` once all those in its `after` have left.
     while let Some((name, table)) = waiting.first_key_value() {
         let mut path = vec![(*name, *table, table.names("after").iter())];
         while let Some((name, table, earlier)) = path.last_mut() {

@@ -22,7 +22,7 @@ pub fn all(policy: &Policy) -> Vec<Diagnostic> {
                 of_entry(policy, index, entry, &mut report);
             }
         }
-        // What a pack's own text leaves open is not the user's to mend.
+        // Warnings that point into a built-in pack are dropped, since the user cannot edit it.
         let own = |warning: &Diagnostic| warning.place.as_ref().is_some_and(|place| place.file == layer.source.name);
         all.extend(report.into_sorted().into_iter().filter(own));
     }
@@ -310,7 +310,7 @@ fn of_read_back(contract: &Contract, read_back: &ReadBack, table: &Table, report
         report.add(lag_at, "`lag` without `complete`: nothing says that the read left no page out", help);
     }
     match contract.in_flight_ms {
-        // There `lag` says when a success can be verified.
+        // With `after`, `lag` has a use without `in_flight`: it says when a success can be verified.
         None if read_back.after => {}
         None => report.add(
             lag_at,

@@ -1,5 +1,5 @@
-//! Keeps freed small blocks for the next request of their size. A hook makes hundreds, and under fuel the standard
-//! allocator took a quarter of its time.
+//! Keeps freed small blocks for the next request of their size, on one list (a `Shelf`) for each size. A hook makes
+//! hundreds of requests, and the standard allocator takes a quarter of its time when the host meters it with fuel.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -8,7 +8,7 @@ use std::ptr;
 const STEP_BYTES: usize = 16;
 const LARGEST_BYTES: usize = 1024;
 const ALIGN: usize = 8;
-/// Past this, blocks go back to the standard allocator, so that a large call's memory can serve other sizes.
+/// A shelf keeps at most this many blocks. The rest go back to the standard allocator, which can use them for any size.
 const MAX_KEPT: usize = 64;
 
 struct Shelf {

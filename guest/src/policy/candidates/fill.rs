@@ -14,7 +14,8 @@ use crate::policy::words;
 /// What a read is asked for if it must be told how many records to give.
 const PAGE_SIZE: u64 = 50;
 
-/// Nothing if a required argument cannot be filled, as when it is the id that only the write's result would give.
+/// How to fill each of the read's arguments. Gives nothing if a required one cannot be filled, as when it is an id that
+/// only the write's result would give.
 pub(super) fn fills(read: &Outline, write: &Write) -> Option<BTreeMap<String, Fill>> {
     let mut args = BTreeMap::new();
     for wanted in &read.arguments {

@@ -24,7 +24,7 @@ const MAX_COMPARED: usize = 48;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Candidate {
     pub tool: String,
-    /// By the read's argument. Every required one is here.
+    /// How to fill each of the read's arguments, by its name. Every required one is here.
     pub args: BTreeMap<String, Fill>,
 }
 
@@ -50,7 +50,7 @@ struct Write<'a> {
     /// The last noun before any preposition: `comment` in `add_issue_comment` and in `add_comment_to_issue`.
     made: Option<String>,
     nouns: Vec<String>,
-    /// Words for where such a thing shows, as `history` is for a message.
+    /// Words that name where such a thing is listed: a `message` shows in a `history`.
     related: BTreeSet<&'static str>,
 }
 

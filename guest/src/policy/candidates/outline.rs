@@ -1,4 +1,4 @@
-//! Tools and their arguments as words in the singular, so that no text is split twice.
+//! The names of a tool and of its arguments, split once into words in the singular, for comparing with other tools'.
 
 use std::collections::BTreeSet;
 
