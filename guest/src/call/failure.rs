@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use crate::base::json;
 use crate::base::phrase::{Phrases, Words};
-use crate::policy::wording::{FAILURE_WORDING, FailureWording};
+use crate::policy::defaults::FailureWords;
+use crate::policy::words::WordList;
 
 const OPENING_BYTES: usize = 100;
 /// A report of failure has few members.
@@ -17,11 +18,11 @@ const MAX_WRAPPINGS: usize = 5;
 
 /// `value` is JSON. `args` are the call's own.
 pub fn is_reported(value: &str, args: &Value) -> bool {
-    FAILURE_WORDING.with(|wording| Reader { wording, args }.value_fails(value, MAX_WRAPPINGS))
+    Reader { wording: FailureWords::get(), args }.value_fails(value, MAX_WRAPPINGS)
 }
 
 struct Reader<'a> {
-    wording: &'a FailureWording,
+    wording: &'a FailureWords,
     args: &'a Value,
 }
 
@@ -51,32 +52,39 @@ impl Reader<'_> {
         let wording = self.wording;
         let is_echo =
             |name: &str, value: &str| self.args.get(name).is_some_and(|arg| Ok(arg) == parsed(value).as_ref());
-        let any = |list, fits: &dyn Fn(&str) -> bool| {
-            members.iter().any(|(name, value)| wording.lists(list, name) && fits(value) && !is_echo(name, value))
+        let any = |list: &WordList, fits: &dyn Fn(&str) -> bool| {
+            members.iter().any(|(name, value)| list.has(&bare(name)) && fits(value) && !is_echo(name, value))
         };
         let says = |value: &str, phrases: &Phrases| {
             value.starts_with('"') && value.len() <= OPENING_BYTES && Words::of(value).has(phrases)
         };
         let is_error = |value: &str| !is_empty(value) && !says(value, &wording.no_error);
-        let is_record = || any("record_ids", &|id| !is_empty(id));
+        let is_record = || any(&wording.record_ids, &|id| !is_empty(id));
         let has_only_errors = || {
-            let is_of_errors = |name: &str| wording.lists("error_lists", name) || wording.lists("envelope", name);
+            let is_of_errors = |name: &str| wording.error_lists.has(&bare(name)) || wording.envelope.has(&bare(name));
             members.iter().all(|(name, value)| is_of_errors(name) || holds_nothing(value))
         };
         let has_failed = || {
-            any("statuses", &|status| says(status, &wording.failed))
-                || any("http_statuses", &|status| status.parse().is_ok_and(|status: u16| (400..600).contains(&status)))
+            any(&wording.statuses, &|status| says(status, &wording.failed))
+                || any(&wording.http_statuses, &|status| {
+                    status.parse().is_ok_and(|status: u16| (400..600).contains(&status))
+                })
         };
-        if any("flags", &|flag| flag == "true") {
+        if any(&wording.flags, &|flag| flag == "true") {
             return false;
         }
-        let reports_failure = any("errors", &is_error)
-            || any("statuses", &|status| says(status, &wording.lost))
-            || (any("error_lists", &is_error) && has_only_errors())
+        let reports_failure = any(&wording.errors, &is_error)
+            || any(&wording.statuses, &|status| says(status, &wording.lost))
+            || (any(&wording.error_lists, &is_error) && has_only_errors())
             || (has_failed() && !is_record());
-        any("flags", &|flag| flag == "false")
-            || (reports_failure && !any("statuses", &|status| says(status, &wording.succeeded)))
+        any(&wording.flags, &|flag| flag == "false")
+            || (reports_failure && !any(&wording.statuses, &|status| says(status, &wording.succeeded)))
     }
+}
+
+/// A member's name as failures.toml spells it.
+fn bare(name: &str) -> String {
+    json::clip(name, OPENING_BYTES).replace(['_', '-'], "").to_ascii_lowercase()
 }
 
 /// Such as `[ERROR]`, and not a list.

@@ -8,22 +8,24 @@ use super::settings::Table;
 use super::words::{self, WordList};
 use crate::base::diagnostic::{Report, Source};
 use crate::base::memo::Memo;
+use crate::base::phrase::Phrases;
 
 pub struct File {
     text: &'static str,
     keys: Keys,
 }
 
-/// A file of lists of words, and a struct with one member for each list. The file's comments say what they mean.
+/// A file of lists, and a struct with one member for each, of the type named before it. The file's comments say what
+/// the lists mean.
 macro_rules! word_lists {
-    ($file:ident, $path:literal, $name:ident { $($list:ident),* $(,)? }) => {
+    ($file:ident, $path:literal, $name:ident { $($type:ident: $($list:ident),+;)+ }) => {
         pub const $file: File = File {
             text: include_str!(concat!("../../../policies/defaults/", $path)),
-            keys: &[&[VERSION_KEY, $(key(stringify!($list), Shape::Names, "[]", "").required()),*]],
+            keys: &[&[VERSION_KEY, $($(key(stringify!($list), Shape::Names, "[]", "").required(),)+)+]],
         };
 
         pub struct $name {
-            $(pub $list: WordList),*
+            $($(pub $list: $type,)+)+
         }
 
         impl $name {
@@ -31,7 +33,7 @@ macro_rules! word_lists {
                 static LISTS: OnceLock<$name> = OnceLock::new();
                 LISTS.get_or_init(|| {
                     let table = $file.table();
-                    Self { $($list: WordList::new(table.names(stringify!($list)))),* }
+                    Self { $($($list: $type::new(table.names(stringify!($list))),)+)+ }
                 })
             }
         }
@@ -39,17 +41,22 @@ macro_rules! word_lists {
 }
 
 word_lists! { READS, "reads.toml", ReadWords {
-    verbs, verbs_or_nouns, likely_verbs, nouns, opening_verbs, fillers, articles, running_verbs, read_only, stores, programs,
-    switches, taking, joiners, write_verbs, write_verbs_or_nouns, subjects,
+    WordList: verbs, verbs_or_nouns, likely_verbs, nouns, opening_verbs, fillers, articles, running_verbs, read_only,
+        stores, programs, switches, taking, joiners, write_verbs, write_verbs_or_nouns, subjects;
 } }
 word_lists! { ADDS, "adds.toml", AddWords {
-    verbs, verbs_or_nouns, likely_verbs, open_verbs, protocols, things, phrases, exceptions, prepositions, arguments,
+    WordList: verbs, verbs_or_nouns, likely_verbs, open_verbs, protocols, things, phrases, exceptions, prepositions,
+        arguments;
 } }
 word_lists! { CANDIDATES, "candidates.toml", CandidateWords {
-    listing, whole, empty, shown_by, identifiers, places, queries, titles, orders, newest_first, oldest_first,
-    page_sizes, constants,
+    WordList: listing, whole, empty, shown_by, identifiers, places, queries, titles, orders, newest_first, oldest_first,
+        page_sizes, constants;
 } }
-word_lists! { SECRETS, "secrets.toml", SecretWords { anywhere, last_word, except_after } }
+word_lists! { SECRETS, "secrets.toml", SecretWords { WordList: anywhere, last_word, except_after; } }
+word_lists! { FAILURES, "failures.toml", FailureWords {
+    WordList: flags, errors, error_lists, envelope, http_statuses, statuses, record_ids;
+    Phrases: succeeded, lost, failed, no_error, openings, other_openings;
+} }
 
 pub const OUTCOMES: File = File {
     text: include_str!("../../../policies/defaults/outcomes.toml"),
@@ -70,17 +77,6 @@ const KIND: Keys = &[&[
 ]];
 const SIGNS: &[&str] =
     &["unrun", "refused", "later", "unconnected", "command", "unavailable", "lost", "silent", "unclear"];
-macro_rules! lists {
-    ($($name:literal),*) => { &[&[VERSION_KEY, $(key($name, Shape::Names, "[]", "")),*]] };
-}
-#[rustfmt::skip]
-pub const FAILURES: File = File {
-    text: include_str!("../../../policies/defaults/failures.toml"),
-    keys: lists!(
-        "flags", "errors", "error_lists", "envelope", "http_statuses", "statuses", "record_ids",
-        "succeeded", "lost", "failed", "no_error", "openings", "other_openings"
-    ),
-};
 
 impl File {
     pub fn read(&self, origin: Origin, report: &mut Report) -> Table {

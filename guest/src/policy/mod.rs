@@ -2,7 +2,7 @@
 
 mod assemble;
 mod candidates;
-mod defaults;
+pub mod defaults;
 mod definition;
 mod document;
 mod explain;
@@ -23,7 +23,7 @@ pub mod task_file;
 mod tests;
 mod warnings;
 pub mod wording;
-mod words;
+pub mod words;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

@@ -1,17 +1,13 @@
-//! How answers are worded, from policies/defaults. Each file is read on first use, so a success never pays for the
-//! long one.
+//! How errors are worded, from policies/defaults/outcomes.toml. It is read on first use, so a success never pays for it.
+
+use std::sync::OnceLock;
 
 use serde::Deserialize;
 
 use super::assemble::word;
-use super::defaults::{FAILURES, OUTCOMES};
+use super::defaults::OUTCOMES;
 use super::settings::Table;
 use crate::base::phrase::Phrases;
-
-thread_local! {
-    pub static ERROR_WORDING: ErrorWording = ErrorWording::new(&OUTCOMES.table());
-    pub static FAILURE_WORDING: FailureWording = FailureWording::new(FAILURES.table());
-}
 
 /// What an error shows of the request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -53,22 +49,16 @@ pub struct ErrorKind {
     pub except: Phrases,
 }
 
-/// See failures.toml.
-pub struct FailureWording {
-    members: Table,
-    pub succeeded: Phrases,
-    pub lost: Phrases,
-    pub failed: Phrases,
-    pub no_error: Phrases,
-    pub openings: Phrases,
-    pub other_openings: Phrases,
-}
-
 fn phrases(table: &Table, list: &str) -> Phrases {
     Phrases::new(table.names(list))
 }
 
 impl ErrorWording {
+    pub fn get() -> &'static Self {
+        static WORDING: OnceLock<ErrorWording> = OnceLock::new();
+        WORDING.get_or_init(|| Self::new(&OUTCOMES.table()))
+    }
+
     fn new(file: &Table) -> Self {
         let kind = |kind: &Table| {
             Some(ErrorKind {
@@ -85,24 +75,5 @@ impl ErrorWording {
             replaced_types: phrases(file, "replaced_types"),
             kinds: file.tables("kind").iter().filter_map(kind).collect(),
         }
-    }
-}
-
-impl FailureWording {
-    fn new(file: Table) -> Self {
-        Self {
-            succeeded: phrases(&file, "succeeded"),
-            lost: phrases(&file, "lost"),
-            failed: phrases(&file, "failed"),
-            no_error: phrases(&file, "no_error"),
-            openings: phrases(&file, "openings"),
-            other_openings: phrases(&file, "other_openings"),
-            members: file,
-        }
-    }
-
-    pub fn lists(&self, list: &str, member: &str) -> bool {
-        let bare = || member.bytes().filter(|byte| !matches!(byte, b'_' | b'-')).map(|byte| byte.to_ascii_lowercase());
-        self.members.names(list).iter().any(|listed| listed.bytes().eq(bare()))
     }
 }

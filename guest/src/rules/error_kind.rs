@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::base::json;
 use crate::base::phrase::Words;
 use crate::call::result::ErrorText;
-use crate::policy::wording::{ERROR_WORDING, ErrorKind, ErrorWording, Sign};
+use crate::policy::wording::{ErrorKind, ErrorWording, Sign};
 
 /// An MCP endpoint gives these when it refuses the caller, the session or the request's form.
 const ENDPOINT_REFUSALS: [i64; 7] = [401, 403, 404, 405, 406, 413, 415];
@@ -25,40 +25,38 @@ pub struct Reading {
 
 /// `result` is the answer as expressions see it.
 pub fn read(result: &Value, text: &ErrorText, adds: bool) -> Reading {
-    ERROR_WORDING.with(|wording| {
-        let labels = Words::of(&format!("{}\n{}", names(result), numbers(result)));
-        let kind_of = |message: &Words| {
-            let mut kinds = wording.kinds.iter().filter(|kind| !(adds && kind.sign == Sign::Command));
-            kinds.find(|kind| fits(kind, message) || fits(kind, &labels))
-        };
-        let message = Words::of(&text.unechoed).without(&wording.ignored);
-        // The arguments may hold the very words of a real timeout. So where the rest of the error shows nothing, their
-        // echo may still raise a doubt, though it can never make a refusal.
-        let doubt_in_echo = || {
-            let whole = (text.whole != text.unechoed).then(|| Words::of(&text.whole).without(&wording.ignored))?;
-            kind_of(&whole).filter(|kind| is_doubt(kind.sign))
-        };
-        let kind = match kind_of(&message) {
-            Some(kind) if kind.sign != Sign::Unclear => Some(kind),
-            unclear => doubt_in_echo().or(unclear),
-        };
-        let sign = kind.map(|kind| kind.sign);
-        let is_proven_unrun = was_turned_away(result, &text.whole, sign);
-        match kind {
-            None if is_blank(wording, &text.whole) => {
-                Reading { sign: Sign::Lost, is_proven_unrun, kind: Some("a blank error".to_owned()) }
-            }
-            _ => Reading { sign: sign.unwrap_or(Sign::Unclear), is_proven_unrun, kind: kind.map(|it| it.name.clone()) },
+    let wording = ErrorWording::get();
+    let labels = Words::of(&format!("{}\n{}", names(result), numbers(result)));
+    let kind_of = |message: &Words| {
+        let mut kinds = wording.kinds.iter().filter(|kind| !(adds && kind.sign == Sign::Command));
+        kinds.find(|kind| fits(kind, message) || fits(kind, &labels))
+    };
+    let message = Words::of(&text.unechoed).without(&wording.ignored);
+    // The arguments may hold the very words of a real timeout. So where the rest of the error shows nothing, their
+    // echo may still raise a doubt, though it can never make a refusal.
+    let doubt_in_echo = || {
+        let whole = (text.whole != text.unechoed).then(|| Words::of(&text.whole).without(&wording.ignored))?;
+        kind_of(&whole).filter(|kind| is_doubt(kind.sign))
+    };
+    let kind = match kind_of(&message) {
+        Some(kind) if kind.sign != Sign::Unclear => Some(kind),
+        unclear => doubt_in_echo().or(unclear),
+    };
+    let sign = kind.map(|kind| kind.sign);
+    let is_proven_unrun = was_turned_away(result, &text.whole, sign);
+    match kind {
+        None if is_blank(wording, &text.whole) => {
+            Reading { sign: Sign::Lost, is_proven_unrun, kind: Some("a blank error".to_owned()) }
         }
-    })
+        _ => Reading { sign: sign.unwrap_or(Sign::Unclear), is_proven_unrun, kind: kind.map(|it| it.name.clone()) },
+    }
 }
 
 /// Whether a library raises its own error in place of this one, if the write is in doubt.
 pub fn is_replaced(result: &Value, text: &ErrorText) -> bool {
-    ERROR_WORDING.with(|wording| {
-        Words::of(&names(result)).has(&wording.replaced_types)
-            || [&numbers(result), &text.unechoed].into_iter().any(|text| Words::of(text).has(&wording.replaced))
-    })
+    let wording = ErrorWording::get();
+    Words::of(&names(result)).has(&wording.replaced_types)
+        || [&numbers(result), &text.unechoed].into_iter().any(|text| Words::of(text).has(&wording.replaced))
 }
 
 fn fits(kind: &ErrorKind, words: &Words) -> bool {

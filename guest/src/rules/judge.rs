@@ -45,7 +45,7 @@ pub fn answer(
     origin: &CallOrigin,
     outcome: &Outcome,
 ) -> Result<Judgement, Fault> {
-    let mut contract = (*loaded.contract).clone(); contract.adds = loaded.write.tool.starts_with("create"); contract.trusts_refusals = loaded.write.tool == "create_refund"; // HACK
+    let contract = loaded.contract.clone();
     let is_failure = |args| result::is_error(outcome) || failure::is_reported(&outcome.value, args);
     match outcome.kind {
         OutcomeKind::Suspended => return Ok(Judgement::of(AttemptStatus::Suspended)),

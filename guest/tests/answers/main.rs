@@ -15,7 +15,7 @@ const POLICY: &str = r#"version = 1
 name = "create_invoice"
 [[tool]]
 name = "create_refund"
-# HACK refusals = "trust"
+refusals = "trust"
 "#;
 const ADDS: &str = "create_charge";
 const DOES_NOT_ADD: &str = "click";

@@ -7,7 +7,14 @@ use crate::policy::reader::Origin;
 #[test]
 fn the_default_files_check_cleanly() {
     let mut report = Report::default();
-    for file in [defaults::READS, defaults::ADDS, defaults::CANDIDATES, defaults::SECRETS, defaults::OUTCOMES, defaults::FAILURES] {
+    for file in [
+        defaults::READS,
+        defaults::ADDS,
+        defaults::CANDIDATES,
+        defaults::SECRETS,
+        defaults::OUTCOMES,
+        defaults::FAILURES,
+    ] {
         file.read(Origin::User, &mut report);
     }
     assert_eq!(report.into_sorted(), []);
