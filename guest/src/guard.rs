@@ -50,7 +50,7 @@ impl Guard {
         let limits = self.policy.limits();
         json!({
             "tools": self.options.agent_tool.iter().map(|name| agent_tool::definition(name)).collect::<Vec<_>>(),
-            "fallback": notice::FALLBACK,
+            "fallback": notice::refusal::FALLBACK,
             "policy-digest": self.policy.digest(),
             "max-value-bytes": limits.message_bytes,
             "max-depth": limits.depth,
@@ -116,7 +116,7 @@ fn broken(fault: &Fault, body: Body) -> Step {
         effect: Effect::Unknown,
         code: Code::LedgerError.to_string(),
         body,
-        notice: Some(notice::ledger_fault(fault)),
+        notice: Some(notice::refusal::ledger_fault(fault)),
         details: "{}".to_owned(),
     })
 }

@@ -4,7 +4,8 @@ use crate::base::wit::{Call, Step};
 use crate::call::raw::RawCall;
 use crate::call::result::Response;
 use crate::command::agent_tool;
-use crate::flow::{answer, begin, meet, observe, read_back, run};
+use crate::flow::defer::Earlier;
+use crate::flow::{answer, begin, defer, meet, observe, read_back, run};
 use crate::ledger::store::Fault;
 use crate::ledger::tickets;
 use crate::ledger::tx::Tx;
@@ -33,8 +34,8 @@ pub fn before_call(tx: &mut Tx, call: &Call) -> Result<Step, Fault> {
     }
     match contract.class {
         Class::Read => Ok(Step::Pass),
-        _ if tx.options.runs_tools => run::once(tx, |tx| meet::write_call(tx, &raw, contract)),
-        _ => meet::write_call(tx, &raw, contract),
+        _ if tx.options.runs_tools => run::once(tx, |tx| meet::write_call(tx, &raw, contract, &Earlier::default())),
+        _ => meet::write_call(tx, &raw, contract, &Earlier::default()),
     }
 }
 
@@ -76,7 +77,10 @@ pub fn on_result(tx: &mut Tx, number: u32, response: Response) -> Result<Step, F
 
 pub fn resume(tx: &mut Tx) -> Result<Step, Fault> {
     match tickets::own(tx)? {
-        Some(ticket) if matches!(ticket.phase, Phase::Waiting { .. }) => {
+        Some(mut ticket) if matches!(ticket.phase, Phase::Waiting { .. }) => {
+            if let Some(deferred) = ticket.deferred.take_if(|deferred| deferred.is_due) {
+                return defer::take_in_again(tx, ticket, *deferred);
+            }
             let call = begin::resume(tx, ticket)?;
             run::proceed(tx, call)
         }

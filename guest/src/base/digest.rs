@@ -120,7 +120,7 @@ fn feed(hasher: &mut Sha256, value: &Value, without: &[&str]) {
 
 /// One spelling for equal numbers, since Python writes `1.0` where JavaScript writes `1`. It works on the digits,
 /// because two big integers can round to the same double.
-fn canonical_number(number: &str) -> String {
+pub fn canonical_number(number: &str) -> String {
     let (sign, unsigned) = number.strip_prefix('-').map_or(("", number), |rest| ("-", rest));
     let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
     let Ok(exponent) = exponent.parse::<i32>() else { return number.to_owned() };

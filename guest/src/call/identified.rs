@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::base::digest;
 use crate::call::identity::{Identity, Subject};
 use crate::call::raw::RawCall;
-use crate::record::contract::Contract;
+use crate::record::contract::{Class, Contract};
 use crate::record::ticket::CallOrigin;
 use crate::record::write::Write;
 
@@ -51,9 +51,15 @@ impl IdentifiedCall<'_> {
         CallOrigin { record: Some(self.record.clone()), ..self.raw.origin() }
     }
 
+    /// Equal for equal calls that may be one person's, although their tenants or their scopes differ.
     pub fn kin(&self) -> Option<String> {
-        let (call, kin) = (self.raw.call, self.raw.context.kin.as_ref()?);
-        Some(digest::of(&["kin", kin, &call.server, &call.tool, &self.identities.own.args]))
+        let RawCall { call, context, .. } = self.raw;
+        let (relation, name) = match &context.kin {
+            Some(kin) => ("kin", kin.as_str()),
+            None if context.neighbours && self.contract.class == Class::Write => ("neighbours", self.raw.tenant()),
+            None => return None,
+        };
+        Some(digest::of(&[relation, name, &call.server, &call.tool, &self.identities.own.args]))
     }
 
     pub fn key_row(&self, key: &str) -> String {

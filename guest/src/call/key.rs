@@ -1,6 +1,6 @@
 //! A write's key: how it is made, where it goes, and whether it gets there.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::base::{digest, json};
 use crate::call::raw::RawCall;
@@ -29,14 +29,14 @@ pub fn first(raw: &RawCall, args: &Value, contract: &Contract, seed: &[&str]) ->
     let value = given.unwrap_or_else(|| derive(seed, contract, max_length));
     // Another's key stays where it is, but the guard adds none that the tool would refuse.
     let place = place.filter(|place| from_caller || fits(raw, args, place, max_length));
-    WriteKey { value, place, from_caller, generation: 0, first_attempt: 0, max_length }
+    WriteKey { value, place, from_caller, generation: 0, first_attempt: 0, max_length, used_since: None }
 }
 
 /// Gives the write a new key, which its next attempt will be the first to carry.
 pub fn replace(Write { id, key, attempts, .. }: &mut Write, contract: &Contract) {
     key.generation += 1;
     key.first_attempt = attempts.len();
-    key.from_caller = false;
+    (key.from_caller, key.used_since) = (false, None);
     key.value = derive(&[id, &key.value], contract, key.max_length);
 }
 
@@ -59,6 +59,15 @@ pub fn arrives(raw: &RawCall, place: &KeyPlace, runs_tools: bool) -> bool {
 pub fn still_arrives(drops: &[String], write: &Write) -> bool {
     write.key.place.as_ref().is_some_and(|place| !is_dropped(drops, place))
         && write.attempts.last().is_some_and(|last| last.key.is_some())
+}
+
+/// The member of an envelope or a context that carries a key beside the arguments, with its value.
+pub fn carried(place: &KeyPlace, key: &str) -> Option<(&'static str, Value)> {
+    match place {
+        KeyPlace::Header(name) => Some(("headers", json!({ name: key }))),
+        KeyPlace::Meta(name) => Some(("meta", json!({ name: key }))),
+        KeyPlace::Arg(_) => None,
+    }
 }
 
 fn is_dropped(drops: &[String], place: &KeyPlace) -> bool {

@@ -9,5 +9,6 @@ pub mod outgoing;
 pub mod page;
 pub mod raw;
 pub mod redact;
+pub mod resemblance;
 pub mod result;
 pub mod state;

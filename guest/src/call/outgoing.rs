@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::base::json;
 use crate::call::identity::item_path;
+use crate::call::key;
 use crate::expr::{Expr, Vars};
 use crate::record::contract::{Contract, KeyPlace};
 use crate::record::loaded::LoadedWrite;
@@ -13,7 +14,7 @@ use crate::record::write::Write;
 /// `items` picks the elements of a batch to send, if not all.
 pub fn args(loaded: &LoadedWrite, first_args: &str, items: Option<&[usize]>) -> String {
     let LoadedWrite { write, contract, .. } = loaded;
-    let marked = if write.marked { mark(write, contract, first_args) } else { None };
+    let marked = if write.is_marked() { mark(write, contract, first_args) } else { None };
     let mut args = marked.unwrap_or_else(|| first_args.to_owned());
     if let (Some(path), Some(items)) = (&contract.items, items) {
         let pick = |list: Option<&str>| {
@@ -34,11 +35,8 @@ pub fn args(loaded: &LoadedWrite, first_args: &str, items: Option<&[usize]>) -> 
 pub fn envelope(write: &Write, purpose: &str, ask: Option<&str>) -> String {
     let key = &write.key.value;
     let mut envelope = serde_json::Map::from_iter([("key".into(), json!(key)), ("purpose".into(), json!(purpose))]);
-    envelope.extend(match &write.key.place {
-        Some(KeyPlace::Header(name)) => Some(("headers".into(), json!({ name: key }))),
-        Some(KeyPlace::Meta(name)) => Some(("meta".into(), json!({ name: key }))),
-        Some(KeyPlace::Arg(_)) | None => None,
-    });
+    let carried = write.key.place.as_ref().and_then(|place| key::carried(place, key));
+    envelope.extend(carried.map(|(carrier, key)| (carrier.into(), key)));
     envelope.extend(ask.map(|ask| ("ask".into(), json!(ask))));
     json::text(&envelope)
 }
@@ -95,7 +93,7 @@ impl SentWrite {
             server: write.server.clone(),
             tool: write.tool.clone(),
             key: write.key.value.clone(),
-            marker: write.marked.then(|| write.marker(None)),
+            marker: write.is_marked().then(|| write.marker(None)),
             // Early by the skew, so that no time that the service stamped on this write is before it.
             sent_at: first_sent_at.saturating_sub(contract.clock_skew_ms),
             now,

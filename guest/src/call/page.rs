@@ -100,7 +100,7 @@ fn gather(
     vars: &Vars,
 ) -> Result<(), String> {
     let items = identity::items(&loaded.contract, &sent.args);
-    let marks_items = loaded.write.marked && outgoing::marks_each_item(&loaded.write, &loaded.contract);
+    let marks_items = loaded.write.is_marked() && outgoing::marks_each_item(&loaded.write, &loaded.contract);
     let mut first = None;
     for (index, records) in scan.records.iter_mut().enumerate() {
         let marker = marks_items.then(|| loaded.write.marker(Some(index)));

@@ -39,7 +39,25 @@ pub struct Context<'a> {
     pub deadline: Option<u64>,
     pub pack: Option<String>,
     pub prompts: bool,
+    pub neighbours: bool,
+    pub patience_ms: Option<u64>,
 }
+
+/// The names of those members.
+pub const CONTEXT_MEMBERS: [&str; 12] = [
+    "definition",
+    "inferred",
+    "continues",
+    "drops",
+    "actor",
+    "tenant",
+    "kin",
+    "deadline",
+    "pack",
+    "prompts",
+    "neighbours",
+    "patience_ms",
+];
 
 /// A server writes this, so none of it can be trusted to have the right type.
 #[derive(Deserialize)]
@@ -167,7 +185,8 @@ impl<'a> RawCall<'a> {
 
     /// Whether this caller may know of a write, and speak for it.
     pub fn can_reach(&self, LoadedWrite { write, contract, .. }: &LoadedWrite) -> bool {
-        write.tenant == self.tenant() && (write.scope == self.call.scope || contract.across_scopes)
+        let is_neighbours = self.context.neighbours && write.kin.is_some();
+        write.tenant == self.tenant() && (write.scope == self.call.scope || contract.across_scopes || is_neighbours)
     }
 
     pub fn hint(&self, name: &str) -> Option<bool> {

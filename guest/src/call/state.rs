@@ -23,6 +23,8 @@ pub struct FirstCall {
     pub redirects: bool,
     pub key_row: Option<String>,
     pub hold: Option<(String, Hold)>,
+    /// The owed write whose place it takes.
+    pub replaced: Option<Box<LoadedWrite>>,
 }
 
 impl CallState {
@@ -44,7 +46,7 @@ impl CallState {
 
     /// Whether its sends are the agent's own call, so that the host keeps their answers.
     pub fn sends_for_agent(&self) -> bool {
-        self.ticket.role != Role::Check && self.loaded.write.undoes.is_none()
+        !matches!(self.ticket.role, Role::Check | Role::Reconcile) && self.loaded.write.undoes.is_none()
     }
 
     /// The end of the waiting that this call may do. The clock starts when it first has to wait.

@@ -1,4 +1,4 @@
-//! The one tool that the agent is given: to see open writes, check, confirm, release and certify.
+//! The one tool that the agent is given: to see open writes, wait, check, confirm, release and certify.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -16,27 +16,44 @@ use crate::record::contract::Release;
 use crate::record::loaded::LoadedWrite;
 use crate::record::reply::{Code, StoredBody, StoredReply};
 use crate::record::ticket::{CallOrigin, Role};
+use crate::record::write::State;
 use crate::report::{audit, notice, summary};
 use crate::rules::release::{Claim, Ruling};
 use crate::rules::task;
 
 const MAX_LISTED: usize = 50;
 
+/// MCP clients commonly give up on a call after a minute.
+const USUAL_PATIENCE_MS: u64 = 50_000;
+
+const LONGEST_PATIENCE_MS: u64 = 10 * 60 * 1000;
+
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
 enum Action {
     Status,
+    Wait,
     Check,
     Confirm,
     Release,
     Certify,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Finding {
+    Applied,
+    #[serde(alias = "not_applied")]
+    NotApplied,
+    Partly,
+}
+
 #[derive(Deserialize)]
 struct Arguments {
     action: Option<Action>,
     id: Option<String>,
-    outcome: Option<Claim>,
+    outcome: Option<Finding>,
+    items: Option<Vec<usize>>,
     evidence: Option<String>,
     attempt: Option<usize>,
 }
@@ -46,16 +63,22 @@ pub fn definition(name: &str) -> Value {
         "name": name,
         "description": "For writes whose outcome is in doubt. Use it when a notice from onceguard says to. \
             status: list this conversation's open writes. \
-            check: look into one write, which may complete it. \
+            wait: wait up to a minute for one write's outcome; this sends nothing. \
+            check: look into one write, which may send it again under the same key or once it is found missing. \
             confirm: state that a held call is another action than the earlier one. \
-            release: state, from what you have read yourself, whether an unknown write happened. \
+            release: state, from what you have read yourself, whether an unknown write happened; this sends nothing. \
             certify: tell whether the task's writes are complete.",
         "inputSchema": {
             "type": "object",
             "properties": {
-                "action": { "type": "string", "enum": ["status", "check", "confirm", "release", "certify"] },
-                "id": { "type": "string", "description": "For check, confirm and release: the id in the notice." },
-                "outcome": { "type": "string", "enum": ["applied", "not-applied"], "description": "For release." },
+                "action": { "type": "string", "enum": ["status", "wait", "check", "confirm", "release", "certify"] },
+                "id": { "type": "string", "description": "For wait, check, confirm and release: the id in the notice." },
+                "outcome": { "type": "string", "enum": ["applied", "not-applied", "partly"], "description": "For release." },
+                "items": {
+                    "type": "array",
+                    "items": { "type": "integer" },
+                    "description": "For outcome partly: the positions, from 0, of the batch's items that applied.",
+                },
                 "evidence": { "type": "string", "description": "For release: the read that you made and what it showed." },
             },
             "required": ["action"],
@@ -81,12 +104,12 @@ pub fn serve(tx: &mut Tx, raw: &RawCall) -> Result<Step, Fault> {
     let reply = match (arguments.action.as_ref().unwrap_or(&Action::Status), named) {
         (Action::Status, _) => status(tx, raw)?,
         (Action::Certify, _) => StoredReply::done(certify::scope(tx, &raw.call.scope, Some(raw.tenant()))?),
-        (Action::Confirm, _) => {
-            decisions::confirm(tx, id, &by, Some(raw))?.with("next", "make the held call again, as a new call")
-        }
-        (Action::Check, Some(loaded)) => return check(tx, raw, loaded, &by),
+        (Action::Confirm, _) => decisions::confirm(tx, id, &by, Some(raw))?
+            .with("next", "make the held call again, as a new call. That sends it."),
+        (Action::Wait, Some(loaded)) => return look_into(tx, raw, loaded, &by, true),
+        (Action::Check, Some(loaded)) => return look_into(tx, raw, loaded, &by, false),
         (Action::Release, Some(loaded)) => release(tx, loaded, &arguments, by)?,
-        (Action::Check | Action::Release, None) => refusal(Code::NotFound, &notice::no_such("write", id)),
+        (_, None) => refusal(Code::NotFound, &notice::refusal::no_such("write", id)),
     };
     let reply = match (reply.code, &reply.notice) {
         (Code::Ok, _) => StoredReply::done(json!({ "origin": "guard" })).with_body(StoredBody::Guard(reply.details)),
@@ -102,7 +125,7 @@ fn status(tx: &mut Tx, raw: &RawCall) -> Result<StoredReply, Fault> {
     Ok(StoredReply::done(json!({ "open": listed, "count": open.len() })))
 }
 
-fn check(tx: &mut Tx, raw: &RawCall, mut loaded: LoadedWrite, by: &str) -> Result<Step, Fault> {
+fn look_into(tx: &mut Tx, raw: &RawCall, mut loaded: LoadedWrite, by: &str, only_waits: bool) -> Result<Step, Fault> {
     let RawCall { call, context, .. } = raw;
     if !call.server.is_empty() && call.server != loaded.write.server {
         return run::answer(
@@ -114,27 +137,50 @@ fn check(tx: &mut Tx, raw: &RawCall, mut loaded: LoadedWrite, by: &str) -> Resul
         context: audit::context_to_keep(tx, raw, &loaded.contract),
         key_arrives: key::still_arrives(&context.drops, &loaded.write),
         prompts: false,
+        only_waits,
         ..raw.origin()
     };
-    loaded.write.add_event(tx.now, "the agent asked for a check", Some(by));
+    loaded.write.add_event(
+        tx.now,
+        if only_waits { "the agent waited" } else { "the agent asked for a check" },
+        Some(by),
+    );
     task::link_to_scope(tx, &call.scope, &mut loaded)?;
-    run::proceed(tx, begin::arrive(tx, loaded, Role::Check, origin))
+    let mut call = begin::arrive(tx, loaded, Role::Check, origin);
+    let patience_ms = context.patience_ms.unwrap_or(USUAL_PATIENCE_MS).min(LONGEST_PATIENCE_MS);
+    call.ticket.progress.patience_ends = only_waits.then(|| tx.now.saturating_add(patience_ms));
+    run::proceed(tx, call)
 }
 
 fn release(tx: &mut Tx, loaded: LoadedWrite, arguments: &Arguments, by: String) -> Result<StoredReply, Fault> {
-    if loaded.contract.release == Release::Person {
-        return Ok(refusal(Code::NeedsPerson, &notice::context(tx).needs_person(&loaded)));
+    if loaded.contract.release == Release::Person && !loaded.write.state().is_settled() {
+        return Ok(refusal(Code::NeedsPerson, &notice::doubt::only_a_person(tx, &loaded)));
     }
     let evidence = arguments.evidence.as_deref().map(str::trim).filter(|evidence| !evidence.is_empty());
     let Some((outcome, evidence)) = arguments.outcome.zip(evidence) else {
         let reason = "a release needs an `outcome`, and `evidence`: the read that you made and what it showed";
         return Ok(refusal(Code::Invalid, reason));
     };
-    let (by, note) = (Some(by), Some(evidence.to_owned()));
-    decisions::settle(
-        tx,
-        loaded,
-        Ruling { outcome, by, note, attempt: arguments.attempt, force: false, items: None },
-        Proof::Agent,
-    )
+    let (id, is_batch) = (loaded.write.id.clone(), !loaded.write.items.is_empty());
+    let items = arguments.items.clone().filter(|_| is_batch && outcome != Finding::NotApplied);
+    if outcome == Finding::Partly && is_batch && items.is_none() {
+        return Ok(refusal(Code::Invalid, "`partly` needs `items`: the positions, from 0, of the items that applied"));
+    }
+    let ruling = Ruling {
+        outcome: if outcome == Finding::NotApplied { Claim::NotApplied } else { Claim::Applied },
+        by: Some(by),
+        note: Some(evidence.to_owned()),
+        attempt: arguments.attempt,
+        force: false,
+        items,
+        partly: outcome == Finding::Partly && !is_batch,
+    };
+    let reply = decisions::settle(tx, loaded, ruling, Proof::Agent)?;
+    if reply.code != Code::Ok {
+        return Ok(reply);
+    }
+    let LoadedWrite { write, .. } = writes::load(tx, &id)?;
+    let state = if write.is_partly_applied() { State::Partial } else { write.state() };
+    let next = notice::outcome::after_release(&write);
+    Ok(StoredReply::done(json!({ "id": id, "tool": write.tool, "state": state, "next": next })))
 }

@@ -54,14 +54,27 @@ pub fn scope(tx: &mut Tx, scope: &str, tenant: Option<&str>) -> Result<Value, Fa
     let agent_releases = named(&Write::was_released_by_agent);
     let unfinished = named(&|write| matches!(write.state(), State::Waiting | State::Partial));
 
-    let verdict =
-        if [&unknown, &duplicates, &contradicted, &unverified, &agent_releases].iter().any(|named| !named.is_empty()) {
-            "unresolved"
-        } else if owed.is_empty() && unfinished.is_empty() {
-            "complete"
-        } else {
-            "stopped-safely"
-        };
+    let presumed = named(&Write::is_presumed);
+    let owed_writes = named(&Write::is_owed);
+
+    let doubts = reasons([
+        (unknown.len(), "write", "may or may not have happened, or may have happened twice"),
+        (duplicates.len(), "write", "happened more often than was meant"),
+        (contradicted.len(), "write", "reported a success that a read-back does not show"),
+        (unverified.len(), "write", "succeeded with no key, and no read-back has ruled out a copy yet"),
+        (agent_releases.len(), "write", "rested on the agent's own release, which no person has signed off"),
+        (presumed.len(), "write", "went again after being presumed lost, which no later read or person has borne out"),
+    ]);
+    let gaps = reasons([
+        (owed.len(), "obligation", "of the task went unmet"),
+        (owed_writes.len(), "write", "did not happen after being in doubt, and must still be made or dropped"),
+        (unfinished.len(), "write", "stopped halfway, or before a person's approval"),
+    ]);
+    let verdict = match (doubts.is_empty(), gaps.is_empty()) {
+        (false, _) => "unresolved",
+        (true, false) => "stopped-safely",
+        (true, true) => "complete",
+    };
     let mut counts = BTreeMap::<State, u64>::new();
     for (state, count) in counts::of_scope(tx, scope)?.into_values().flatten() {
         *counts.entry(state).or_default() += count;
@@ -69,18 +82,27 @@ pub fn scope(tx: &mut Tx, scope: &str, tenant: Option<&str>) -> Result<Value, Fa
     Ok(json!({
         "scope": scope,
         "verdict": verdict,
+        "reasons": ([doubts, gaps].concat()),
         "at": tx.now,
         "policy": tx.policy.digest(),
         "has_task": task.is_some(),
         "counts": counts,
         "obligations": obligations,
         "owed": owed,
+        "owed_writes": owed_writes,
         "unfinished": unfinished,
         "unknown": unknown,
         "duplicates": duplicates,
         "contradicted": contradicted,
         "unverified": unverified,
         "agent_releases": agent_releases,
-        "notice": notice::context(tx).at_end(loaded_writes.values()),
+        "presumed": presumed,
+        "notice": notice::certificate::at_end(tx, loaded_writes.values()),
     }))
+}
+
+/// One sentence for each kind of trouble that occurs, from its count, its noun and the rest of the sentence.
+fn reasons<const N: usize>(troubles: [(usize, &str, &str); N]) -> Vec<String> {
+    let sentence = |(count, noun, rest)| format!("{count} {noun}{} {rest}.", if count == 1 { "" } else { "s" });
+    troubles.into_iter().filter(|(count, ..)| *count > 0).map(sentence).collect()
 }

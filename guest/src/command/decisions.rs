@@ -27,12 +27,17 @@ const MAX_NOTE_BYTES: usize = 2000;
 
 /// Records a person's or the agent's word on a write.
 pub fn settle(tx: &mut Tx, mut loaded: LoadedWrite, ruling: Ruling, kind: Proof) -> Result<StoredReply, Fault> {
-    if let Some(objection) = ruling.objection(&loaded, kind, tx.now) {
+    let too_early = || match kind {
+        Proof::Agent => notice::doubt::released_too_early(tx, &loaded),
+        _ => notice::doubt::may_still_land(tx, &loaded),
+    };
+    let objection = ruling.objection(&loaded.write, kind);
+    if let Some(objection) = objection.or_else(|| ruling.is_too_early(&loaded, kind, tx.now).then(too_early)) {
         return Ok(StoredReply::refusal(Code::Refused, objection).with("attempts", loaded.write.attempts.len()));
     }
     let by = ruling.by.clone().unwrap_or_else(|| SOMEONE.to_owned());
     let note = ruling.note.as_deref().map(|note| json::clip(note, MAX_NOTE_BYTES).to_owned());
-    let evidence = Evidence { kind, at: tx.now, by: Some(by.clone()), note };
+    let evidence = Evidence { by: Some(by.clone()), note, partly: ruling.partly, ..Evidence::new(kind, tx.now) };
     let write = &mut loaded.write;
     let lets_resend = ruling.lets_resend(write);
     if lets_resend {
@@ -48,22 +53,15 @@ pub fn settle(tx: &mut Tx, mut loaded: LoadedWrite, ruling: Ruling, kind: Proof)
     }
     if kind == Proof::Person {
         (write.question, write.unverified) = (None, false);
-        // A person who has looked stands behind what the agent said before.
-        for cleared in write
-            .attempts
-            .iter_mut()
-            .filter_map(|attempt| attempt.cleared.as_mut())
-            .filter(|cleared| cleared.kind == Proof::Agent)
-        {
-            *cleared = evidence.clone();
-        }
+        // A person who has looked stands behind what the agent said, or the guard presumed.
+        write.back_up(|cleared| cleared.kind == Proof::Agent, &evidence);
     } else if let Some(itself) = write.callers.iter().position(Caller::has_left) {
         write.callers.remove(itself);
     }
     write.contact_at = write.contact_at.max(tx.now);
     let said = if ruling.outcome == Claim::NotApplied {
         "not applied"
-    } else if lets_resend {
+    } else if lets_resend || ruling.partly {
         "applied in part"
     } else {
         "applied"
@@ -88,15 +86,15 @@ pub fn confirm(tx: &mut Tx, id: &str, by: &str, agent: Option<&RawCall>) -> Resu
             None => (String::new(), None),
         };
     let Some(mut hold) = found.filter(|hold| own_scope.is_none_or(|scope| scope == hold.scope)) else {
-        return Ok(StoredReply::refusal(Code::NotFound, notice::no_such("held call", id)));
+        return Ok(StoredReply::refusal(Code::NotFound, notice::refusal::no_such("held call", id)));
     };
     let against = hold.against.iter().filter_map(|id| writes::find(tx, id).transpose());
     let mut against = against.collect::<Result<Vec<_>, _>>()?;
     let Some(latest) = against.last() else {
-        return Ok(StoredReply::refusal(Code::NotFound, notice::no_such("held call", id)));
+        return Ok(StoredReply::refusal(Code::NotFound, notice::refusal::no_such("held call", id)));
     };
     if !hold.reason.can_confirm(std::slice::from_ref(latest)) {
-        return Ok(StoredReply::refusal(Code::Refused, notice::context(tx).settle_first(latest)));
+        return Ok(StoredReply::refusal(Code::Refused, notice::doubt::settle_first(tx, latest)));
     }
     if let Some(used_by) = confirmation::spent_on(tx, &hold)? {
         let reason = format!("that call has been confirmed and sent already, as write {used_by}");
@@ -106,11 +104,34 @@ pub fn confirm(tx: &mut Tx, id: &str, by: &str, agent: Option<&RawCall>) -> Resu
     calls::put_hold(tx, &name, &hold);
     flush::require(tx, FlushCause::Decided);
     log::entry(tx, "confirm", None).about(latest).with("actor", by).with("hold", name.as_str()).log(&mut tx.store);
-    for loaded in against.iter_mut().filter(|loaded| loaded.write.held_at.is_some()) {
-        loaded.write.held_at = None;
+    // The notice gave the outcome. If the write's own caller has not come back by now, it never will.
+    let now = tx.now;
+    for loaded in against.iter_mut().filter(|loaded| loaded.must_be_told() && now >= loaded.retried_until()) {
+        loaded.write.callers.clear();
         writes::save(tx, loaded)?;
     }
     Ok(StoredReply::done(serde_json::json!({ "hold": name })))
+}
+
+/// Records a person's word that an owed write need not be made.
+pub fn drop_owed(
+    tx: &mut Tx,
+    mut loaded: LoadedWrite,
+    by: Option<String>,
+    note: Option<String>,
+) -> Result<StoredReply, Fault> {
+    let (by, write) = (by.unwrap_or_else(|| SOMEONE.to_owned()), &mut loaded.write);
+    if !write.is_owed() {
+        let first = if write.is_in_doubt() { "; resolve it first" } else { "" };
+        let reason =
+            format!("write {} is `{}` and is not owed, so it cannot be dropped{first}", write.id, write.state());
+        return Ok(StoredReply::refusal(Code::Refused, reason));
+    }
+    write.dropped = true;
+    write.callers.retain(|caller| !caller.has_left());
+    let why = note.map(|note| format!(": {}", json::clip(&note, MAX_NOTE_BYTES))).unwrap_or_default();
+    write.add_event(tx.now, format!("a person said that it need not be made{why}"), Some(&by));
+    record_decision(tx, "drop", &by, &mut loaded)
 }
 
 pub fn answer_approval(

@@ -22,10 +22,11 @@ use crate::record::ticket::{CallOrigin, Role};
 use crate::report::notice;
 use crate::rules::release::{Claim, Ruling};
 
-const COMMANDS: [&str; 15] = [
+const COMMANDS: [&str; 16] = [
     "list",
     "show",
     "resolve",
+    "drop",
     "approve",
     "reject",
     "confirm",
@@ -61,6 +62,11 @@ enum Command {
         attempt: Option<usize>,
         force: Option<bool>,
         items: Option<Vec<usize>>,
+    },
+    Drop {
+        id: String,
+        by: Option<String>,
+        note: Option<String>,
     },
     Approve {
         id: String,
@@ -140,9 +146,14 @@ fn carry_out(tx: &mut Tx, command: Command) -> Result<Step, Fault> {
             return with_write(tx, &id, |tx, loaded| view::show(tx, loaded).and_then(|shown| run::answer(tx, shown)));
         }
         Command::Resolve { id, outcome, by, note, attempt, force, items } => {
-            let ruling = Ruling { outcome, by, note, attempt, force: force == Some(true), items };
+            let ruling = Ruling { outcome, by, note, attempt, force: force == Some(true), items, partly: false };
             return with_write(tx, &id, |tx, loaded| {
                 decisions::settle(tx, loaded, ruling, Proof::Person).and_then(|reply| run::answer(tx, reply))
+            });
+        }
+        Command::Drop { id, by, note } => {
+            return with_write(tx, &id, |tx, loaded| {
+                decisions::drop_owed(tx, loaded, by, note).and_then(|reply| run::answer(tx, reply))
             });
         }
         Command::Approve { id, by } => {
@@ -236,7 +247,7 @@ fn with_write(
 ) -> Result<Step, Fault> {
     match writes::find_named(tx, id)? {
         Some(loaded) => command(tx, loaded),
-        None => run::answer(tx, StoredReply::refusal(Code::NotFound, notice::no_such("write", id))),
+        None => run::answer(tx, StoredReply::refusal(Code::NotFound, notice::refusal::no_such("write", id))),
     }
 }
 

@@ -95,7 +95,10 @@ pub fn begin(
             && twin.write.created_at >= loaded.write.created_at
     };
     if let Some(twin) = twins.iter().map(|twin| &twin.loaded).find(is_this_undo) {
-        return refuse(tx, format!("the undo of write {id} was not sent: {}", notice::overtaken(&twin.write)));
+        return refuse(
+            tx,
+            format!("the undo of write {id} was not sent: {}", notice::refusal::overtaken(tx, &twin.write)),
+        );
     }
     let mut call = begin::new_write(tx, &identified, happened(&twins))?;
     call.loaded.write.undoes = Some(id);

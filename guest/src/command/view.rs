@@ -49,7 +49,7 @@ pub fn show(tx: &mut Tx, mut loaded: LoadedWrite) -> Result<StoredReply, Fault> 
             "number": index + 1,
             "sent_at": attempt.sent_at,
             "ended_at": attempt.ended_at,
-            "license": attempt.license,
+            "license": write.license_name(index),
             "keyed": attempt.key.is_some(),
             "items": attempt.items,
             "verdict": attempt.status,
@@ -61,7 +61,7 @@ pub fn show(tx: &mut Tx, mut loaded: LoadedWrite) -> Result<StoredReply, Fault> 
         .with("args", redact::shown_args(tx.policy, &args, contract, false))
         .with("result", result)
         .with("result_origin", source.origin())
-        .with("marker", write.marked.then(|| write.marker(None)))
+        .with("marker", write.is_marked().then(|| write.marker(None)))
         .with("contract", json!({ "class": contract.class, "source": contract.source, "release": contract.release }))
         .with("lands_by", write.lands_by(contract).filter(|_| write.is_in_doubt()))
         .with("history", write.attempts.iter().enumerate().map(attempt).collect::<Vec<_>>())

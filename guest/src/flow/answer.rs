@@ -144,6 +144,10 @@ fn take_success(tx: &mut Tx, loaded: &mut LoadedWrite, attempt: &Attempt, outcom
         let twin = twins::overtaker(tx, loaded)?;
         duplicates += usize::from(twin.is_some_and(|twin| twin.loaded.write.state() == State::Applied));
     }
+    if let Some(LoadedWrite { write: other, .. }) = twins::stand_in(tx, &loaded.write)? {
+        let key_stopped_it = attempt.key.is_some() && other.key.value == loaded.write.key.value;
+        duplicates += usize::from(other.state() == State::Applied && !key_stopped_it);
+    }
     if duplicates > 0 && loaded.contract.class == Class::Write && !loaded.contract.conditional {
         loaded.write.record_duplicates(duplicates);
         loaded.write.add_event(tx.now, "a second attempt reported success: a duplicate", None);

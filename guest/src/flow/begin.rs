@@ -86,10 +86,28 @@ pub fn new_write(tx: &mut Tx, identified: &IdentifiedCall, distinct_from: Vec<Wr
     Ok(call)
 }
 
+/// Lets a new write make an owed one. It carries that write's key and marker: if the first lands after all, the key
+/// may stop the duplicate, and the marker shows it.
+pub fn in_place_of(tx: &Tx, call: &mut CallState, owed: LoadedWrite) {
+    let (write, earlier) = (&mut call.loaded.write, &owed.write);
+    if (&write.tool, &write.contract_digest) == (&earlier.tool, &earlier.contract_digest) && write.items.is_empty() {
+        if !write.key.from_caller && write.key.place == earlier.key.place && !owed.needs_new_key(tx.now) {
+            (write.key.value, write.key.used_since) = (earlier.key.value.clone(), owed.key_used_since());
+        }
+        if write.marked && earlier.is_marked() {
+            (write.marked, write.marker_of) = (false, Some(earlier.marker_of.as_ref().unwrap_or(&earlier.id).clone()));
+        }
+    }
+    write.replaces = Some(earlier.id.clone());
+    write.add_event(tx.now, format!("it takes the place of write {}", earlier.id), None);
+    call.first_call.replaced = Some(Box::new(owed));
+}
+
 pub fn join(tx: &mut Tx, identified: &IdentifiedCall, loaded: LoadedWrite, role: Role) -> Result<CallState, Fault> {
     let mut call = state_for(tx, identified, loaded, role);
     call.ticket.origin.differs = !identified.identities.are_exactly(&call.loaded.write);
     let write = &mut call.loaded.write;
+    call.ticket.origin.repeats_key = write.key.from_caller && identified.callers_key.as_ref() == Some(&write.key.value);
     let what = match role {
         Role::Retry => "another call was taken for a retry",
         Role::Replay if write.state() != State::Suspended => "the call was replayed",
@@ -126,7 +144,7 @@ pub fn record_arrival(
 }
 
 /// Writes the rows that point at a new write, once it is certain that the write is stored.
-pub fn index_first_call(tx: &mut Tx, call: &CallState) {
+pub fn index_first_call(tx: &mut Tx, call: &mut CallState) -> Result<(), Fault> {
     let id = &call.loaded.write.id;
     if let (true, Some(record)) = (call.first_call.redirects, &call.ticket.origin.record) {
         calls::put_record(tx, record, id, Relation::Own);
@@ -137,6 +155,11 @@ pub fn index_first_call(tx: &mut Tx, call: &CallState) {
     if let Some((name, hold)) = &call.first_call.hold {
         calls::put_hold(tx, name, hold);
     }
+    let Some(mut replaced) = call.first_call.replaced.take() else { return Ok(()) };
+    replaced.write.replaced_by = Some(id.clone());
+    replaced.write.callers.retain(|caller| !caller.has_left());
+    replaced.write.add_event(tx.now, format!("write {id} took its place"), None);
+    writes::save(tx, &mut replaced)
 }
 
 fn state_for(tx: &Tx, identified: &IdentifiedCall, loaded: LoadedWrite, role: Role) -> CallState {

@@ -3,8 +3,8 @@
 
 use crate::call::state::CallState;
 use crate::flow::next::Next;
-use crate::flow::observe;
 use crate::flow::read_back::MAX_READ_FAILURES;
+use crate::flow::{observe, wait};
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
 use crate::record::attempt::{Attempt, AttemptStatus, License};
@@ -21,9 +21,6 @@ const MAX_RESENDS: u32 = 10;
 const MAX_MISSED_SENDS: u32 = 3;
 
 const FIRST_BACKOFF_MS: u64 = 500;
-
-/// When the agent may ask again, where only a service that is down stands in the way.
-const OUTAGE_PAUSE_MS: u64 = 30_000;
 
 fn backoff_ms(tries: u32) -> u64 {
     tries.checked_sub(1).map_or(0, |doublings| FIRST_BACKOFF_MS << doublings.min(16))
@@ -47,6 +44,9 @@ pub fn next(tx: &mut Tx, call: &mut CallState) -> Result<Next, Fault> {
     }
     if !loaded.write.is_in_doubt() {
         return without_doubt(tx, call);
+    }
+    if ticket.origin.only_waits {
+        return Ok(wait::next(tx, call));
     }
     if loaded.contract.class == Class::Idempotent && !has_sent && ticket.role != Role::Reconcile {
         return Ok(Next::Send(License::Idempotent));
@@ -77,7 +77,7 @@ fn without_doubt(tx: &mut Tx, call: &mut CallState) -> Result<Next, Fault> {
             Role::Replay => state != State::Failed || write.attempts.last().is_some_and(|last| last.may_pass),
             // What was refused may have been refused for the arguments that this call changed.
             Role::Retry => !ticket.origin.differs || write.was_cleared() || state == State::Suspended,
-            Role::Check => progress.doubted || state == State::Partial,
+            Role::Check => !ticket.origin.only_waits && (progress.doubted || state == State::Partial),
             Role::Reconcile => false,
         },
     };
@@ -115,6 +115,10 @@ fn recover(tx: &mut Tx, call: &mut CallState) -> Result<Next, Fault> {
         return Ok(Next::Send(license));
     }
 
+    if resend::may_presume_lost(call) {
+        return Ok(Next::Send(License::NoDoubt));
+    }
+
     let next_at = [read_at, resend_at].into_iter().flatten().filter(|at| *at <= patience_ends).min();
     if let Some(wait) = wait_for_answer(tx, call, |_, _| next_at.unwrap_or(u64::MAX)) {
         return Ok(wait);
@@ -129,11 +133,7 @@ fn recover(tx: &mut Tx, call: &mut CallState) -> Result<Next, Fault> {
         return Ok(Next::Read(ReadPurpose::Recover));
     }
 
-    let later = now.saturating_add(OUTAGE_PAUSE_MS);
-    let is_down = progress.read.is_some_and(|read| read.failures > 0) || resend::license(tx, call, later).is_some();
-    let proof_at = call.loaded.absence_provable_after().filter(|at| *at >= now).map(|at| at.saturating_add(1));
-    let visible_at = call.loaded.visible_at().filter(|at| *at > now);
-    Ok(reply::unknown(tx, call, [visible_at, proof_at, is_down.then_some(later)].into_iter().flatten().min()).into())
+    Ok(wait::advise(tx, call))
 }
 
 /// When a read could next show something that this call has not seen.
@@ -153,7 +153,8 @@ fn next_read_at(tx: &Tx, call: &CallState) -> Option<u64> {
     if call.own_attempt().is_some_and(was_refused) && read.attempts != call.loaded.write.attempts.len() {
         return Some(tx.now);
     }
-    [retry_at, proof_at, visible_at].into_iter().flatten().filter(|at| *at > read.asked_at).min()
+    let presumable_at = call.loaded.absence_presumable_at().filter(|_| call.ticket.progress.attempt.is_none());
+    [retry_at, proof_at, visible_at, presumable_at].into_iter().flatten().filter(|at| *at > read.asked_at).min()
 }
 
 /// Reads after a success, where the contract or the one who asks wants that.

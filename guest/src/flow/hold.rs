@@ -1,5 +1,7 @@
 //! Answers a call that is not sent because of an earlier write.
 
+use serde_json::Value;
+
 use crate::base::wit::Step;
 use crate::call::identified::IdentifiedCall;
 use crate::flow::{begin, run};
@@ -11,22 +13,21 @@ use crate::record::hold::{CallRecord, Hold, HoldReason, Relation};
 use crate::record::loaded::LoadedWrite;
 use crate::record::reply::{Code, StoredBody, StoredReply};
 use crate::record::write::State;
+use crate::report::notice::held::Held;
 use crate::report::{audit, notice, step};
 use crate::rules::{confirmation, task};
 
+/// `read` is one that the agent should make first, in a host that cannot make it.
 pub fn for_confirmation(
     tx: &mut Tx,
     identified: &IdentifiedCall,
     reason: HoldReason,
     mut against: Vec<LoadedWrite>,
+    read: Option<Value>,
 ) -> Result<Step, Fault> {
     let hold = offer(tx, identified, reason, &against)?;
     let can_confirm = reason.can_confirm(&against);
     let ids: Vec<_> = against.iter().map(|loaded| loaded.write.id.clone()).collect();
-    for loaded in against.iter_mut().filter(|_| reason == HoldReason::LookAlike) {
-        loaded.write.held_at = Some(tx.now);
-        writes::save(tx, loaded)?;
-    }
     let Some(mut earlier) = against.pop() else { return Ok(step::invalid(tx, "it was held against no write")) };
     let origin = identified.origin();
     let what = if reason == HoldReason::Repeat { "a repeat was held" } else { "a call that looks like it was held" };
@@ -36,14 +37,20 @@ pub fn for_confirmation(
     writes::save(tx, &mut earlier)?;
     flush::require(tx, FlushCause::Held);
 
-    let code = if can_confirm { Code::NeedsConfirmation } else { Code::Blocked };
+    let code = match read {
+        Some(_) => Code::NeedsRead,
+        None if can_confirm => Code::NeedsConfirmation,
+        None => Code::Blocked,
+    };
     let shared: Vec<_> = (identified.identities.own.items.iter().enumerate())
         .filter(|(_, item)| earlier.write.items.contains(item))
         .map(|(position, _)| position)
         .collect();
-    let notice = notice::context(tx).held(reason, &earlier, &against, &shared, can_confirm.then_some(&hold));
+    let hold_to_confirm = can_confirm.then_some(hold.as_str());
+    let held = Held { reason, earlier: &earlier, older: &against, shared_items: &shared, hold: hold_to_confirm };
+    let notice = held.notice(tx, read.as_ref(), identified.raw.context.prompts);
     let reply = StoredReply::about(&earlier, tx.now, code, StoredBody::Nothing, Some(notice)).with("hold", hold);
-    turn_away(tx, identified, &earlier, reply.with("against", ids))
+    turn_away(tx, identified, &earlier, reply.with("against", ids).with("read", read))
 }
 
 pub fn recall(tx: &mut Tx, identified: &IdentifiedCall, mut earlier: LoadedWrite) -> Result<Step, Fault> {
@@ -52,26 +59,26 @@ pub fn recall(tx: &mut Tx, identified: &IdentifiedCall, mut earlier: LoadedWrite
     begin::record_arrival(tx, identified, &earlier.write.id, Relation::Joined)?;
     flush::require(tx, FlushCause::Joined);
     let (body, source) = results::recorded(tx, &earlier.write)?;
-    let notice = notice::context(tx).repeated(&earlier.write, source, Some(&hold));
+    let notice = notice::outcome::repeated(tx, &earlier.write, source, &hold);
     let reply = StoredReply::about(&earlier, tx.now, Code::Joined, body, Some(notice)).with("hold", hold);
     turn_away(tx, identified, &earlier, reply.with("origin", source.origin()))
 }
 
 pub fn refuse_key(tx: &mut Tx, identified: &IdentifiedCall, other: &LoadedWrite) -> Result<Step, Fault> {
-    let notice = notice::context(tx).key_conflict(other);
+    let notice = notice::held::key_conflict(tx, &other.write);
     let reply = StoredReply::refusal(Code::KeyConflict, notice).with("write", other.write.id.as_str());
     turn_away(tx, identified, other, reply)
 }
 
 /// The caller learns nothing of the other write, since the host could not prove that it is the caller's own.
 pub fn refuse_for_kin(tx: &mut Tx, identified: &IdentifiedCall, other: &LoadedWrite) -> Result<Step, Fault> {
-    let reply = StoredReply::refusal(Code::Blocked, notice::of_kin()).in_state(State::Unknown);
+    let reply = StoredReply::refusal(Code::Blocked, notice::held::for_kin()).in_state(State::Unknown);
     turn_away(tx, identified, other, reply)
 }
 
 pub fn refuse_pruned(tx: &mut Tx, identified: &IdentifiedCall, record: CallRecord) -> Result<Step, Fault> {
     let state = if let Relation::Pruned(state) = record.relation { Some(state) } else { None };
-    let reply = StoredReply::refusal(record.code(), notice::pruned(&record.write, state));
+    let reply = StoredReply::refusal(record.code(), notice::outcome::pruned(&record.write, state));
     let call = identified.raw.call;
     let entry =
         log::entry(tx, &reply.code.to_string(), Some(&identified.origin())).with("pruned", record.write.as_str());

@@ -7,7 +7,8 @@ use serde_json::Value;
 use crate::base::wit::Step;
 use crate::call::raw::RawCall;
 use crate::expr::Vars;
-use crate::flow::{begin, hold, run, shadow};
+use crate::flow::defer::Earlier;
+use crate::flow::{begin, defer, hold, observe, run, shadow};
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
 use crate::ledger::{counts, log};
@@ -18,33 +19,51 @@ use crate::record::reply::{Code, StoredReply};
 use crate::report::{notice, step};
 use crate::rules::admit::fired;
 use crate::rules::identify::{Match, happened};
-use crate::rules::{identify, twins};
+use crate::rules::{identify, task, twins};
 
-pub fn write_call(tx: &mut Tx, raw: &RawCall, contract: Rc<Contract>) -> Result<Step, Fault> {
+pub fn write_call(tx: &mut Tx, raw: &RawCall, contract: Rc<Contract>, earlier: &Earlier) -> Result<Step, Fault> {
     let identified = match begin::identified(tx, raw, contract)? {
         Ok(identified) => identified,
         Err(reason) => return Ok(step::invalid(tx, &reason)),
     };
-    let matched = identify::call(tx, &identified)?;
+    let matched = identify::call(tx, &identified, &earlier.recovered)?;
     if tx.options.shadow {
         return shadow::send_as_it_came(tx, &identified, matched);
     }
-    let call = match matched {
+    let mut call = match matched {
         Match::Join(loaded, role) => begin::join(tx, &identified, loaded, role)?,
-        Match::New(distinct_from) => begin::new_write(tx, &identified, distinct_from)?,
-        Match::Hold(reason, against) if raw.context.prompts && reason.can_confirm(&against) => {
-            let ask = against.last().map(|earlier| notice::question_of_hold(reason, &earlier.write, tx.now));
+        Match::New { distinct_from, owed } => {
+            let mut call = begin::new_write(tx, &identified, distinct_from)?;
+            let unfinished = if owed.is_some() { owed } else { task::unfinished_in_its_place(tx, &mut call.loaded)? };
+            match unfinished {
+                Some(owed) if owed.write.is_owed() => begin::in_place_of(tx, &mut call, owed),
+                Some(doubted) if earlier.may_recover(tx, &identified, &doubted) => {
+                    return defer::recover_first(tx, &identified, doubted, earlier);
+                }
+                _ => {}
+            }
+            call
+        }
+        Match::Hold(reason, mut against) => {
+            if let Some(doubted) = against.iter().rposition(|loaded| earlier.may_recover(tx, &identified, loaded)) {
+                return defer::recover_first(tx, &identified, against.swap_remove(doubted), earlier);
+            }
+            let read = against.last_mut().map_or(Ok(None), |latest| observe::read_that_may_settle(tx, latest, raw))?;
+            if read.is_some() || !raw.context.prompts || !reason.can_confirm(&against) {
+                return hold::for_confirmation(tx, &identified, reason, against, read);
+            }
+            let ask = against.last().map(|latest| notice::question::of_hold(tx, reason, &latest.write));
             let twins = twins::of_call(tx, &identified.args, &identified.contract, &identified.identities)?;
             let mut call = begin::new_write(tx, &identified, happened(&twins))?;
             call.loaded.write.question = ask;
             call
         }
-        Match::Hold(reason, against) => return hold::for_confirmation(tx, &identified, reason, against),
         Match::Recall(earlier) => return hold::recall(tx, &identified, earlier),
         Match::Kin(other) => return hold::refuse_for_kin(tx, &identified, &other),
         Match::Pruned(record) => return hold::refuse_pruned(tx, &identified, record),
         Match::KeyConflict(other) => return hold::refuse_key(tx, &identified, &other),
     };
+    earlier.carry_on(&mut call);
     run::proceed(tx, call)
 }
 
@@ -75,6 +94,6 @@ pub fn deny_read(tx: &mut Tx, raw: &RawCall) -> Result<Option<Step>, Fault> {
         return Ok(None);
     }
     entry.log(&mut tx.store);
-    run::answer(tx, StoredReply::refusal(Code::Denied, notice::stopped(&notice::denied_by(rule, failed), Code::Denied)))
-        .map(Some)
+    let notice = notice::refusal::unsent(Code::Denied, &notice::refusal::denied_by(rule, failed));
+    run::answer(tx, StoredReply::refusal(Code::Denied, notice)).map(Some)
 }

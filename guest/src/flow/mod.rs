@@ -3,6 +3,7 @@
 pub mod answer;
 pub mod begin;
 mod decide;
+pub mod defer;
 pub mod finish;
 pub mod hold;
 pub mod meet;
@@ -12,3 +13,4 @@ pub mod read_back;
 pub mod run;
 mod send;
 mod shadow;
+mod wait;

@@ -11,7 +11,7 @@ pub enum Next {
     Decide,
     /// Send a write of which nothing is in doubt, unless a twin has taken its place.
     Start,
-    /// Send the write, if it is admitted.
+    /// Send the write, if it is admitted. With `NoDoubt`, any attempt that is still in doubt is presumed lost.
     Send(License),
     Read(ReadPurpose),
     Wait(u64),

@@ -20,9 +20,9 @@ use crate::record::loaded::LoadedWrite;
 use crate::record::reply::{Code, StoredBody, StoredReply};
 use crate::record::scan::{Awaiting, ReadPurpose, Scan};
 use crate::record::ticket::{CallOrigin, Phase, Role, Ticket};
-use crate::report::{notice, reply};
-use crate::rules::{resend, same_read};
+use crate::report::{audit, notice, reply};
 use crate::rules::resend::LONGEST_SEND_WINDOW_MS;
+use crate::rules::{resend, same_read};
 
 fn read_name(scope: &str, server: &str, tool: &str, args: &Value) -> String {
     digest::id_in_scope(scope, &["read", server, tool, &digest::of_json(&same_read::essential_args(server, args))])
@@ -34,19 +34,37 @@ pub fn recover_through_agent(tx: &mut Tx, call: &mut CallState) -> Result<Next, 
     if let Some(license) = resend::license(tx, call, tx.now).filter(|_| can_send) {
         return Ok(Next::Send(license));
     }
-    if call.loaded.write.attempts_read != call.loaded.write.attempts.len() {
-        let sent = writes::sent(tx, &mut call.loaded, &call.ticket.origin)?;
-        if let Some(scan) = page::first(&call.loaded, &sent, ReadPurpose::Recover, tx.now) {
-            let read = await_read(tx, &call.loaded, &call.ticket.origin, scan)?;
-            let proof_at = call.loaded.absence_provable_after().filter(|at| *at >= tx.now);
-            return Ok(reply::needs_read(tx, call, read, proof_at.map(|at| at.saturating_add(1))).into());
-        }
+    if let Some(read) = ask_for_read(tx, &mut call.loaded, &call.ticket.origin)? {
+        let proof_at = call.loaded.absence_provable_after().filter(|at| *at >= tx.now);
+        return Ok(reply::needs_read(tx, call, read, proof_at.map(|at| at.saturating_add(1))).into());
     }
     let CallState { loaded: LoadedWrite { write, contract, .. }, ticket, .. } = call;
     if can_send && ticket.origin.prompts && !write.may_still_land(contract, tx.now) {
         return Ok(Next::Send(License::Prompt));
     }
     Ok(reply::unknown(tx, call, None).into())
+}
+
+/// For a call that is held against a write in doubt: the read to make first, unless the agent has made it and cannot
+/// yet learn more from another.
+pub fn read_that_may_settle(tx: &mut Tx, loaded: &mut LoadedWrite, raw: &RawCall) -> Result<Option<Value>, Fault> {
+    let is_unread = loaded.write.observed.is_none() && loaded.write.failed_reads == 0;
+    let may_prove = loaded.absence_provable_after().is_some_and(|after| tx.now > after);
+    if tx.options.runs_tools || !loaded.write.is_in_doubt() || !(is_unread || may_prove) {
+        return Ok(None);
+    }
+    let origin = CallOrigin { context: audit::context_to_keep(tx, raw, &loaded.contract), ..raw.origin() };
+    ask_for_read(tx, loaded, &origin)
+}
+
+fn ask_for_read(tx: &mut Tx, loaded: &mut LoadedWrite, origin: &CallOrigin) -> Result<Option<Value>, Fault> {
+    if loaded.write.attempts_read == loaded.write.attempts.len() {
+        return Ok(None);
+    }
+    let sent = writes::sent(tx, loaded, origin)?;
+    page::first(loaded, &sent, ReadPurpose::Recover, tx.now)
+        .map(|scan| await_read(tx, loaded, origin, scan))
+        .transpose()
 }
 
 /// Gives the read as `{tool, args}`.
@@ -98,7 +116,12 @@ pub fn on_result(tx: &mut Tx, read: &str, asked_at: u64, response: Response) -> 
         let mut next = Value::Null;
         if end == PageEnd::More {
             next = await_read(tx, &loaded, &origin, scan)?;
-            notices.push(notice::read_next_page(&loaded.write, next.get("args").unwrap_or(&Value::Null), &this_page));
+            notices.push(notice::read::next_page(
+                tx,
+                &loaded.write,
+                next.get("args").unwrap_or(&Value::Null),
+                &this_page,
+            ));
         } else {
             loaded.write.failed_reads = if end == PageEnd::Unanswered { loaded.write.failed_reads + 1 } else { 0 };
             let is_worth_another = (1..MAX_READ_FAILURES).contains(&loaded.write.failed_reads);
@@ -108,7 +131,7 @@ pub fn on_result(tx: &mut Tx, read: &str, asked_at: u64, response: Response) -> 
             if loaded.write.is_in_doubt() {
                 await_read(tx, &loaded, &origin, scan.restarted())?;
             }
-            notices.push(notice::observed(&loaded.write));
+            notices.push(notice::read::taken(tx, &loaded));
         }
         log::entry(tx, "observed", Some(&origin)).about(&loaded).log(&mut tx.store);
         writes::save(tx, &mut loaded)?;

@@ -34,8 +34,12 @@ pub fn begin(tx: &mut Tx, call: &mut CallState, purpose: ReadPurpose) -> Result<
     }
     call.loaded.write.add_event(tx.now, "the read-back's `args` failed, so nothing was read", None);
     // No later read would fare better.
-    call.ticket.progress.read =
-        Some(LastRead { asked_at: u64::MAX, attempts: call.loaded.write.attempts.len(), failures: 0 });
+    call.ticket.progress.read = Some(LastRead {
+        asked_at: u64::MAX,
+        attempts: call.loaded.write.attempts.len(),
+        failures: 0,
+        shows_absence: false,
+    });
     Ok(Next::Decide)
 }
 
@@ -56,7 +60,8 @@ pub fn on_page(tx: &mut Tx, call: &mut CallState, mut scan: Scan, response: Resp
     if scan.purpose == ReadPurpose::Recover {
         let earlier_failures = call.ticket.progress.read.map_or(0, |read| read.failures);
         let failures = if end == PageEnd::Unanswered { earlier_failures + 1 } else { 0 };
-        call.ticket.progress.read = Some(LastRead { asked_at: scan.asked_at, attempts: scan.attempts, failures });
+        let Scan { asked_at, attempts, shows_absence, .. } = scan;
+        call.ticket.progress.read = Some(LastRead { asked_at, attempts, failures, shows_absence });
     }
     Ok(None)
 }
@@ -93,7 +98,13 @@ pub fn take_page(
 }
 
 /// Gives how the scan ends: a page with more to come ends it too, if everything has been found.
-fn apply(tx: &mut Tx, loaded: &mut LoadedWrite, sent: &SentWrite, scan: &Scan, end: PageEnd) -> Result<PageEnd, Fault> {
+fn apply(
+    tx: &mut Tx,
+    loaded: &mut LoadedWrite,
+    sent: &SentWrite,
+    scan: &mut Scan,
+    end: PageEnd,
+) -> Result<PageEnd, Fault> {
     if scan.purpose == ReadPurpose::Before {
         if end == PageEnd::Complete && loaded.write.attempts.is_empty() {
             let first = scan.first_match.clone().or(scan.is_state_check.then(|| "false".to_owned()));
@@ -128,6 +139,10 @@ fn apply(tx: &mut Tx, loaded: &mut LoadedWrite, sent: &SentWrite, scan: &Scan, e
         && loaded.verifiable_at(tx.ticket_id).is_some_and(|at| scan.asked_at >= at)
     {
         loaded.write.unverified = false;
+        let is_later = loaded.write.attempts.last().is_some_and(|last| last.ticket != tx.ticket_id);
+        if is_later && end == PageEnd::Complete && findings.iter().all(|finding| *finding == Finding::Found(0)) {
+            loaded.write.back_up(|cleared| cleared.presumed, &Evidence::new(Proof::ReadBack, tx.now));
+        }
     }
     take_presence(tx, loaded, scan, &findings);
     let has_absence = findings.contains(&Finding::Absent);
@@ -136,6 +151,7 @@ fn apply(tx: &mut Tx, loaded: &mut LoadedWrite, sent: &SentWrite, scan: &Scan, e
         && !findings.contains(&Finding::Unclear)
         && evidence::reaches_back(tx, loaded)
     {
+        scan.shows_absence = true;
         take_absence(tx, loaded, scan);
     }
     Ok(if end == PageEnd::More { PageEnd::Incomplete } else { end })

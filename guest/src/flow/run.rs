@@ -17,7 +17,12 @@ use crate::report::{audit, step};
 
 /// Decides what the call does next, and records it.
 pub fn proceed(tx: &mut Tx, mut call: CallState) -> Result<Step, Fault> {
-    let phase = advance(tx, &mut call)?;
+    let mut phase = advance(tx, &mut call)?;
+    // The reply would be about the write that stood in the call's way. The call itself is taken in again by a hook
+    // of its own, since a scan of the ledger does not show what this hook has changed.
+    if let (Phase::Replied(_), Some(deferred)) = (&phase, &mut call.ticket.deferred) {
+        (deferred.is_due, phase) = (true, Phase::Waiting { until: tx.now });
+    }
     conclude(tx, call, phase)
 }
 
@@ -56,7 +61,7 @@ pub fn conclude(tx: &mut Tx, mut call: CallState, phase: Phase) -> Result<Step, 
         call.ticket.write = WriteId::default();
     } else {
         if !call.loaded.is_stored() {
-            begin::index_first_call(tx, &call);
+            begin::index_first_call(tx, &mut call)?;
         }
         writes::save(tx, &mut call.loaded)?;
     }

@@ -8,7 +8,7 @@ use crate::ledger::flush::FlushCause;
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
 use crate::ledger::{calls, fingerprints, flush, tasks, writes};
-use crate::record::attempt::{Attempt, AttemptStatus, License};
+use crate::record::attempt::{Attempt, AttemptStatus, Evidence, License};
 use crate::record::contract::Class;
 use crate::record::hold::Relation;
 use crate::record::loaded::LoadedWrite;
@@ -23,6 +23,9 @@ use crate::rules::{admit, task, twins};
 
 /// Sends a write of which nothing is in doubt, unless a twin has taken its place meanwhile.
 pub fn unless_overtaken(tx: &mut Tx, call: &mut CallState) -> Result<Next, Fault> {
+    if let Some(other) = twins::stand_in(tx, &call.loaded.write)? {
+        return Ok(give_way(tx, call, other, true));
+    }
     let may_be_overtaken = call.loaded.is_stored() && call.loaded.contract.class == Class::Write;
     match if may_be_overtaken { twins::overtaker(tx, &mut call.loaded)? } else { None } {
         None => Ok(Next::Send(License::NoDoubt)),
@@ -33,13 +36,13 @@ pub fn unless_overtaken(tx: &mut Tx, call: &mut CallState) -> Result<Next, Fault
             move_to(tx, call, twin.loaded)?;
             Ok(Next::Decide)
         }
-        Some(twin) => {
-            let reason = notice::overtaken(&twin.loaded.write);
-            let obstacle =
-                Obstacle { reason, write: Some(Box::new(twin.loaded)), is_repeated: twin.covers, may_pass: false };
-            Ok(reply::blocked(tx, call, &obstacle).into())
-        }
+        Some(twin) => Ok(give_way(tx, call, twin.loaded, twin.covers)),
     }
+}
+
+fn give_way(tx: &Tx, call: &CallState, other: LoadedWrite, is_repeated: bool) -> Next {
+    let reason = notice::refusal::overtaken(tx, &other.write);
+    reply::blocked(tx, call, &Obstacle { reason, write: Some(Box::new(other)), is_repeated, may_pass: false }).into()
 }
 
 fn move_to(tx: &mut Tx, call: &mut CallState, twin: LoadedWrite) -> Result<(), Fault> {
@@ -82,8 +85,13 @@ pub fn if_admitted(tx: &mut Tx, call: &mut CallState, license: License) -> Resul
     if is_first {
         fingerprints::add(tx, &mut call.loaded)?;
     }
+    // Only now, so that a write which may not be sent stays in doubt.
+    if license == License::NoDoubt && call.loaded.write.is_in_doubt() {
+        call.loaded.write.clear_doubt(&Evidence::presumption(tx.now));
+        call.loaded.write.add_event(tx.now, "a read did not show it, and it was presumed lost", None);
+    }
     tasks::save_all(tx, &permit.tasks);
-    let release = (license == License::Prompt).then(|| notice::question_of_release(&call.loaded.write));
+    let release = (license == License::Prompt).then(|| notice::question::of_release(tx, &call.loaded.write));
     let questions: Vec<_> = [call.loaded.write.question.clone(), release, permit.ask].into_iter().flatten().collect();
     let send_by = tx.now.saturating_add(send_window_ms(call)).min(permit.until.unwrap_or(u64::MAX));
     let ask = (!questions.is_empty()).then(|| questions.join(" "));
@@ -95,7 +103,10 @@ pub fn attempt(tx: &mut Tx, call: &mut CallState, license: License, send_by: u64
     let CallState { loaded, ticket, .. } = call;
     let items = match license {
         License::NoDoubt | License::Prompt => {
-            renew_key(tx, loaded);
+            if loaded.needs_new_key(tx.now) {
+                key::replace(&mut loaded.write, &loaded.contract);
+                loaded.write.add_event(tx.now, "its key was replaced", None);
+            }
             loaded.write.missing_items()
         }
         // "On, off, on": under the first call's key, the service would take the third for a retry and drop it.
@@ -108,7 +119,7 @@ pub fn attempt(tx: &mut Tx, call: &mut CallState, license: License, send_by: u64
     };
     let write = &mut loaded.write;
     (ticket.progress.attempt, ticket.progress.holds_answer) = (Some(write.attempts.len()), false);
-    write.contact_at = write.contact_at.max(tx.now);
+    (write.contact_at, write.dropped) = (write.contact_at.max(tx.now), false);
     write.attempts.push(Attempt {
         ticket: tx.ticket_id.to_owned(),
         number,
@@ -130,17 +141,4 @@ pub fn attempt(tx: &mut Tx, call: &mut CallState, license: License, send_by: u64
     });
     flush::require(tx, FlushCause::Sending);
     Phase::Sending { number, send_by, ask }
-}
-
-/// Replaces a key under which the service would not make this attempt, or that it has surely forgotten.
-fn renew_key(tx: &Tx, LoadedWrite { write, contract, .. }: &mut LoadedWrite) {
-    let Some((first, last)) = write.under_key().first().zip(write.under_key().last()) else { return };
-    let spec = contract.key.as_ref();
-    let has_cached_error =
-        spec.is_some_and(|key| key.caches_errors) && write.under_key().iter().any(|attempt| attempt.erred);
-    let has_expired = spec.and_then(|key| key.ttl_ms).is_some_and(|ttl| tx.now > first.sent_at.saturating_add(ttl));
-    if has_cached_error || last.items != write.missing_items() || (has_expired && !write.key.from_caller) {
-        key::replace(write, contract);
-        write.add_event(tx.now, "its key was replaced", None);
-    }
 }

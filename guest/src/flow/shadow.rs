@@ -23,7 +23,7 @@ const NEVER_MS: u64 = 24 * 60 * 60 * 1000;
 pub fn send_as_it_came(tx: &mut Tx, identified: &IdentifiedCall, matched: Match) -> Result<Step, Fault> {
     let (would, because_of) = match matched {
         Match::Join(loaded, _) if !loaded.write.state().may_have_happened() => (None, None),
-        Match::Join(_, Role::Own) | Match::New(_) => (None, None),
+        Match::Join(_, Role::Own) | Match::New { .. } => (None, None),
         Match::Join(loaded, _) if loaded.write.applied.is_none() => (Some("recover".to_owned()), Some(loaded)),
         Match::Join(loaded, Role::Replay) => (Some(Code::Replayed.to_string()), Some(loaded)),
         Match::Join(loaded, _) | Match::Recall(loaded) => (Some(Code::Joined.to_string()), Some(loaded)),

@@ -11,6 +11,7 @@ pub mod log;
 pub mod open;
 pub mod prune;
 pub mod results;
+pub mod retried;
 mod row_kind;
 pub mod store;
 pub mod tasks;

@@ -19,13 +19,15 @@ pub fn index(tx: &mut Tx, write: &Write, entry: Option<&OpenEntry>) {
 }
 
 /// The writes that may be open and have this `Write::kin`.
-pub fn of_kin(tx: &mut Tx, kin: &str) -> Result<Vec<WriteId>, Fault> {
-    let rows = tx.store.all::<OpenEntry>(RowKind::Kin, &format!("{kin}/"))?;
-    Ok(rows.iter().map(|(name, _)| id_in(name)).collect())
+pub fn of_kin(tx: &mut Tx, kin: &str) -> Result<Vec<(WriteId, OpenEntry)>, Fault> {
+    entries(tx, RowKind::Kin, &format!("{kin}/"))
 }
 
 /// The writes of a scope that may be open and have this target.
 pub fn with_target(tx: &mut Tx, scope: &str, target: &str) -> Result<Vec<(WriteId, OpenEntry)>, Fault> {
-    let rows = tx.store.all(RowKind::Open, &format!("{}/{target}/", digest::scope_prefix(scope)))?;
-    Ok(rows.into_iter().map(|(name, entry)| (id_in(&name), entry)).collect())
+    entries(tx, RowKind::Open, &format!("{}/{target}/", digest::scope_prefix(scope)))
+}
+
+fn entries(tx: &mut Tx, kind: RowKind, prefix: &str) -> Result<Vec<(WriteId, OpenEntry)>, Fault> {
+    Ok(tx.store.all(kind, prefix)?.into_iter().map(|(name, entry)| (id_in(&name), entry)).collect())
 }

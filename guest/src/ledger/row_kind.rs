@@ -10,9 +10,11 @@ pub enum RowKind {
     Args = b'a',
     /// call's id: the write that a call met, unless it began that write and that is still here
     Call = b'c',
+    /// scope and server, time counted backwards, write id: writes that somebody may be retrying in other words
+    Retried = b'd',
     /// scope and read: the writes that wait for the agent to make that read
     AwaitedRead = b'e',
-    /// write id: writes that a certificate names for good
+    /// write id: writes that a certificate names although they may be closed
     Flagged = b'f',
     /// scope: its task
     Task = b'g',
@@ -22,7 +24,7 @@ pub enum RowKind {
     Twins = b'i',
     /// scope, write id: another scope's write that a call of this scope has met
     LinkedWrite = b'b',
-    /// kin and arguments, write id: open writes that another tenant's call may repeat
+    /// kin and arguments, write id: open writes that a call of another tenant or conversation may repeat
     Kin = b'j',
     /// a caller's key: its write
     CallerKey = b'k',

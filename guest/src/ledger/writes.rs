@@ -11,7 +11,7 @@ use crate::call::outgoing::SentWrite;
 use crate::ledger::row_kind::{RowKind, id_in};
 use crate::ledger::store::{Fault, damaged};
 use crate::ledger::tx::Tx;
-use crate::ledger::{contracts, counts, log, open, twin_index};
+use crate::ledger::{contracts, counts, log, open, retried, twin_index};
 use crate::record::index::OpenEntry;
 use crate::record::loaded::LoadedWrite;
 use crate::record::ticket::CallOrigin;
@@ -73,6 +73,7 @@ pub fn sent(tx: &mut Tx, loaded: &mut LoadedWrite, origin: &CallOrigin) -> Resul
 }
 
 pub fn save(tx: &mut Tx, loaded: &mut LoadedWrite) -> Result<(), Fault> {
+    loaded.write.held_at = loaded.held_at_for_earlier_release();
     let indexed = loaded.indexed(tx.now);
     let stored = loaded.stored.replace(indexed.clone());
     if stored.is_none() {
@@ -86,8 +87,11 @@ pub fn save(tx: &mut Tx, loaded: &mut LoadedWrite) -> Result<(), Fault> {
     if stored.as_ref().and_then(|stored| stored.open.as_ref()) != indexed.open.as_ref() {
         open::index(tx, write, indexed.open.as_ref());
     }
-    if indexed.flagged && !stored.as_ref().is_some_and(|stored| stored.flagged) {
-        tx.store.put(RowKind::Flagged, &write.id, &());
+    retried::index(tx, write, stored.as_ref().and_then(|stored| stored.retried), indexed.retried);
+    match (stored.as_ref().is_some_and(|stored| stored.flagged), indexed.flagged) {
+        (false, true) => tx.store.put(RowKind::Flagged, &write.id, &()),
+        (true, false) => tx.store.delete(RowKind::Flagged, &write.id),
+        _ => {}
     }
     let was = stored.map(|stored| stored.state);
     if was != Some(indexed.state) {

@@ -52,6 +52,9 @@ word_lists! { CANDIDATES, "candidates.toml", CandidateWords {
     WordList: listing, whole, empty, shown_by, identifiers, places, queries, titles, orders, newest_first, oldest_first,
         page_sizes, constants;
 } }
+word_lists! { LOOK_ALIKES, "look-alikes.toml", LookAlikeWords {
+    WordList: parties, incidental, id_makers, ids, creating, texts, commands, months, date_words, fillers;
+} }
 word_lists! { SECRETS, "secrets.toml", SecretWords { WordList: anywhere, last_word, except_after; } }
 word_lists! { FAILURES, "failures.toml", FailureWords {
     WordList: flags, errors, error_lists, envelope, http_statuses, statuses, record_ids;

@@ -1,8 +1,10 @@
 //! One request that was sent for a write, and the evidence of what it did.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
-use crate::base::spelling::is_default;
+use crate::base::spelling::{is_default, spell};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
@@ -61,6 +63,12 @@ pub enum License {
     Prompt,
 }
 
+impl fmt::Display for License {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        spell(self, out)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum AttemptStatus {
@@ -82,6 +90,13 @@ pub struct Evidence {
     pub by: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub note: Option<String>,
+    /// Nobody said so: the agent retried after `presume_lost_after`, and a read did not show the write. Its kind is
+    /// `Agent`, so that a guard which does not know this member still keeps it out of a complete certificate.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub presumed: bool,
+    /// The agent saw only a part of a write that has no `items`, so the guard cannot send the rest.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub partly: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,7 +111,11 @@ pub enum Proof {
 
 impl Evidence {
     pub fn new(kind: Proof, at: u64) -> Evidence {
-        Evidence { kind, at, by: None, note: None }
+        Evidence { kind, at, by: None, note: None, presumed: false, partly: false }
+    }
+
+    pub fn presumption(at: u64) -> Evidence {
+        Evidence { presumed: true, ..Evidence::new(Proof::Agent, at) }
     }
 }
 
@@ -108,6 +127,11 @@ impl Attempt {
 
     pub fn is_running(&self) -> bool {
         self.is_doubtful() && self.status != AttemptStatus::Unknown
+    }
+
+    /// The request had left by then, as far as the guard can tell.
+    pub fn left_at(&self) -> u64 {
+        self.left_by.into_iter().chain(self.ended_at).min().unwrap_or(self.sent_at)
     }
 
     pub fn holds(&self, item: usize) -> bool {

@@ -70,6 +70,13 @@ pub struct Contract {
     pub presume_lost_after_ms: Option<u64>,
 }
 
+impl Contract {
+    /// Whether the guard has any way of its own to settle a write in doubt.
+    pub fn has_recovery(&self) -> bool {
+        self.read_back.is_some() || self.conditional || self.key.as_ref().is_some_and(|key| key.ttl_ms.is_some())
+    }
+}
+
 /// Picks the parts of a call that make its identity or its target.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -6,6 +6,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::write::State;
 
+/// The index rows that a write has, so that saving it changes only those that differ.
+#[derive(Clone, PartialEq)]
+pub struct Indexed {
+    pub state: State,
+    pub open: Option<OpenEntry>,
+    pub retried: Option<RetriedEntry>,
+    /// A certificate must name it.
+    pub flagged: bool,
+}
+
+/// Its place among the writes of its scope and server that a call with any other target may be a retry of.
+#[derive(Clone, Copy, PartialEq)]
+pub struct RetriedEntry {
+    pub from: u64,
+}
+
 /// When a call with the same target may be a look-alike, so that other calls need not load the write.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct OpenEntry {

@@ -21,4 +21,7 @@ pub struct WriteKey {
     pub first_attempt: usize,
     #[serde(skip_serializing_if = "is_default")]
     pub max_length: Option<usize>,
+    /// When the service may first have seen it, if that was with the write that this one replaces.
+    #[serde(skip_serializing_if = "is_default")]
+    pub used_since: Option<u64>,
 }

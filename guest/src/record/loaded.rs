@@ -5,8 +5,8 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use crate::record::attempt::{Attempt, AttemptStatus, Proof};
-use crate::record::contract::Contract;
-use crate::record::index::OpenEntry;
+use crate::record::contract::{Contract, KeyPlace, Release};
+use crate::record::index::Indexed;
 use crate::record::write::{State, Write};
 
 pub struct LoadedWrite {
@@ -17,13 +17,6 @@ pub struct LoadedWrite {
     /// Its arguments, once something has asked the ledger for them.
     pub args_text: Option<Rc<str>>,
     pub args: Option<Rc<Value>>,
-}
-
-#[derive(Clone, PartialEq)]
-pub struct Indexed {
-    pub state: State,
-    pub open: Option<OpenEntry>,
-    pub flagged: bool,
 }
 
 impl LoadedWrite {
@@ -40,29 +33,69 @@ impl LoadedWrite {
         self.stored.as_ref().map(|stored| stored.state)
     }
 
-    pub fn is_open(&self, now: u64) -> bool {
-        self.write.is_open(&self.contract, now)
-    }
-
-    /// What `list --open` shows.
-    pub fn needs_attention(&self, now: u64) -> bool {
-        self.is_open(now) || self.write.is_unverified()
-    }
-
-    pub fn indexed(&self, now: u64) -> Indexed {
-        let LoadedWrite { write, contract, .. } = self;
-        let open = self.needs_attention(now).then(|| {
-            let from = write.abandoned_from(contract).filter(|_| self.is_open(now));
-            let until = (from == Some(0)).then(|| write.recent_until(contract));
-            OpenEntry { from, until, unsettled: Some(write.state()).filter(|state| !state.is_settled()) }
-        });
-        Indexed { state: write.state(), open, flagged: write.has_anomalies() || write.was_released_by_agent() }
-    }
-
     /// The instant after which a read that finds nothing proves that no doubtful attempt happened.
     pub fn absence_provable_after(&self) -> Option<u64> {
         let lag = self.contract.read_back.as_ref()?.lag_ms?;
         Some(self.write.lands_by(&self.contract)?.saturating_add(lag))
+    }
+
+    /// The instant from which no attempt in doubt is expected to land any more, where only `presume_lost_after`
+    /// speaks of that. An attempt that `is_over` counts from its end instead.
+    fn presumed_lost_at(&self, is_over: impl Fn(&Attempt) -> bool) -> Option<u64> {
+        let patience_ms = self.contract.presume_lost_after_ms?;
+        let lost_at = |attempt: &Attempt| match attempt.ended_at {
+            Some(ended_at) if is_over(attempt) => ended_at,
+            _ => attempt.left_at().saturating_add(patience_ms),
+        };
+        self.write.doubtful().map(lost_at).max()
+    }
+
+    /// The instant from which it is not expected to land any more, by `in_flight` or else by presumption.
+    pub fn expected_lost_at(&self) -> Option<u64> {
+        let by_contract = self.write.lands_by(&self.contract).map(|lands_by| lands_by.saturating_add(1));
+        by_contract.or_else(|| self.presumed_lost_at(|attempt| attempt.has_ended))
+    }
+
+    /// The instant from which waiting longer would change nothing: a read proves absence, or lets the guard presume
+    /// it, or the agent may take the write for lost.
+    pub fn settles_at(&self) -> Option<u64> {
+        let proof_at = self.absence_provable_after().map(|after| after.saturating_add(1));
+        proof_at.into_iter().chain(self.absence_presumable_at()).min().or_else(|| self.expected_lost_at())
+    }
+
+    /// The instant from which a read that finds nothing lets a retry go on a presumption. A task that the tool has
+    /// accepted is not lost, however long it takes.
+    pub fn absence_presumable_at(&self) -> Option<u64> {
+        let lag = self.contract.read_back.as_ref()?.lag_ms;
+        let is_accepted = self.write.doubtful().any(|attempt| attempt.status == AttemptStatus::Pending);
+        // A policy that declares the tool has set the period itself. One that only keeps releases for people has not.
+        let is_allowed = self.contract.declared || self.contract.release == Release::Agent;
+        let lost_at = self.presumed_lost_at(|attempt| attempt.has_ended && lag.is_some());
+        let lost_at = lost_at.filter(|_| is_allowed && !is_accepted)?;
+        Some(lost_at.max(self.write.lands_by(&self.contract).unwrap_or(0)).saturating_add(lag.unwrap_or(0)))
+    }
+
+    /// Whether every attempt in doubt carried its key in an argument that the tool's schema lists.
+    pub fn carries_listed_key(&self) -> bool {
+        let Write { key, .. } = &self.write;
+        matches!(key.place, Some(KeyPlace::Arg(_)))
+            && self.write.doubtful().all(|attempt| attempt.key == Some(key.generation))
+    }
+
+    /// When the service may first have seen its key.
+    pub fn key_used_since(&self) -> Option<u64> {
+        self.write.key.used_since.or(self.write.under_key().first().map(|first| first.sent_at))
+    }
+
+    /// Whether the service would not make another attempt under its key, or has surely forgotten the key.
+    pub fn needs_new_key(&self, now: u64) -> bool {
+        let LoadedWrite { write, contract, .. } = self;
+        let Some((since, last)) = self.key_used_since().zip(write.under_key().last()) else { return false };
+        let spec = contract.key.as_ref();
+        let has_cached_error =
+            spec.is_some_and(|key| key.caches_errors) && write.under_key().iter().any(|attempt| attempt.erred);
+        let has_expired = spec.and_then(|key| key.ttl_ms).is_some_and(|ttl| now > since.saturating_add(ttl));
+        has_cached_error || last.items != write.missing_items() || (has_expired && !write.key.from_caller)
     }
 
     /// The instant from which a read shows all that an applied write left behind. Unless the reader's ticket is the
@@ -88,7 +121,7 @@ impl LoadedWrite {
     /// Whether the service would take an attempt that leaves by `send_by` for the same write as the doubtful ones.
     pub fn key_covers(&self, send_by: u64, send_is_bounded: bool) -> bool {
         let LoadedWrite { write, contract, .. } = self;
-        let Some((key, first)) = contract.key.as_ref().zip(write.under_key().first()) else { return false };
+        let Some((key, since)) = contract.key.as_ref().zip(self.key_used_since()) else { return false };
         let Some(ttl) = key.ttl_ms else { return false };
         let is_cached_error =
             |attempt: &Attempt| key.caches_errors && attempt.erred && attempt.status == AttemptStatus::Unknown;
@@ -99,7 +132,6 @@ impl LoadedWrite {
         (contract.atomic || key.resumes)
             && write.doubtful().all(|attempt| attempt.key == Some(write.key.generation))
             && !write.under_key().iter().any(is_cached_error)
-            && send_by.saturating_add(in_flight).saturating_add(contract.clock_skew_ms)
-                < first.sent_at.saturating_add(life)
+            && send_by.saturating_add(in_flight).saturating_add(contract.clock_skew_ms) < since.saturating_add(life)
     }
 }

@@ -10,6 +10,7 @@ pub mod hold;
 pub mod index;
 pub mod key;
 pub mod loaded;
+pub mod openness;
 pub mod reply;
 pub mod scan;
 pub mod shape;

@@ -38,6 +38,9 @@ pub struct Scan {
     pub contents: String,
     pub earlier_contents: Option<String>,
     pub passes: u32,
+    /// It has ended, and would have shown the write had that landed.
+    #[serde(skip)]
+    pub shows_absence: bool,
 }
 
 impl Scan {
@@ -62,6 +65,7 @@ impl Scan {
             contents: String::new(),
             earlier_contents: None,
             passes: 0,
+            shows_absence: false,
         }
     }
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::base::ids::WriteId;
+use crate::base::ids::{ContractDigest, WriteId};
 use crate::base::json;
 use crate::base::spelling::is_default;
 use crate::record::reply::StoredReply;
@@ -25,7 +25,7 @@ pub enum Role {
     Retry,
     /// The agent asked through the guard's tool.
     Check,
-    /// A person asked for a read-back and nothing more.
+    /// Nobody is told the outcome: a person asked for a read-back, or a deferred call needs the write settled.
     Reconcile,
 }
 
@@ -77,6 +77,24 @@ pub struct Ticket {
     pub progress: Progress,
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_heard: Option<(u32, Option<u8>)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deferred: Option<Box<DeferredCall>>,
+}
+
+/// A call that is put aside while the guard recovers an earlier write that stands in its way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeferredCall {
+    pub server: String,
+    pub tool: String,
+    pub args: String,
+    /// Only what the guard reads, since the rest may hold credentials.
+    pub context: String,
+    #[serde(rename = "contract")]
+    pub contract_digest: ContractDigest,
+    /// The writes that have been recovered for it, the ticket's own last.
+    pub recovered: Vec<WriteId>,
+    /// That recovery is over, so the next hook takes the call in again.
+    pub is_due: bool,
 }
 
 /// What the call brought with it.
@@ -104,6 +122,12 @@ pub struct CallOrigin {
     /// Its arguments are not quite the write's.
     #[serde(skip_serializing_if = "is_default")]
     pub differs: bool,
+    /// It brings the key that the write's first caller chose.
+    #[serde(skip_serializing_if = "is_default")]
+    pub repeats_key: bool,
+    /// The agent asked to wait, so nothing is sent for it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub only_waits: bool,
     /// Kept until the call has finished.
     #[serde(skip_serializing_if = "is_default")]
     pub output: Option<Rc<Shape>>,
@@ -147,6 +171,9 @@ pub struct LastRead {
     pub attempts: usize,
     /// How many reads in a row the tool has failed to answer.
     pub failures: u32,
+    /// It was complete, and would have shown the write had that landed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shows_absence: bool,
 }
 
 impl CallOrigin {

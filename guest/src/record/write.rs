@@ -91,13 +91,18 @@ pub struct Write {
     /// The marker went into the arguments.
     #[serde(default, skip_serializing_if = "is_default")]
     pub marked: bool,
+    /// It carries this earlier write's marker instead. `marked` is then false, so that a guard which does not know
+    /// this member never looks for the wrong marker and takes its absence for proof.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub marker_of: Option<WriteId>,
     /// It came through a host that cannot run tools.
     #[serde(default, skip_serializing_if = "is_default")]
     pub watched: bool,
     pub created_at: u64,
     /// When a caller or an answer last touched it.
     pub contact_at: u64,
-    /// When a look-alike was last held against it, unless that was confirmed. Insisting must not outlast a hold.
+    /// Only written. Release 0.1.0 holds look-alikes until `repeat_window` after this instant, so it is set ahead to
+    /// make that release hold them for as long as this one does.
     #[serde(default, skip_serializing_if = "is_default")]
     pub held_at: Option<u64>,
     /// Earlier writes of the same identity that this one is known not to be.
@@ -142,6 +147,14 @@ pub struct Write {
     pub undo: Option<WriteId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub undone_by: Option<WriteId>,
+    /// The owed write that it makes in other words, and the write that does so for this one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replaces: Option<WriteId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replaced_by: Option<WriteId>,
+    /// A person has said that it need not be made any more.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dropped: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub story: Vec<Event>,
 }
@@ -264,15 +277,11 @@ impl Write {
     }
 
     pub fn recent_until(&self, contract: &Contract) -> u64 {
-        self.contact_at.max(self.held_at.unwrap_or(0)).saturating_add(contract.repeat_window_ms)
+        self.contact_at.saturating_add(contract.repeat_window_ms)
     }
 
     pub fn is_recent(&self, contract: &Contract, now: u64) -> bool {
         now < self.recent_until(contract)
-    }
-
-    pub fn is_open(&self, contract: &Contract, now: u64) -> bool {
-        !self.state().is_settled() || (!self.callers.is_empty() && self.is_recent(contract, now))
     }
 
     /// From when somebody may be trying it again in other words: a caller has gone, or has waited past `max_wait`.
@@ -345,8 +354,50 @@ impl Write {
     }
 
     pub fn was_released_by_agent(&self) -> bool {
-        let mut evidence = self.attempts.iter().filter_map(|attempt| attempt.cleared.as_ref()).chain(&self.applied);
-        evidence.any(|evidence| evidence.kind == Proof::Agent)
+        self.clearances().chain(&self.applied).any(|evidence| evidence.kind == Proof::Agent && !evidence.presumed)
+    }
+
+    /// An attempt was taken for lost without proof, and nothing has borne that out yet.
+    pub fn is_presumed(&self) -> bool {
+        self.clearances().any(|evidence| evidence.presumed)
+    }
+
+    fn clearances(&self) -> impl Iterator<Item = &Evidence> {
+        self.attempts.iter().filter_map(|attempt| attempt.cleared.as_ref())
+    }
+
+    /// Puts `evidence` in the place of each clearance that `is_weaker`.
+    pub fn back_up(&mut self, is_weaker: impl Fn(&Evidence) -> bool, evidence: &Evidence) {
+        for cleared in self.attempts.iter_mut().filter_map(|attempt| attempt.cleared.as_mut()) {
+            if is_weaker(cleared) {
+                *cleared = evidence.clone();
+            }
+        }
+    }
+
+    /// It was in doubt, did not happen, and has not been made since. A write that the tool simply refused is not
+    /// owed, because its caller saw the refusal.
+    pub fn is_owed(&self) -> bool {
+        let was_in_doubt = self.was_cleared() || self.attempts_shown.is_some() || self.replaces.is_some();
+        matches!(self.state(), State::NotApplied | State::Failed)
+            && was_in_doubt
+            && !self.dropped
+            && self.replaced_by.is_none()
+    }
+
+    pub fn is_partly_applied(&self) -> bool {
+        self.applied.as_ref().is_some_and(|evidence| evidence.partly)
+    }
+
+    pub fn is_marked(&self) -> bool {
+        self.marked || self.marker_of.is_some()
+    }
+
+    /// Why the attempt at `index` was allowed, as the log and `show` name it.
+    pub fn license_name(&self, index: usize) -> Option<String> {
+        let earlier = index.checked_sub(1).and_then(|earlier| self.attempts.get(earlier)?.cleared.as_ref());
+        let license = self.attempts.get(index)?.license;
+        Some(if earlier.is_some_and(|it| it.presumed) { "presumed".to_owned() } else { license.to_string() })
     }
 
     /// An attempt that was taken for lost has reported success, and the resend that followed may have landed too.
@@ -376,7 +427,7 @@ impl Write {
     /// Letters and digits only, which survive every service's sanitising.
     pub fn marker(&self, item: Option<usize>) -> String {
         let item = item.map(|item| item.to_string()).unwrap_or_default();
-        format!("og{}", digest::short(&["marker", &self.id, &item], 12))
+        format!("og{}", digest::short(&["marker", self.marker_of.as_ref().unwrap_or(&self.id), &item], 12))
     }
 
     pub fn add_event(&mut self, at: u64, what: impl Into<String>, by: Option<&str>) {

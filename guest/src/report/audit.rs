@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::base::json;
 use crate::base::members::Members;
@@ -24,7 +24,8 @@ const WORD_BYTES: usize = 40;
 pub fn log_decision(tx: &mut Tx, call: &mut CallState) {
     let decision = match &call.ticket.phase {
         Phase::Sending { .. } => {
-            call.note("license", call.own_attempt().map(|own| own.license));
+            let license = call.ticket.progress.attempt.and_then(|own| call.loaded.write.license_name(own));
+            call.note("license", license);
             "send".to_owned()
         }
         Phase::Reading { .. } => "read-back".to_owned(),
@@ -54,14 +55,15 @@ pub fn arrival_notes(tx: &Tx, identified: &IdentifiedCall, met: &LoadedWrite) ->
     let known_context = Members::default()
         .with_if_set("tenant", raw.tenant())
         .with_if_set("kin", &context.kin)
+        .with_if_set("neighbours", context.neighbours)
         .with_if_set("continues", &context.continues)
         .with_if_set("deadline", context.deadline)
         .with_if_set("drops", &context.drops)
         .with_if_set("prompts", context.prompts);
-    let known_context = match (place, &identified.callers_key) {
-        (Some(KeyPlace::Header(name)), Some(key)) => known_context.with("headers", json!({ name: key })),
-        (Some(KeyPlace::Meta(name)), Some(key)) => known_context.with("meta", json!({ name: key })),
-        _ => known_context,
+    let known_context = match place.zip(identified.callers_key.as_ref()).and_then(|(place, it)| key::carried(place, it))
+    {
+        Some((carrier, key)) => known_context.with(carrier, key),
+        None => known_context,
     };
     let call = Members::with_room(12, 512)
         .with("args", redact::logged_args(tx.policy, identified))

@@ -28,14 +28,16 @@ fn about(tx: &Tx, call: &CallState, code: Code, body: StoredBody, notice: Option
     if call.ticket.role == Role::Reconcile {
         return StoredReply { state: call.loaded.write.state(), ..StoredReply::done(summary::of(tx, &call.loaded)) };
     }
-    StoredReply::about(&call.loaded, tx.now, code, body, notice)
+    // The guard doubts this answer, but a program that catches the tool's own error must still get it.
+    let as_is =
+        notice.is_some() && matches!(body, StoredBody::AsReturned) && call.own_attempt().is_some_and(|own| own.as_is);
+    StoredReply::about(&call.loaded, tx.now, code, body, notice).with("as_is", as_is.then_some(true))
 }
 
 pub fn applied(tx: &mut Tx, call: &CallState) -> Result<StoredReply, Fault> {
     let CallState { loaded: LoadedWrite { write, .. }, ticket, .. } = call;
-    let words = notice::context(tx);
     if write.undone_by.is_some() {
-        return Ok(about(tx, call, Code::Undone, StoredBody::Nothing, Some(words.undone(write))));
+        return Ok(about(tx, call, Code::Undone, StoredBody::Nothing, Some(notice::outcome::undone(tx, write))));
     }
     let is_own_success = call.own_attempt().is_some_and(|own| own.status == AttemptStatus::Applied);
     let (body, source) = match is_own_success && ticket.progress.holds_answer {
@@ -54,7 +56,8 @@ pub fn applied(tx: &mut Tx, call: &CallState) -> Result<StoredReply, Fault> {
     };
     let hold =
         (call.was_taken_for_retry() && code != Code::Ok).then(|| ticket.origin.hold.as_deref().unwrap_or(&write.id));
-    let notice = words.applied(call, code, matches!(body, StoredBody::AsReturned), source, hold);
+    let recorded = (!matches!(body, StoredBody::AsReturned)).then_some(source);
+    let notice = notice::outcome::applied(tx, call, code, recorded, hold);
     let mut reply = about(tx, call, code, body, notice).with("origin", source.origin()).with("hold", hold);
     // With no result that fits the tool's schema, a retry is shown an error too, and a blind agent would try once more.
     let may_look_failed = has_sent || (call.loaded.contract.adds && ticket.role != Role::Check);
@@ -73,17 +76,17 @@ pub fn not_applied(tx: &mut Tx, call: &CallState) -> Result<StoredReply, Fault> 
     let own_body = call.own_body();
     let has_own_body = matches!(own_body, StoredBody::AsReturned);
     Ok(match write.state() {
-        State::Rejected => stopped(tx, call, Code::Rejected, notice::REJECTED),
+        State::Rejected => stopped(tx, call, Code::Rejected, notice::refusal::REJECTED),
         State::Failed if has_own_body => about(tx, call, Code::Failed, own_body, None),
         State::Failed => {
             let (body, source) = results::recorded(tx, write)?;
-            about(tx, call, Code::Failed, body, Some(notice::context(tx).failed_before(write, source)))
+            about(tx, call, Code::Failed, body, Some(notice::outcome::failed_before(tx, write, source)))
                 .with("origin", source.origin())
         }
         // A plain refusal speaks for itself.
         State::NotApplied if has_own_body && !write.was_cleared() => about(tx, call, Code::NotApplied, own_body, None),
-        State::Suspended => about(tx, call, Code::Suspended, own_body, Some(notice::context(tx).not_applied(call))),
-        _ => about(tx, call, Code::NotApplied, own_body, Some(notice::context(tx).not_applied(call))),
+        State::Suspended => about(tx, call, Code::Suspended, own_body, Some(notice::outcome::not_applied(tx, call))),
+        _ => about(tx, call, Code::NotApplied, own_body, Some(notice::outcome::not_applied(tx, call))),
     })
 }
 
@@ -100,18 +103,20 @@ pub fn unknown(tx: &Tx, call: &mut CallState, retry_at: Option<u64>) -> StoredRe
         Release::Agent => Code::NeedsRelease,
         Release::Person => Code::NeedsPerson,
     };
-    let notice = notice::context(tx).unknown(call, code, retry_at);
-    about(tx, call, code, call.own_body(), Some(notice)).with("retry_at", retry_at)
+    let notice = notice::doubt::unknown(tx, call, retry_at);
+    let settles_at = call.loaded.settles_at().filter(|at| *at > tx.now);
+    about(tx, call, code, call.own_body(), Some(notice)).with("retry_at", retry_at).with("settles_at", settles_at)
 }
 
 pub fn needs_read(tx: &Tx, call: &mut CallState, read: Value, not_before: Option<u64>) -> StoredReply {
     call.loaded.write.attempts_shown = Some(call.loaded.write.attempts.len());
-    let notice = notice::context(tx).needs_read(call, &read, not_before);
+    let notice = notice::read::needed(tx, call, &read, not_before);
     about(tx, call, Code::NeedsRead, call.own_body(), Some(notice)).with("read", read).with("retry_at", not_before)
 }
 
 pub fn blocked(tx: &Tx, call: &CallState, obstacle: &Obstacle) -> StoredReply {
-    let own = stopped(tx, call, Code::Blocked, &obstacle.reason);
+    let notice = notice::refusal::blocked(tx, call, &obstacle.reason, obstacle.write.as_deref(), obstacle.is_repeated);
+    let own = unsent(tx, call, Code::Blocked, notice);
     let reply = match &obstacle.write {
         Some(repeated) if obstacle.is_repeated => StoredReply {
             tells_outcome: own.tells_outcome,
@@ -123,14 +128,18 @@ pub fn blocked(tx: &Tx, call: &CallState, obstacle: &Obstacle) -> StoredReply {
 }
 
 pub fn stopped(tx: &Tx, call: &CallState, code: Code, reason: &str) -> StoredReply {
-    if !call.loaded.is_stored() {
-        return StoredReply::refusal(code, notice::stopped(reason, code));
+    unsent(tx, call, code, notice::refusal::stopped(tx, call, code, reason))
+}
+
+fn unsent(tx: &Tx, call: &CallState, code: Code, notice: String) -> StoredReply {
+    match call.loaded.is_stored() {
+        true => about(tx, call, code, call.own_body(), Some(notice)),
+        false => StoredReply::refusal(code, notice),
     }
-    about(tx, call, code, call.own_body(), Some(notice::context(tx).stopped(call, code, reason)))
 }
 
 pub fn needs_approval(tx: &Tx, call: &CallState, question: String) -> StoredReply {
-    let notice = notice::context(tx).needs_approval(&call.loaded);
+    let notice = notice::refusal::needs_approval(tx, &call.loaded.write);
     about(tx, call, Code::NeedsApproval, call.own_body(), Some(notice)).with("ask", question)
 }
 

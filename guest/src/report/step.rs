@@ -68,12 +68,19 @@ pub fn reply(tx: &mut Tx, stored: &StoredReply) -> Result<Reply, Fault> {
             (ResultSource::Returned | ResultSource::ReadBack, value) => recorded(OutcomeKind::Returned, value),
         },
     };
-    let (code, notice, details) = (stored.code.to_string(), stored.notice.clone(), stored.details.clone());
-    Ok(Reply { effect: stored.state.effect(), code, body, notice, details })
+    let (code, effect) = (stored.code, stored.state.effect());
+    let mut shown = stored.clone();
+    // So that a host need keep no list of codes to choose how it presents a notice.
+    if stored.notice.is_some() && code != Code::Ok {
+        let is_error = !matches!(code, Code::Replayed | Code::Joined | Code::Recovered);
+        let in_doubt = effect == Effect::Unknown && !matches!(code, Code::Failed | Code::Pending | Code::Suspended);
+        shown = shown.with("is_error", is_error).with("in_doubt", in_doubt);
+    }
+    Ok(Reply { effect, code: code.to_string(), body, notice: shown.notice, details: shown.details })
 }
 
 pub fn invalid(tx: &Tx, reason: &str) -> Step {
-    if tx.options.shadow { Step::Pass } else { refusal(Code::Invalid, notice::not_sent(reason)) }
+    if tx.options.shadow { Step::Pass } else { refusal(Code::Invalid, notice::refusal::unsent(Code::Invalid, reason)) }
 }
 
 pub fn refusal(code: Code, notice: String) -> Step {

@@ -30,6 +30,8 @@ pub fn of(tx: &Tx, loaded: &LoadedWrite) -> Value {
         "target": write.shown_target,
         "state": write.shown_state(contract, tx.now),
         "open": loaded.is_open(tx.now),
+        "owed": write.is_owed(),
+        "presumed": write.is_presumed(),
         "key": write.key.value,
         "attempts": write.attempts.len(),
         "created_at": write.created_at,

@@ -44,7 +44,7 @@ pub fn send(tx: &mut Tx, call: &mut CallState) -> Result<Admission, Fault> {
         for (rule, failed) in fired(policy.rules().iter(), vars, counts) {
             if rule.then == Then::Deny {
                 call.note("rule", rule.name.as_str());
-                return Ok(Admission::Stop(Code::Denied, notice::denied_by(rule, failed)));
+                return Ok(Admission::Stop(Code::Denied, notice::refusal::denied_by(rule, failed)));
             }
             asking.push(rule);
         }
@@ -76,7 +76,7 @@ fn check_approval(
 ) -> Result<Option<Admission>, Fault> {
     let answered = call.loaded.write.approval.as_ref().and_then(|approval| Some((approval, approval.answer.as_ref()?)));
     if answered.is_some_and(|(_, answer)| !answer.approved) {
-        return Ok(Some(Admission::Stop(Code::Rejected, notice::REJECTED.to_owned())));
+        return Ok(Some(Admission::Stop(Code::Rejected, notice::refusal::REJECTED.to_owned())));
     }
     let covers = |approval: &Approval| asking.iter().all(|rule| approval.rules.contains(&rule.name));
     let expires_at = answered
@@ -94,7 +94,7 @@ fn check_approval(
     let is_cut = writes::args_text(tx, &mut call.loaded)?.len() > QUESTION_ARGS_BYTES;
     let args = writes::args(tx, &mut call.loaded)?;
     let shown_args = redact::shown_args(tx.policy, &args, &call.loaded.contract, is_cut);
-    let question = notice::context(tx).question_of_approval(&call.loaded.write, asking, &shown_args, is_cut);
+    let question = notice::question::of_approval(tx, &call.loaded.write, asking, &shown_args, is_cut);
     if call.ticket.origin.prompts {
         // The guard never learns the answer in time, so nothing is recorded and every send asks again.
         permit.ask = Some(question);

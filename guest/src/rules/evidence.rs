@@ -87,7 +87,7 @@ pub fn reaches_back(tx: &Tx, LoadedWrite { write, contract, .. }: &LoadedWrite) 
     let key_was_seen =
         !read_back.uses("key") || write.doubtful().all(|attempt| attempt.key == Some(write.key.generation));
     // `matches` may never get as far as the missing marker, and so not fail.
-    let marker_was_sent = write.marked || !read_back.uses("marker");
+    let marker_was_sent = write.is_marked() || !read_back.uses("marker");
     key_was_seen && marker_was_sent && read_back.horizon_ms.is_none_or(|horizon| age < horizon)
 }
 

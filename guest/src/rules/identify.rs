@@ -1,7 +1,5 @@
 //! Which write is this? A replay, a retry, a look-alike, a repeat or a new one: the first that fits.
 
-use std::collections::BTreeSet;
-
 use crate::base::ids::WriteId;
 use crate::call::identified::{IdentifiedCall, record_name};
 use crate::ledger::store::Fault;
@@ -12,8 +10,9 @@ use crate::record::hold::{CallRecord, HoldReason, Relation};
 use crate::record::loaded::LoadedWrite;
 use crate::record::ticket::Role;
 use crate::record::write::{State, Write};
+use crate::rules::look_alike::LookAlikes;
 use crate::rules::twins::Twin;
-use crate::rules::{confirmation, twins};
+use crate::rules::{confirmation, look_alike, twins};
 
 pub enum Match {
     Join(LoadedWrite, Role),
@@ -27,12 +26,17 @@ pub enum Match {
     Kin(LoadedWrite),
     /// It is a replay, and its write has been pruned.
     Pruned(CallRecord),
-    /// Although these writes have its identity.
-    New(Vec<WriteId>),
+    New {
+        /// Writes that have its identity, and that it is not.
+        distinct_from: Vec<WriteId>,
+        /// An owed write that it makes in other words.
+        owed: Option<LoadedWrite>,
+    },
 }
 
 /// Says which earlier write a call is, if any. The first test that fits decides, so their order is a rule.
-pub fn call(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Match, Fault> {
+/// `recovered` are the writes that the call has been held against already, and that were looked into for it.
+pub fn call(tx: &mut Tx, identified: &IdentifiedCall, recovered: &[WriteId]) -> Result<Match, Fault> {
     let confirmed = confirmation::covered_writes(tx, identified)?;
     if let Some(replay) = replay(tx, identified, &confirmed)? {
         return Ok(replay);
@@ -41,10 +45,10 @@ pub fn call(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Match, Fault> {
     let (distinct_from, now) = (happened(&twins), tx.now);
     twins.retain(|twin| !confirmed.contains(&twin.loaded.write.id));
     if identified.contract.class == Class::Idempotent {
-        return Ok(resend_of_idempotent(&mut twins, now).unwrap_or(Match::New(distinct_from)));
+        return Ok(resend_of_idempotent(&mut twins, now).unwrap_or(Match::New { distinct_from, owed: None }));
     }
     drop_superseded(&mut twins, &distinct_from, now);
-    if let Some(found) = retry(&mut twins, now) {
+    if let Some(found) = retry(&mut twins, recovered, now) {
         return Ok(found);
     }
     if let Some(found) = by_callers_key(tx, identified, &confirmed)? {
@@ -56,12 +60,18 @@ pub fn call(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Match, Fault> {
     if let Some(other) = open_among_kin(tx, identified)? {
         return Ok(Match::Kin(other));
     }
-    let look_alikes = look_alikes(tx, identified, &confirmed)?;
-    if !look_alikes.is_empty() {
-        return Ok(Match::Hold(HoldReason::LookAlike, look_alikes));
+    let LookAlikes { mut standing, owed } = look_alike::of_call(tx, identified, &confirmed)?;
+    // An equal write that is still open is too old to be taken for this call's own. So it is asked about.
+    for Twin { loaded, .. } in twins.extract_if(.., |twin| is_live(twin, now) && twin.loaded.write.state().may_stand())
+    {
+        standing.retain(|other| other.write.id != loaded.write.id);
+        standing.push(loaded);
+    }
+    if !standing.is_empty() {
+        return Ok(Match::Hold(HoldReason::LookAlike, standing));
     }
     let found = continuation(&mut twins, now).or_else(|| repeat(twins, &identified.contract, now));
-    Ok(found.unwrap_or(Match::New(distinct_from)))
+    Ok(found.unwrap_or(Match::New { distinct_from, owed }))
 }
 
 fn replay(tx: &mut Tx, identified: &IdentifiedCall, confirmed: &[WriteId]) -> Result<Option<Match>, Fault> {
@@ -139,9 +149,11 @@ fn is_live(twin: &Twin, now: u64) -> bool {
     twin.loaded.is_open(now) && twin.loaded.write.state().may_have_happened()
 }
 
-/// All that the call would write is in an open write that may have happened.
-fn retry(twins: &mut Vec<Twin>, now: u64) -> Option<Match> {
-    take_last(twins, |twin| twin.covers && is_live(twin, now)).map(|twin| Match::Join(twin.loaded, Role::Retry))
+/// All that the call would write is in an open write that may have happened, and not long ago.
+fn retry(twins: &mut Vec<Twin>, recovered: &[WriteId], now: u64) -> Option<Match> {
+    let is_fresh = |loaded: &LoadedWrite| now < loaded.retried_until() && !recovered.contains(&loaded.write.id);
+    take_last(twins, |twin| twin.covers && is_live(twin, now) && is_fresh(&twin.loaded))
+        .map(|twin| Match::Join(twin.loaded, Role::Retry))
 }
 
 fn by_callers_key(tx: &mut Tx, identified: &IdentifiedCall, confirmed: &[WriteId]) -> Result<Option<Match>, Fault> {
@@ -159,43 +171,21 @@ fn by_callers_key(tx: &mut Tx, identified: &IdentifiedCall, confirmed: &[WriteId
 
 /// Some of the call's items are in an open batch that may have happened.
 fn overlap(twins: &mut Vec<Twin>, now: u64) -> Option<Match> {
-    take_last(twins, |twin| is_live(twin, now)).map(|twin| Match::Hold(HoldReason::Overlap, vec![twin.loaded]))
+    let overlaps = |twin: &Twin| !twin.covers && is_live(twin, now);
+    take_last(twins, overlaps).map(|twin| Match::Hold(HoldReason::Overlap, vec![twin.loaded]))
 }
 
 fn open_among_kin(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Option<LoadedWrite>, Fault> {
-    let Some(kin) = identified.kin() else { return Ok(None) };
-    for id in open::of_kin(tx, &kin)? {
+    let Some(kin) = identified.kin().filter(|_| identified.raw.context.kin.is_some()) else { return Ok(None) };
+    for (id, _) in open::of_kin(tx, &kin)? {
         let loaded = writes::load(tx, &id)?;
-        if loaded.write.tenant != identified.raw.tenant() && loaded.is_open(tx.now) && loaded.write.state().may_stand()
-        {
+        // Nobody can tell this caller the outcome, so a settled write must not block it for all of its retention.
+        let is_live = !loaded.write.state().is_settled() || (loaded.is_open(tx.now) && tx.now < loaded.retried_until());
+        if loaded.write.tenant != identified.raw.tenant() && is_live && loaded.write.state().may_stand() {
             return Ok(Some(loaded));
         }
     }
     Ok(None)
-}
-
-fn look_alikes(tx: &mut Tx, identified: &IdentifiedCall, confirmed: &[WriteId]) -> Result<Vec<LoadedWrite>, Fault> {
-    let now = tx.now;
-    let mut look_alikes = Vec::new();
-    for target in identified.identities.all().map(|identity| &identity.target).collect::<BTreeSet<_>>() {
-        for (id, entry) in open::with_target(tx, &identified.raw.call.scope, target)? {
-            let is_due = entry.from.is_some_and(|from| from <= now) && entry.until.is_none_or(|until| now < until);
-            if !is_due || confirmed.contains(&id) {
-                continue;
-            }
-            let mut loaded = writes::load(tx, &id)?;
-            if !loaded.is_open(now) {
-                writes::save(tx, &mut loaded)?;
-            } else if loaded.write.state().may_stand()
-                && loaded.write.is_recent(&loaded.contract, now)
-                && twins::is_same_operation(tx, &identified.args, &identified.contract, &mut loaded)?
-            {
-                look_alikes.push(loaded);
-            }
-        }
-    }
-    look_alikes.sort_by_key(|loaded| loaded.write.created_at);
-    Ok(look_alikes)
 }
 
 /// The call makes a write that was begun and has not happened.
@@ -205,6 +195,11 @@ fn continuation(twins: &mut Vec<Twin>, now: u64) -> Option<Match> {
 
 /// The call equals a recent write whose success was delivered, and the contract does not simply let it go.
 fn repeat(mut twins: Vec<Twin>, contract: &Contract, now: u64) -> Option<Match> {
+    // All of it again would double the part that landed, whatever the contract says of repeats.
+    let is_half_done = |Twin { loaded, .. }: &Twin| loaded.write.is_partly_applied() && now < loaded.retried_until();
+    if let Some(earlier) = take_last(&mut twins, is_half_done) {
+        return Some(Match::Hold(HoldReason::Repeat, vec![earlier.loaded]));
+    }
     twins.retain(|Twin { loaded, .. }| loaded.write.applied.is_some() && loaded.write.is_recent(contract, now));
     let stands = |twin: &Twin| twin.covers && twin.loaded.write.undone_by.is_none();
     match contract.repeat {
@@ -225,6 +220,7 @@ pub fn happened(twins: &[Twin]) -> Vec<WriteId> {
 /// If a release was wrong, the old key may yet stop the duplicate, and the old marker shows it.
 fn is_unfinished(Twin { loaded, covers, exact }: &Twin, now: u64) -> bool {
     match loaded.write.state() {
+        _ if loaded.write.replaced_by.is_some() => false,
         State::Suspended => *exact || (*covers && loaded.write.items.is_empty()),
         State::Waiting => *exact,
         State::Rejected => *exact && loaded.write.is_recent(&loaded.contract, now),

@@ -7,6 +7,7 @@ pub mod error_kind;
 pub mod evidence;
 pub mod identify;
 pub mod judge;
+pub mod look_alike;
 pub mod release;
 pub mod resend;
 pub mod same_read;

@@ -5,7 +5,6 @@ use serde::Deserialize;
 use crate::record::attempt::{Evidence, Proof};
 use crate::record::loaded::LoadedWrite;
 use crate::record::write::{State, Write};
-use crate::report::notice;
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -24,6 +23,8 @@ pub struct Ruling {
     pub force: bool,
     /// With "applied": these items of a batch applied, and the others did not.
     pub items: Option<Vec<usize>>,
+    /// With "applied": only a part applied, of a write that has no `items`.
+    pub partly: bool,
 }
 
 impl Ruling {
@@ -34,12 +35,18 @@ impl Ruling {
         self.outcome == Claim::NotApplied || self.items.as_ref().is_some_and(leaves_out)
     }
 
-    pub fn objection(
-        &self,
-        LoadedWrite { write, contract, .. }: &LoadedWrite,
-        kind: Proof,
-        now: u64,
-    ) -> Option<String> {
+    /// Whether it would let something be sent again while the first may yet land. A person need not wait out a mere
+    /// presumption. Nor need the agent, if the tool's schema lists the key: it can read what the tool promises.
+    pub fn is_too_early(&self, loaded: &LoadedWrite, kind: Proof, now: u64) -> bool {
+        let LoadedWrite { write, contract, .. } = loaded;
+        let must_presume = kind == Proof::Agent && !loaded.carries_listed_key();
+        let may_land = write.may_still_land(contract, now)
+            || (must_presume && loaded.expected_lost_at().is_some_and(|lost_at| now < lost_at));
+        (self.lets_resend(write) || self.partly) && !self.force && write.is_in_doubt() && may_land
+    }
+
+    /// Why it cannot stand, however long its giver waits.
+    pub fn objection(&self, write: &Write, kind: Proof) -> Option<String> {
         let (id, attempts, state) = (&write.id, write.attempts.len(), write.state());
         let lets_resend = self.lets_resend(write);
         let seen = self.attempt.or(write.attempts_shown.filter(|_| lets_resend && !self.force));
@@ -64,12 +71,6 @@ impl Ruling {
             format!(
                 "the verdict is about attempt {seen} of write {id}, but its last attempt is {attempts}; look again, then name attempt {attempts}"
             )
-        } else if lets_resend && !self.force && write.applied.is_none() && write.may_still_land(contract, now) {
-            let wait = write
-                .lands_by(contract)
-                .map(|at| format!(" for another {}", notice::duration(at.saturating_sub(now).max(1))));
-            let force = if kind == Proof::Person { ", or use `--force` if you know that it cannot" } else { "" };
-            format!("write {id} may still land{}; look again after that{force}", wait.unwrap_or_default())
         } else {
             return None;
         })

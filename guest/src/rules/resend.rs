@@ -3,7 +3,7 @@
 use crate::call::state::CallState;
 use crate::ledger::tx::Tx;
 use crate::record::attempt::License;
-use crate::record::ticket::Role;
+use crate::record::ticket::{LastRead, Role};
 
 pub const LONGEST_SEND_WINDOW_MS: u64 = 5000;
 
@@ -17,15 +17,39 @@ pub fn send_window_ms(call: &CallState) -> u64 {
     after_misses.min(LONGEST_SEND_WINDOW_MS)
 }
 
-/// What would make it safe to send the write again at `at` while it is in doubt.
+/// What would allow sending the write again at `at` while it is in doubt.
 pub fn license(tx: &Tx, call: &CallState, at: u64) -> Option<License> {
     let CallState { loaded, ticket, .. } = call;
     let send_by = at.saturating_add(send_window_ms(call));
-    if ticket.role == Role::Reconcile {
+    // A call that only looks like a write finishes it only if that is its own conversation's, and not long past.
+    let finishes_it =
+        ticket.deferred.is_some() && ticket.origin.scope == loaded.write.scope && at < loaded.retried_until();
+    if ticket.role == Role::Reconcile && !finishes_it {
         None
-    } else if ticket.origin.key_arrives && loaded.key_covers(send_by, tx.options.runs_tools) {
+    } else if ticket.origin.key_arrives
+        && (loaded.key_covers(send_by, tx.options.runs_tools) || relies_on_own_key(call))
+    {
         Some(License::SameKey)
     } else {
         (loaded.contract.conditional && loaded.contract.atomic).then_some(License::Conditional)
     }
+}
+
+/// The agent has read what the tool promises of its key, and retries under the same one. With no contract the guard
+/// knows no better, so it sends that one request, as would happen without it.
+fn relies_on_own_key(CallState { loaded, ticket, .. }: &CallState) -> bool {
+    ticket.origin.repeats_key
+        && ticket.progress.attempt.is_none()
+        && !loaded.contract.declared
+        && loaded.carries_listed_key()
+}
+
+/// Whether the call has just read the service long enough after the write, without finding it, to take it for lost.
+pub fn may_presume_lost(CallState { loaded, ticket, .. }: &CallState) -> bool {
+    let is_late_and_empty = |(read, from): (LastRead, u64)| {
+        read.shows_absence && read.asked_at >= from && read.attempts == loaded.write.attempts.len()
+    };
+    ticket.role != Role::Reconcile
+        && ticket.progress.attempt.is_none()
+        && ticket.progress.read.zip(loaded.absence_presumable_at()).is_some_and(is_late_and_empty)
 }

@@ -28,7 +28,8 @@ pub fn admit(
     let is_new = loaded.write.undoes.is_none()
         && !continues
         && !loaded.write.state().may_have_happened()
-        && !loaded.write.was_cleared();
+        && !loaded.write.was_cleared()
+        && loaded.write.replaces.is_none();
     let reserve_starts = deadline.filter(|_| is_new).map(|deadline| deadline.saturating_sub(task.spec.reserve_ms));
     for (instant, reason) in [
         (authorized_until, "the task's authorization has expired"),
@@ -71,7 +72,7 @@ fn check_obligations(tx: &mut Tx, task: &mut Task, loaded: &mut LoadedWrite) -> 
     if let (None, Some(full)) = (own, matched.first()) {
         let taken = tasks::writes_for(tx, task, *full)?.into_iter().rfind(|other| other.write.state().may_stand());
         let name = task.spec.obligations.get(*full).map_or("", |obligation| &obligation.name);
-        let reason = notice::context(tx).obligation_taken(name, taken.as_ref());
+        let reason = notice::refusal::obligation_taken(tx, name, taken.as_ref());
         return Ok(Some(Admission::Blocked(Obstacle {
             reason,
             write: taken.map(Box::new),
@@ -113,7 +114,7 @@ fn objection_from(tx: &mut Tx, task: &Task, index: usize, earlier: &Obligation) 
         write.state() == State::InFlight && write.callers.iter().all(|caller| caller.status != CallerStatus::Gone)
     };
     Ok(Some(Admission::Blocked(Obstacle {
-        reason: notice::context(tx).comes_after(&earlier.name, in_the_way.as_ref()),
+        reason: notice::refusal::comes_after(tx, &earlier.name, in_the_way.as_ref()),
         is_repeated: false,
         may_pass: in_the_way.as_ref().is_some_and(is_running),
         write: in_the_way.map(Box::new),
@@ -148,6 +149,27 @@ fn with_room(tx: &mut Tx, task: &Task, obligations: &[usize], write: &Write) -> 
         }
     }
     Ok(None)
+}
+
+/// The write that fills the obligation which this new one matches, if that write is in doubt or owed. The new one is
+/// then most likely the same in other words.
+pub fn unfinished_in_its_place(tx: &mut Tx, loaded: &mut LoadedWrite) -> Result<Option<LoadedWrite>, Fault> {
+    let Some(task) = tasks::of_scope(tx, &loaded.write.scope)? else { return Ok(None) };
+    let (matched, _) = obligations_of(tx, &task, loaded)?;
+    let mut unfinished = None;
+    for (index, obligation) in task.spec.obligations.iter().enumerate().filter(|(index, _)| matched.contains(index)) {
+        let mut bound = tasks::writes_for(tx, &task, index)?;
+        bound.retain(|other| other.write.state().may_stand() || other.write.is_owed());
+        if (bound.len() as u64) < obligation.count {
+            return Ok(None);
+        }
+        let is_left_unknown =
+            |LoadedWrite { write, contract, .. }: &LoadedWrite| write.shown_state(contract, tx.now) == State::Unknown;
+        let owed = bound.iter().rposition(|other| other.write.is_owed());
+        let found = owed.or(bound.iter().rposition(is_left_unknown));
+        unfinished = unfinished.or(found.map(|found| bound.swap_remove(found)));
+    }
+    Ok(unfinished)
 }
 
 pub fn bind_if_owed(tx: &mut Tx, task: &mut Task, loaded: &mut LoadedWrite) -> Result<(), Fault> {

@@ -94,6 +94,15 @@ pub fn overtaker(tx: &mut Tx, loaded: &mut LoadedWrite) -> Result<Option<Twin>, 
     Ok(of_call(tx, &args, &loaded.contract, &identities)?.into_iter().rfind(overtakes))
 }
 
+/// The write that has taken this one's place in other words, or the one whose place it took if that landed after all.
+pub fn stand_in(tx: &mut Tx, write: &Write) -> Result<Option<LoadedWrite>, Fault> {
+    if let Some(successor) = &write.replaced_by {
+        return writes::find(tx, successor);
+    }
+    let Some(predecessor) = &write.replaces else { return Ok(None) };
+    Ok(writes::find(tx, predecessor)?.filter(|earlier| earlier.write.state().may_stand()))
+}
+
 /// A write's twins, with those that they were told from in turn, which the rows no longer name.
 pub fn all(tx: &mut Tx, loaded: &mut LoadedWrite, at_most: usize) -> Result<Vec<Write>, Fault> {
     let args = writes::args(tx, loaded)?;

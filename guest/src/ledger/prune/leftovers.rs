@@ -4,7 +4,7 @@ use serde::de::IgnoredAny;
 
 use super::Pruner;
 use crate::base::digest;
-use crate::ledger::row_kind::RowKind;
+use crate::ledger::row_kind::{RowKind, id_in};
 use crate::ledger::store::{Fault, decode};
 use crate::ledger::writes;
 use crate::record::hold::{CallRecord, Hold};
@@ -25,6 +25,7 @@ impl Pruner<'_, '_> {
                 (earlier_writes, is_unused)
             }
             RowKind::CallerKey => (vec![decode(kind, name, row)?], true),
+            RowKind::Retried => (vec![id_in(name)], true),
             RowKind::Hold => (decode::<Hold>(kind, name, row)?.against, true),
             RowKind::AwaitedRead => {
                 let waiting: Vec<Awaiting> = decode(kind, name, row)?;

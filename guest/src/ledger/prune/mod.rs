@@ -24,8 +24,7 @@ use crate::ledger::writes;
 use crate::policy::Lookup;
 use crate::record::contract::Contract;
 use crate::record::loaded::LoadedWrite;
-
-const DEFAULT_RETENTION_MS: u64 = 30 * 24 * 60 * 60 * 1000;
+use crate::record::openness::DEFAULT_RETENTION_MS;
 
 /// Short transactions keep writers from waiting.
 const PAGE: u32 = 100;
@@ -41,13 +40,14 @@ const MAX_CHOSEN_WRITES: usize = 25;
 const END: &str = "~";
 
 /// A row comes after those that it depends on.
-const KINDS: [RowKind; 8] = [
+const KINDS: [RowKind; 9] = [
     RowKind::Task,
     RowKind::Write,
     RowKind::Ticket,
     RowKind::CallerKey,
     RowKind::Hold,
     RowKind::AwaitedRead,
+    RowKind::Retried,
     RowKind::Call,
     RowKind::Counts,
 ];

@@ -53,8 +53,13 @@ impl Pruner<'_, '_> {
     fn age(&mut self, loaded: &mut LoadedWrite) -> Result<Age, Fault> {
         self.work += 1;
         let (LoadedWrite { write, contract, .. }, now) = (&*loaded, self.tx.now);
+        // Release 0.1.0 knew of no owed writes, so those that it settled are on no list, and nobody would drop them.
+        let is_listed = write.is_owed() && self.tx.store.text(RowKind::Flagged, &write.id)?.is_some();
+        // A write that only waits for its caller to hear of it does so for its retention, which is measured below.
+        let is_open =
+            !write.state().is_settled() || is_listed || (!write.callers.is_empty() && write.is_recent(contract, now));
         let has_unseen_anomalies = write.has_anomalies() && !write.anomalies.acknowledged;
-        if loaded.needs_attention(now) || has_unseen_anomalies || write.may_still_land(contract, now) {
+        if is_open || write.is_unverified() || has_unseen_anomalies || write.may_still_land(contract, now) {
             return Ok(Age::Open);
         }
         let last_told = write.story.iter().map(|event| event.at).max().unwrap_or(write.created_at);

@@ -11,6 +11,7 @@ fn the_default_files_check_cleanly() {
         defaults::READS,
         defaults::ADDS,
         defaults::CANDIDATES,
+        defaults::LOOK_ALIKES,
         defaults::SECRETS,
         defaults::OUTCOMES,
         defaults::FAILURES,

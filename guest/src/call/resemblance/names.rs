@@ -1,0 +1,40 @@
+//! What an argument's name says of its value.
+
+use crate::base::json;
+use crate::policy::defaults::LookAlikeWords;
+use crate::policy::{WELL_KNOWN_KEY_ARGS, words};
+
+const MAX_NAME_BYTES: usize = 64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// It changes from try to try: a timeout, a key, an id that the caller made up.
+    Incidental,
+    /// To whom, or how much.
+    Party,
+    /// A bare `id` or `reference`, which the caller may have made up.
+    Id,
+    Command,
+    Text,
+    Plain,
+}
+
+pub fn kind(name: &str, tool: &str) -> Kind {
+    let lists = LookAlikeWords::get();
+    let own = words::of_name(json::clip(name, MAX_NAME_BYTES));
+    match own.as_slice() {
+        _ if lists.incidental.occurs_in(&own) || WELL_KNOWN_KEY_ARGS.contains(&name) => Kind::Incidental,
+        [thing, last] if lists.ids.has(last) && creates(tool, thing) => Kind::Incidental,
+        [.., party, last] if lists.parties.has(party) && (last == "id" || last == "name") => Kind::Party,
+        [first, .., last] if lists.id_makers.has(first) && lists.ids.has(last) => Kind::Incidental,
+        [only] if lists.ids.has(only) => Kind::Id,
+        [.., last] if lists.parties.has(&words::singular(last)) => Kind::Party,
+        [.., last] if lists.commands.has(last) => Kind::Command,
+        [.., last] if lists.texts.has(&words::singular(last)) => Kind::Text,
+        _ => Kind::Plain,
+    }
+}
+
+fn creates(tool: &str, thing: &str) -> bool {
+    matches!(words::of_name(tool).as_slice(), [.., verb, made] if made == thing && LookAlikeWords::get().creating.has(verb))
+}

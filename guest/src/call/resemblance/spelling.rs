@@ -1,0 +1,98 @@
+//! One value in several spellings: numbers, letter case and dates.
+
+use crate::base::digest;
+use crate::expr::time::{self, MILLISECOND, SECOND};
+use crate::policy::defaults::LookAlikeWords;
+
+/// A timestamp this close to its call's own time was read from a clock. A model's idea of the time is rough.
+const FRESH_MS: u64 = 2 * 60 * 1000;
+
+const MAX_DATE_BYTES: usize = 48;
+
+/// Equal for `12`, `"12"` and `"12.0"`, and for "Done" and "done!".
+pub fn plain(text: &str) -> String {
+    let text = text.trim().trim_end_matches(['.', '!', '。', '！']);
+    match serde_json::from_str::<serde_json::Number>(text) {
+        Ok(number) => digest::canonical_number(number.as_str()),
+        Err(_) => text.to_lowercase(),
+    }
+}
+
+/// Whether it looks like a UUID, or like other output of a random generator.
+pub fn is_random(text: &str) -> bool {
+    text.len() >= 16 && text.contains(|c: char| c.is_ascii_digit()) && text.contains(char::is_alphabetic)
+}
+
+pub struct Date {
+    /// In nanoseconds, if the text says exactly when.
+    instant: Option<i128>,
+    /// The year, month and day in the order of the text, and then the time without its last zeros.
+    numbers: Vec<u64>,
+    starts_with_year: bool,
+}
+
+impl Date {
+    pub fn of(text: &str) -> Option<Date> {
+        if text.len() > MAX_DATE_BYTES {
+            return None;
+        }
+        if let Some(instant) = since_epoch(text) {
+            return Some(Date { instant: Some(instant), numbers: Vec::new(), starts_with_year: false });
+        }
+        let mut numbers = numbers(text)?;
+        let year = numbers.iter().take(3).position(|number| (1900..2200).contains(number))?;
+        while numbers.len() > 3 && numbers.last() == Some(&0) {
+            numbers.pop();
+        }
+        let is_date =
+            numbers.len() >= 3 && numbers.iter().take(3).filter(|number| (1..=31).contains(*number)).count() == 2;
+        is_date.then(|| Date { instant: time::parse_instant(text), numbers, starts_with_year: year == 0 })
+    }
+
+    /// Whether the day comes before the month differs by country, so their order counts only where the year is first.
+    pub fn is_same(&self, other: &Date) -> bool {
+        let in_any_order = |date: &Date| {
+            let mut numbers = date.numbers.clone();
+            numbers.get_mut(..3).unwrap_or_default().sort_unstable();
+            numbers
+        };
+        match self.instant.zip(other.instant) {
+            Some((own, other)) => own / SECOND == other / SECOND,
+            None if self.starts_with_year && other.starts_with_year => self.numbers == other.numbers,
+            None => in_any_order(self) == in_any_order(other),
+        }
+    }
+
+    pub fn is_near(&self, at_ms: u64) -> bool {
+        self.instant.is_some_and(|instant| (instant / MILLISECOND).abs_diff(at_ms.into()) <= FRESH_MS.into())
+    }
+}
+
+/// Seconds or milliseconds since 1970, which have ten or thirteen digits in this century.
+fn since_epoch(text: &str) -> Option<i128> {
+    let whole = text.split('.').next()?;
+    let unit = [(10, SECOND), (13, MILLISECOND)].into_iter().find(|(digits, _)| *digits == whole.len())?.1;
+    time::scale(text, unit)
+}
+
+/// Nothing if the text has a word that no date has.
+fn numbers(text: &str) -> Option<Vec<u64>> {
+    let lists = LookAlikeWords::get();
+    let (lower, mut numbers) = (text.to_lowercase(), Vec::new());
+    let mut rest = lower.as_str();
+    while let Some(start) = rest.find(char::is_alphanumeric) {
+        let here = rest.get(start..)?;
+        let is_number = here.starts_with(|first: char| first.is_ascii_digit());
+        let (word, after) = time::split_while(here, |c| c.is_alphanumeric() && c.is_ascii_digit() == is_number);
+        let stem: String = word.chars().take(3).collect();
+        let month = lists.months.entries().find_map(|entry| entry.strip_prefix(&stem)?.strip_prefix(' '));
+        match (word, numbers.get_mut(3)) {
+            _ if is_number || month.is_some() => numbers.push(month.unwrap_or(word).parse().ok()?),
+            ("pm", Some(hour)) => *hour = *hour % 12 + 12,
+            _ if lists.date_words.has(&stem) => {}
+            _ => return None,
+        }
+        rest = after;
+    }
+    Some(numbers)
+}

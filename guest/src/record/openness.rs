@@ -1,0 +1,95 @@
+//! How long a write stays open, and for how long a later call may be a retry of it.
+
+use crate::record::attempt::Proof;
+use crate::record::contract::Class;
+use crate::record::index::{Indexed, OpenEntry, RetriedEntry};
+use crate::record::loaded::LoadedWrite;
+use crate::record::write::State;
+
+const DAY_MS: u64 = 24 * 60 * 60 * 1000;
+
+pub const DEFAULT_RETENTION_MS: u64 = 30 * DAY_MS;
+
+impl LoadedWrite {
+    /// Somebody still has to act on it, or to hear of it.
+    pub fn is_open(&self, now: u64) -> bool {
+        let write = &self.write;
+        !write.state().is_settled() || write.is_owed() || (!write.callers.is_empty() && now < self.untold_until())
+    }
+
+    /// What `list --open` shows.
+    pub fn needs_attention(&self, now: u64) -> bool {
+        self.is_open(now) || self.write.is_unverified()
+    }
+
+    /// Whether it is known to do harm when it is made twice.
+    pub fn must_not_double(&self) -> bool {
+        self.contract.class == Class::Write && (self.contract.adds || self.contract.declared)
+    }
+
+    /// It has applied, and a caller that has not heard so would do harm by making it again.
+    pub fn must_be_told(&self) -> bool {
+        let is_news = |kind| self.contract.class == Class::Write && matches!(kind, Proof::Person | Proof::ReadBack);
+        self.write.applied.as_ref().is_some_and(|applied| self.must_not_double() || is_news(applied.kind))
+    }
+
+    /// Until when a settled write stays open for a caller that has not heard its outcome.
+    fn untold_until(&self) -> u64 {
+        let LoadedWrite { write, contract, .. } = self;
+        let kept_ms = if self.must_be_told() { contract.retention_ms.unwrap_or(DEFAULT_RETENTION_MS) } else { 0 };
+        write.recent_until(contract).max(write.contact_at.saturating_add(kept_ms))
+    }
+
+    /// Until when an equal call is taken for its retry, and a similar one is held. That is a day from when it was
+    /// last sent, or from when it was settled. Calls that are held do not move it.
+    pub fn retried_until(&self) -> u64 {
+        let LoadedWrite { write, contract, .. } = self;
+        let last_sent_at = write.attempts.last().map(|last| last.sent_at).filter(|_| !write.state().is_settled());
+        let until_settled = contract.in_flight_ms.unwrap_or(0).saturating_add(contract.repeat_window_ms);
+        let until = last_sent_at.unwrap_or(write.contact_at).saturating_add(DAY_MS.max(until_settled));
+        until.max(write.recent_until(contract))
+    }
+
+    /// From when a call may be this write in other words. An owed write waits for just such a call.
+    pub fn retried_from(&self) -> Option<u64> {
+        if self.write.is_owed() { Some(0) } else { self.write.abandoned_from(&self.contract) }
+    }
+
+    /// Whether a call that arrives now may be this write in other words.
+    pub fn may_be_retried(&self, now: u64) -> bool {
+        self.is_open(now) && self.retried_from().is_some_and(|from| from <= now) && now < self.retried_until()
+    }
+
+    /// What `Write::held_at` is to be.
+    pub fn held_at_for_earlier_release(&self) -> Option<u64> {
+        let LoadedWrite { write, contract, .. } = self;
+        let matters = if write.state().is_settled() { self.must_be_told() } else { self.must_not_double() };
+        (matters && write.abandoned_from(contract) == Some(0))
+            .then(|| self.retried_until().saturating_sub(contract.repeat_window_ms))
+    }
+
+    pub fn indexed(&self, now: u64) -> Indexed {
+        let write = &self.write;
+        let from = self.retried_from().filter(|_| self.is_open(now));
+        let open = self.needs_attention(now).then(|| OpenEntry {
+            from,
+            until: (from == Some(0)).then(|| self.retried_until()),
+            unsettled: Some(write.state()).filter(|state| !state.is_settled()),
+        });
+        let flagged = write.has_anomalies() || write.was_released_by_agent() || write.is_presumed() || write.is_owed();
+        let retried = from.filter(|_| now < self.retried_until()).and_then(|from| self.retried_entry(from));
+        Indexed { state: write.state(), open, retried, flagged }
+    }
+
+    /// While its caller still waits, only a write that must not double is entered, in case that caller's host dies.
+    fn retried_entry(&self, from: u64) -> Option<RetriedEntry> {
+        let LoadedWrite { write, contract, .. } = self;
+        let is_plain_failure = matches!(write.state(), State::NotApplied | State::Failed) && !write.is_owed();
+        if contract.class != Class::Write || is_plain_failure || (from > 0 && !self.must_not_double()) {
+            return None;
+        }
+        // Early by the skew, so that a host whose clock is behind finds it too.
+        let sent_at = write.attempts.last()?.sent_at.saturating_sub(contract.clock_skew_ms);
+        Some(RetriedEntry { from: from.max(sent_at) })
+    }
+}

@@ -1,0 +1,146 @@
+//! Which open writes may this call be, in other words? `call::resemblance` compares the arguments.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::base::ids::WriteId;
+use crate::call::identified::IdentifiedCall;
+use crate::call::resemblance::{self, Likeness, Side};
+use crate::ledger::store::Fault;
+use crate::ledger::tx::Tx;
+use crate::ledger::{open, retried, writes};
+use crate::record::contract::Contract;
+use crate::record::index::OpenEntry;
+use crate::record::loaded::LoadedWrite;
+use crate::rules::twins;
+
+/// How many bytes of earlier writes' arguments one call is compared with. Past that, only targets are compared.
+const COMPARED_BYTES: usize = 2 << 20;
+
+/// What a comparison is counted as at least, so that many small ones are bounded too.
+const BYTES_PER_COMPARISON: usize = 16 << 10;
+
+#[derive(Default)]
+pub struct LookAlikes {
+    /// Those that may have happened, so that the call must be held. The latest is last.
+    pub standing: Vec<LoadedWrite>,
+    /// One that did not happen, and that the call would make.
+    pub owed: Option<LoadedWrite>,
+}
+
+pub fn of_call(tx: &mut Tx, identified: &IdentifiedCall, confirmed: &[WriteId]) -> Result<LookAlikes, Fault> {
+    let mut candidates = candidates(tx, identified)?;
+    candidates.retain(|loaded| !confirmed.contains(&loaded.write.id));
+    candidates.sort_by_key(|loaded| loaded.write.created_at);
+    let (mut found, mut bytes_left) = (LookAlikes::default(), COMPARED_BYTES);
+    for mut earlier in candidates.into_iter().rev() {
+        let likeness = likeness(tx, identified, &mut earlier, &mut bytes_left)?;
+        if is_held_against(&earlier, likeness, tx.now) {
+            found.standing.insert(0, earlier);
+        } else if found.owed.is_none() && is_made_by(&earlier, identified, likeness, tx.now) {
+            found.owed = Some(earlier);
+        }
+    }
+    Ok(found)
+}
+
+/// Soon after a caller has left, equal facts are enough, since a model may rewrite all of its text. Later, or while
+/// the first caller may only be slow, other wording is most likely other work.
+fn is_held_against(earlier: &LoadedWrite, likeness: Likeness, now: u64) -> bool {
+    let LoadedWrite { write, contract, .. } = earlier;
+    let facts_suffice = write.is_recent(contract, now) && (contract.declared || earlier.retried_from() == Some(0));
+    write.state().may_stand() && likeness >= if facts_suffice { Likeness::SameFacts } else { Likeness::Reworded }
+}
+
+/// Taking another write for an owed one would hide a loss. So equal facts are enough only just after the agent's own
+/// release, which keeps the certificate from being complete anyway.
+fn is_made_by(earlier: &LoadedWrite, identified: &IdentifiedCall, likeness: Likeness, now: u64) -> bool {
+    let LoadedWrite { write, contract, .. } = earlier;
+    let facts_suffice = write.is_recent(contract, now) && write.was_released_by_agent();
+    let items: BTreeSet<_> = identified.identities.all().flat_map(|identity| &identity.items).collect();
+    write.is_owed()
+        && write.items.iter().all(|item| items.contains(item))
+        && likeness >= if facts_suffice { Likeness::SameFacts } else { Likeness::Reworded }
+}
+
+/// The writes that somebody may be retrying: those with the call's target, the latest on its server, and equal ones
+/// of other conversations.
+fn candidates(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Vec<LoadedWrite>, Fault> {
+    let (now, scope) = (tx.now, &identified.raw.call.scope);
+    let is_due = |OpenEntry { from, until, .. }: &OpenEntry| {
+        from.is_some_and(|from| from <= now) && until.is_none_or(|until| now < until)
+    };
+    let mut found = BTreeMap::new();
+    for row in retried::latest(tx, identified.subject())? {
+        match writes::find(tx, &row.write())?.filter(|loaded| loaded.indexed(now).retried.is_some()) {
+            Some(loaded) => found.extend([(row.write(), loaded)]),
+            None => retried::remove(tx, &row),
+        }
+    }
+    for target in identified.identities.all().map(|identity| &identity.target).collect::<BTreeSet<_>>() {
+        for (id, entry) in open::with_target(tx, scope, target)? {
+            if is_due(&entry) && !found.contains_key(&id) {
+                let mut loaded = writes::load(tx, &id)?;
+                if !loaded.is_open(now) {
+                    writes::save(tx, &mut loaded)?;
+                }
+                found.insert(id, loaded);
+            }
+        }
+    }
+    if let Some(kin) = identified.kin().filter(|_| identified.raw.context.neighbours) {
+        for (id, _) in open::of_kin(tx, &kin)?.into_iter().filter(|(_, entry)| is_due(entry)) {
+            let loaded = writes::load(tx, &id)?;
+            // Two conversations often run the same slow command side by side, and that is no retry.
+            let was_just_left = loaded.retried_from() == Some(0) && loaded.write.is_recent(&loaded.contract, now);
+            if loaded.write.tenant == identified.raw.tenant() && (loaded.must_not_double() || was_just_left) {
+                found.insert(id, loaded);
+            }
+        }
+    }
+    Ok(found.into_values().filter(|loaded| loaded.may_be_retried(now)).collect())
+}
+
+fn likeness(
+    tx: &mut Tx,
+    identified: &IdentifiedCall,
+    earlier: &mut LoadedWrite,
+    bytes_left: &mut usize,
+) -> Result<Likeness, Fault> {
+    let IdentifiedCall { raw, contract, args, identities, .. } = identified;
+    let is_sibling = earlier.write.tool != raw.call.tool;
+    let is_comparable = match is_sibling {
+        true => contract.adds && earlier.contract.adds,
+        false => twins::is_same_operation(tx, args, contract, earlier)?,
+    };
+    let write = &earlier.write;
+    let has_its_target = identities.all().any(|identity| identity.target == write.target);
+    let has_its_identity = identities.all().any(|identity| identity.whole == write.identity);
+    if !is_comparable {
+        return Ok(Likeness::Other);
+    } else if !is_sibling && (has_its_identity || identities.are_exactly(write)) {
+        return Ok(Likeness::Reworded);
+    } else if *bytes_left == 0 {
+        return Ok(if has_its_target { Likeness::SameFacts } else { Likeness::Other });
+    }
+    let bytes = writes::args_text(tx, earlier)?.len() + raw.call.args.len();
+    *bytes_left = bytes_left.saturating_sub(bytes.max(BYTES_PER_COMPARISON));
+    let earlier_args = writes::args(tx, earlier)?;
+    if is_sibling {
+        let are_equal = resemblance::have_equal_values(&earlier_args, args);
+        return Ok(if are_equal { Likeness::Reworded } else { Likeness::Other });
+    }
+    let first = Side { args: &earlier_args, made_at: earlier.write.created_at };
+    let of_args =
+        resemblance::of_calls(&raw.call.tool, first, Side { args, made_at: tx.now }, !earlier.must_not_double());
+    let Some(stated) = [contract, &earlier.contract].into_iter().find(|contract| states_its_target(contract)) else {
+        return Ok(of_args);
+    };
+    let targets = [earlier.write.subject(&earlier_args), identified.subject()].map(|subject| subject.target(stated));
+    let is_same = has_its_target || resemblance::are_same_target(&targets[0], &targets[1]);
+    Ok(if is_same { of_args.max(Likeness::SameFacts) } else { Likeness::Other })
+}
+
+/// What a contract says of the target overrules what the guard would guess from the arguments.
+fn states_its_target(contract: &Contract) -> bool {
+    contract.target.is_some() || contract.identity.is_some() || contract.items.is_some()
+}
