@@ -6,17 +6,25 @@ use crate::terminal;
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct RepeatArg {
-    /// With `auto`, hold the repeat of a write that adds, such as a second equal charge, until it is confirmed
+    /// Whether to hold the repeat of a write that adds, such as a second equal charge [default: off, but auto for
+    /// `hook install`]
     #[arg(long, value_name = "MODE")]
     repeat: Option<Mode>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Mode {
+    /// Hold it until it is confirmed
     Auto,
+    /// Send it, unless a policy says otherwise
+    Off,
 }
 
 impl RepeatArg {
+    pub fn or_auto(self) -> Self {
+        Self { repeat: self.repeat.or(Some(Mode::Auto)) }
+    }
+
     pub fn is_auto(self) -> bool {
         matches!(self.repeat, Some(Mode::Auto))
     }

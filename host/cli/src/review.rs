@@ -38,6 +38,10 @@ pub fn refusal(code: &str, notice: Option<&str>, write: Option<&str>) -> Problem
     let message = as_error_line(notice.unwrap_or(code));
     match (code, write) {
         ("ledger-error", _) => Problem::failed(message, "restore the ledger from a backup, or use a newer onceguard"),
+        // This program names only commands that its own guard has.
+        ("invalid", _) if message.starts_with("there is no command") => {
+            Problem::failed(message, "the component of `--guard` is older than this command; seal its policy again")
+        }
         ("not-found", _) | (_, None) => Problem::refused(message, "`onceguard list` shows the writes in this ledger"),
         (_, Some(id)) => Problem::refused(message, format!("`onceguard show {id}` tells what is known of the write")),
     }

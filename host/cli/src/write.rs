@@ -34,7 +34,8 @@ pub fn standing(write: &Write) -> String {
     let duplicates = (write.duplicates > 0).then(|| count(write.duplicates, "duplicate"));
     let contradicted = write.contradicted.then(|| "contradicted".to_owned());
     let unverified = write.verify_at.map(|_| "unverified".to_owned());
-    [Some(write.state.clone()), duplicates, contradicted, unverified]
+    let (owed, presumed) = (write.owed.then(|| "owed".to_owned()), write.presumed.then(|| "presumed".to_owned()));
+    [Some(write.state.clone()), owed, presumed, duplicates, contradicted, unverified]
         .into_iter()
         .flatten()
         .collect::<Vec<_>>()

@@ -16,7 +16,7 @@ pub struct Write {
     pub tool: String,
     /// Such as `in-flight`, `unknown` or `applied`.
     pub state: String,
-    /// It is unsettled, or its outcome has not reached the agent.
+    /// It is unsettled or owed, or its outcome has not reached the agent.
     pub open: bool,
     pub attempts: usize,
     #[serde(default)]
@@ -31,6 +31,12 @@ pub struct Write {
     /// It was reported as applied, and a read did not show it.
     #[serde(default)]
     pub contradicted: bool,
+    /// It was in doubt, did not happen, and has been neither made again nor dropped.
+    #[serde(default)]
+    pub owed: bool,
+    /// An attempt was taken for lost without proof, so it may have happened twice.
+    #[serde(default)]
+    pub presumed: bool,
     /// From when a read can verify it, if one still has to.
     pub verify_at: Option<u64>,
 }

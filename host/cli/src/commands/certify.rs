@@ -27,10 +27,13 @@ pub struct Args {
 #[serde(default)]
 struct Certificate {
     verdict: String,
+    reasons: Vec<String>,
     has_task: bool,
     counts: BTreeMap<String, u64>,
     obligations: Vec<Obligation>,
     unknown: Vec<Write>,
+    owed_writes: Vec<Write>,
+    presumed: Vec<Write>,
     duplicates: Vec<Write>,
     contradicted: Vec<Write>,
     unverified: Vec<Write>,
@@ -65,6 +68,7 @@ pub fn run(args: Args) -> Result<Exit> {
 
 fn print(out: &mut Out, scope: &str, certificate: &Certificate) -> Result<()> {
     out.line(format!("scope `{scope}`: {}", certificate.verdict.replace('-', " ")))?;
+    certificate.reasons.iter().try_for_each(|reason| out.line(format!("  {reason}")))?;
     let counts: Vec<_> = certificate.counts.iter().map(|(state, count)| format!("{count} {state}")).collect();
     out.line(format!("writes: {}", if counts.is_empty() { "none".to_owned() } else { counts.join(", ") }))?;
     if !certificate.obligations.is_empty() {
@@ -73,6 +77,8 @@ fn print(out: &mut Out, scope: &str, certificate: &Certificate) -> Result<()> {
     }
     let named = [
         ("outcome unknown", &certificate.unknown),
+        ("did not happen, and still owed; `onceguard drop ID` gives one up", &certificate.owed_writes),
+        ("sent again on the presumption that an earlier attempt was lost", &certificate.presumed),
         ("happened more than once", &certificate.duplicates),
         ("reported as applied, but a read did not show it", &certificate.contradicted),
         ("still to be verified by a read; `onceguard reconcile` makes it", &certificate.unverified),

@@ -10,7 +10,7 @@ use crate::write::{Instant, print_table, shorten, standing};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only writes that are unsettled, or whose outcome has not reached the agent
+    /// Only writes that are unsettled or owed, or whose outcome has not reached the agent
     #[arg(long)]
     open: bool,
     /// Only writes of this task or conversation

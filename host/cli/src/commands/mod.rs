@@ -3,6 +3,7 @@
 mod certify;
 mod decide;
 mod demo;
+mod drop;
 mod halt;
 mod hook;
 mod list;
@@ -42,6 +43,8 @@ pub enum Command {
     Certify(certify::Args),
     /// Say whether a write whose outcome is unknown happened
     Resolve(resolve::Args),
+    /// Say that an owed write, which did not happen, is no longer wanted
+    Drop(drop::Args),
     /// Let a write that waits for approval go, once
     Approve(decide::Args),
     /// Refuse a write that waits for approval
@@ -77,6 +80,7 @@ impl Command {
             Self::Log(args) => log::run(args),
             Self::Certify(args) => certify::run(args),
             Self::Resolve(args) => resolve::run(args),
+            Self::Drop(args) => drop::run(args),
             Self::Approve(args) => decide::approve(args),
             Self::Reject(args) => decide::reject(args),
             Self::Confirm(args) => decide::confirm(args),

@@ -12,7 +12,7 @@ use crate::exit::{Exit, Problem};
 use crate::listener::ListenArgs;
 use crate::operations::OperationArgs;
 use crate::options::GuardArgs;
-use crate::origin::{OriginArgs, RefreshArg};
+use crate::origin::{OriginArgs, RefreshArg, parse_period};
 use crate::repeat::RepeatArg;
 use crate::server::{ServerArgs, block_on};
 use crate::{diagnostics, review};
@@ -32,6 +32,9 @@ pub struct Args {
     shadow: bool,
     #[command(flatten)]
     repeat: RepeatArg,
+    /// How long the agent's `wait` may take. Keep it below the client's timeout for a call [default: 50s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_period)]
+    patience: Option<Duration>,
     /// Do not apply a pack to a server that is known by its tools
     #[arg(long)]
     no_auto_pack: bool,
@@ -64,6 +67,7 @@ pub fn run(args: Args) -> Result<Exit> {
     options.task = args.task.map(|path| read_task(path, &args.guard)).transpose()?;
     options.shadow = args.shadow;
     options.holds_repeats = args.repeat.is_auto();
+    options.patience = args.patience.unwrap_or(options.patience);
     options.recognise = !args.no_auto_pack;
     options.max_message_bytes = args.guard.component.max_message_bytes.unwrap_or(options.max_message_bytes);
 

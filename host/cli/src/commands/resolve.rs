@@ -47,6 +47,10 @@ pub fn run(Args { id, outcome, force, attempt, items, note, by, guard }: Args) -
         "attempt": attempt, "items": items, "note": note, "by": by.name(),
     });
     let write: Write = review::run(&guard.reviewer()?, command)?;
-    Out::default().line(format!("write {} (`{}`) is now {}", write.id, write.tool, write.state))?;
+    let mut out = Out::default();
+    out.line(format!("write {} (`{}`) is now {}", write.id, write.tool, write.state))?;
+    if write.owed {
+        out.line(format!("it is owed until the agent makes it again, or you run `onceguard drop {}`", write.id))?;
+    }
     Ok(Exit::Done)
 }

@@ -166,9 +166,10 @@ fn a_hook_in_shadow_does_not_block_when_it_fails() {
 fn repeat_auto_is_installed_and_a_guard_that_is_too_old_for_it_still_runs() {
     let desk = Desk::new();
     let sealed = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/contract/fixtures/0.1.0/sealed.wasm");
-    assert_eq!(install(&desk, &["--repeat", "auto"]).exits(0).prints(" hook --repeat auto").err, "");
+    assert_eq!(install(&desk, &[]).exits(0).prints(" hook --repeat auto").err, "");
+    install(&desk, &["--repeat", "off"]).exits(0).prints(" hook\n");
     let warning = "warning: going on without `--repeat auto`";
-    assert!(install(&desk, &["--repeat", "auto", "--guard", sealed]).exits(0).err.contains(warning));
+    assert!(install(&desk, &["--guard", sealed]).exits(0).err.contains(warning));
     let settings = parse(&desk.read("s.json"));
     let command = settings["hooks"]["Stop"][0]["hooks"][0]["command"].as_str().unwrap();
     let event = json!({"hook_event_name": "Stop", "session_id": "s"});

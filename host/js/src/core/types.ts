@@ -61,6 +61,8 @@ export interface Details {
   ask?: string;
   /** The instant from which the same call may learn more. */
   retry_at?: number;
+  /** The instant at which the write can be proven or presumed lost. */
+  settles_at?: number;
   /** A reply with no result is an error. */
   is_error?: boolean;
   /** The write may have happened, and nobody knows. */
@@ -90,6 +92,10 @@ export interface Write {
   scope: string;
   state: WriteState;
   open: boolean;
+  /** It was in doubt, did not happen, and has been neither made again nor dropped. A 0.1.0 guard does not say. */
+  owed?: boolean;
+  /** An attempt was taken for lost without proof, so it may have happened twice. A 0.1.0 guard does not say. */
+  presumed?: boolean;
   key: string;
   attempts: number;
   /** What it acts on, as JSON text for people. It ends in `…` if it was shortened. */
@@ -105,6 +111,10 @@ export interface Certificate {
   unknown: Write[];
   /** The obligations of the task that are not met. */
   owed: string[];
+  /** Why the verdict is not `complete`, in sentences. A 0.1.0 guard gives neither this nor the next two. */
+  reasons?: string[];
+  owed_writes?: Write[];
+  presumed?: Write[];
   [member: string]: unknown;
 }
 
@@ -116,5 +126,7 @@ export interface CallContext {
   tenant?: string;
   /** Milliseconds since the Unix epoch, after which nothing is sent. */
   deadline?: number;
+  /** How long a `wait` of the guard's own tool may take. The default is 50 seconds. */
+  patience_ms?: number;
   [member: string]: unknown;
 }

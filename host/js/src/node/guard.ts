@@ -175,6 +175,11 @@ export class Guard implements AsyncDisposable {
     return this.review({ ...options, command: "resolve", id, outcome });
   }
 
+  /** Says that an owed write, which did not happen, is no longer wanted. */
+  drop(id: string, options: DecisionOptions & { note?: string } = {}): Promise<Write> {
+    return this.review({ ...options, command: "drop", id });
+  }
+
   approve(id: string, options: DecisionOptions = {}): Promise<Write> {
     return this.review({ ...options, command: "approve", id });
   }

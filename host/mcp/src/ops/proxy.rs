@@ -32,6 +32,8 @@ pub struct Options {
     pub shadow: bool,
     /// `--repeat auto`.
     pub holds_repeats: bool,
+    /// How long a `wait` of the guard's own tool may take.
+    pub patience: Duration,
     pub max_message_bytes: usize,
     /// How long answers are still taken once either side has gone.
     pub grace: Duration,
@@ -47,6 +49,8 @@ impl Options {
             recognise: true,
             shadow: false,
             holds_repeats: false,
+            // The official clients give up on a call after a minute.
+            patience: Duration::from_secs(50),
             max_message_bytes: 16 << 20,
             grace: Duration::from_secs(3),
         }

@@ -159,6 +159,7 @@ impl Session {
             // One user's client started this proxy, whereas a listener's conversations may be anybody's.
             context.set("neighbours", "true");
         }
+        context.set("patience_ms", self.proxy.options.patience.as_millis().min(u32::MAX.into()).to_string());
         context.extend("definition", definition);
         context.extend("meta", call.meta.as_deref());
         context.extend("pack", pack.map(quote));

@@ -35,7 +35,9 @@ pub struct Args {
     refresh: RefreshArg,
 }
 
-pub fn run(args: Args, program: &OsStr) -> Result<Exit> {
+pub fn run(mut args: Args, program: &OsStr) -> Result<Exit> {
+    // A program may rely on its repeats being sent, but this hook's caller is always a model.
+    args.repeat = args.repeat.or_auto();
     // The hook fails closed, so a policy that does not load would block every call. This also fills the compile cache.
     args.repeat.build(&args.guard.builder_on(MemoryLedger::default()).runs_tools(false).shadow(args.shadow))?;
     let command = hook_command(program, &args)?;
