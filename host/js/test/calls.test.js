@@ -46,6 +46,26 @@ test("a retry of an unknown write is held until a person settles it", async (t) 
   assert.equal((await guard.certify()).notice, null);
 });
 
+test("a returned failure is still returned, and its retry is held", async (t) => {
+  for (const policy of [undefined, policies.declared]) {
+    const [guard, returned, charges] = [await open(t, policy), { ok: false, error: "timed out" }, []];
+    const charge = guard.tool("charge", (args) => charges.push(args) && returned);
+    assert.equal(await charge(ORDER), returned);
+    await failure(charge(ORDER), OutcomeUnknownError);
+    assert.deepEqual([guard.warnings.length, charges.length], [1, 1]);
+  }
+});
+
+test("repeat auto holds only the repeat of a write that adds", async (t) => {
+  const [guard, sent] = [await open(t, undefined, { repeat: "auto" }), []];
+  const [charge, click] = ["charge", "click"].map((name) => guard.tool(name, () => sent.push(name)));
+  await charge(ORDER);
+  await failure(charge(ORDER), HeldError);
+  await click({});
+  await click({});
+  assert.deepEqual(sent, ["charge", "click", "click"]);
+});
+
 test("a lost answer is read back", async (t) => {
   const [guard, bank] = [await open(t, policies.readBack), new Bank("lose-answer")];
   const codes = [];

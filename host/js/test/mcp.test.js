@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { describe, test } from "node:test";
 import { guardClient } from "onceguard/mcp";
 import { clients, connectFilesystem, connectModern } from "./support/mcp.js";
-import { Bank, failure, folder, ORDER, open, policies, states, until } from "./support/world.js";
+import { Bank, failure, fastClock, folder, ORDER, open, policies, states, until } from "./support/world.js";
 
 const CHARGE = { name: "charge", arguments: ORDER };
 const noted = (note) => ({ name: "charge", arguments: { ...ORDER, note } });
@@ -159,6 +159,23 @@ for (const [version, { connect, options }] of Object.entries(clients)) {
       await client.callTool(CHARGE);
       assert.equal(bank.charges.length, 2);
       assert.throws(() => guardClient(guard, client), /guarded already/);
+    });
+
+    test("the agent's wait keeps to the caller's timeout, and sends nothing", async (t) => {
+      const clock = fastClock();
+      const { guard, client, bank } = await guarded(t, undefined, new Bank("lose-request"), { clock });
+      const { name } = (await allTools(client)).find((tool) => tool.name.startsWith("onceguard"));
+      await client.callTool(CHARGE);
+      const wait = { name, arguments: { action: "wait", id: (await guard.list())[0].id } };
+      for (const [given, waited] of [
+        [{ timeout: 7000 }, 7000],
+        [{}, 50_000],
+      ]) {
+        const began = clock.now();
+        await client.callTool(wait, ...options(given));
+        assert.equal(clock.now() - began, waited);
+      }
+      assert.equal(bank.requests, 1);
     });
 
     test("a harness's call id makes a replay", async (t) => {

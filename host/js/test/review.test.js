@@ -118,3 +118,13 @@ test("a task is certified once its obligations are met", async (t) => {
     });
   }
 });
+
+test("a write that did not happen is owed until it is dropped", async (t) => {
+  const guard = await open(t, policies.declared);
+  const { write } = (await failure(register(guard, new Bank("lose-request"))(ORDER))).details;
+  assert.equal((await guard.resolve(write, "not-applied")).owed, true);
+  const { verdict, reasons } = await guard.certify();
+  assert.ok(verdict !== "complete" && reasons.length > 0);
+  assert.equal((await guard.drop(write, { by: "ana", note: "not wanted" })).owed, false);
+  assert.equal((await guard.certify()).verdict, "complete");
+});

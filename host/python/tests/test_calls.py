@@ -171,6 +171,38 @@ def test_a_success_that_the_contract_doubts_is_raised_with_its_result(guard_with
     assert raised.value.result == {"ok": False}
 
 
+@pytest.mark.parametrize("policy", ["", DECLARED])
+def test_a_returned_failure_is_still_returned_and_its_retry_is_held(guard_with, register, policy):
+    guard, failure, charges = guard_with(policy), {"ok": False, "error": "timed out"}, []
+
+    def charge():
+        charges.append(1)
+        return failure
+
+    charge = register(guard, charge)
+    with guard.scope("s") as scope:
+        assert charge() is failure
+        with pytest.raises(OutcomeUnknownError):
+            charge()
+    assert (len(scope.notices), charges) == (1, [1])
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_the_agents_wait_ends_with_its_patience_or_with_the_late_result(guard_with, is_async):
+    guard, charges, release = guard_with(DECLARED + 'timeout = "50ms"\nmax_wait = "10ms"'), [], threading.Event()
+    guard.tool(lambda: charges.append(release.wait(PATIENCE)) or "ch_1", name="charge")
+    write = guard.call("charge", {}).details["write"]
+
+    def wait():
+        call = "onceguard", {"action": "wait", "id": write}
+        return asyncio.run(guard.acall(*call)) if is_async else guard.call(*call)
+
+    with guard.scope("default", patience_ms=20):
+        assert wait().effect == "unknown"
+    threading.Timer(0.2, release.set).start()
+    assert (wait().result, charges) == ("ch_1", [True])
+
+
 @pytest.mark.parametrize("is_async", [False, True])
 def test_a_contracts_timeout_ends_the_call_and_the_late_result_is_recorded(guard_with, is_async):
     guard, charges, release = guard_with(DECLARED + 'timeout = "50ms"\nmax_wait = "10ms"'), [], threading.Event()
@@ -349,6 +381,17 @@ def test_a_retry_goes_after_a_request_that_never_left(guard_with, register):
         charge()
     assert (raised.value.effect, raised.value.__cause__) == ("not-applied", refused)
     assert charge() == "ch_1"
+
+
+def test_repeat_auto_holds_only_the_repeat_of_a_write_that_adds(guard_with):
+    guard, sent = guard_with(repeat="auto"), []
+    charge, click = (guard.tool(lambda what: sent.append(what), name=name) for name in ("charge", "click"))
+    charge("card")
+    with pytest.raises(HeldError):
+        charge("card")
+    click("next")
+    click("next")
+    assert sent == ["card", "next", "next"]
 
 
 def test_a_functions_docstring_is_its_description(guard_with):

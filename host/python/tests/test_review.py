@@ -137,3 +137,19 @@ def test_a_task_orders_writes_and_is_certified(guard_with, tmp_path, in_file):
         assert guard.certify()["owed"] == ["tell"]
         mail()
     assert guard.certify("order-1")["verdict"] == "complete"
+
+
+def test_a_write_that_did_not_happen_is_owed_until_it_is_dropped(guard_with):
+    guard = guard_with(DECLARED)
+
+    @guard.tool
+    def charge():
+        raise TimeoutError
+
+    with pytest.raises(OutcomeUnknownError) as raised:
+        charge()
+    assert guard.review("resolve", id=raised.value.write, outcome="not-applied")["owed"]
+    certificate = guard.certify()
+    assert certificate["verdict"] != "complete" and certificate["reasons"]
+    assert not guard.review("drop", id=raised.value.write, by="ann", note="not wanted")["owed"]
+    assert (guard.certify()["verdict"], guard.certify()["reasons"]) == ("complete", [])

@@ -37,6 +37,7 @@ struct Harness {
     desk: Desk,
     mode: &'static str,
     flags: &'static str,
+    session: &'static str,
     calls: usize,
     transcript: String,
     /// What the service holds.
@@ -68,12 +69,12 @@ impl Harness {
     fn new(policy: &str, mode: &'static str) -> Self {
         let desk = Desk::new();
         desk.write("p.toml", policy);
-        Self { desk, mode, flags: "", calls: 0, transcript: String::new(), charges: Vec::new() }
+        Self { desk, mode, flags: "", session: "session-1", calls: 0, transcript: String::new(), charges: Vec::new() }
     }
 
     fn fire(&self, name: &str, mut event: Value) -> Ran {
         event["hook_event_name"] = name.into();
-        event["session_id"] = "session-1".into();
+        event["session_id"] = self.session.into();
         event["permission_mode"] = self.mode.into();
         event["transcript_path"] = json!(self.desk.path("session-1.jsonl"));
         self.desk.shell(&format!("onceguard hook --policy p.toml {}", self.flags), &event.to_string())
@@ -152,6 +153,22 @@ impl Harness {
         let lines: Vec<_> = self.charges.iter().map(Value::to_string).collect();
         event["tool_response"] = response.map_or(json!([{"type": "text", "text": lines.join("\n")}]), Value::from);
         Said { before, after: self.answer("PostToolUse", &event) }
+    }
+
+    /// Makes a call of any tool, which ends in this error or else in this response. Gives whether it was let go.
+    fn run(&mut self, tool: &str, args: Value, ending: Result<Value, &str>) -> bool {
+        let mut event = self.next_call(tool, args);
+        event["tool_name"] = tool.into();
+        if self.answer("PreToolUse", &event)["permissionDecision"].is_string() {
+            return false;
+        }
+        let (name, member, value) = match ending {
+            Ok(response) => ("PostToolUse", "tool_response", response),
+            Err(error) => ("PostToolUseFailure", "error", error.into()),
+        };
+        event[member] = value;
+        self.answer(name, &event);
+        true
     }
 
     /// Tells the agent of the end of the task that the first call began.
@@ -432,6 +449,63 @@ fn a_command_that_outlasts_its_timeout_is_pending_and_one_that_was_to_run_on_is_
 fn with_repeat_auto_a_second_equal_charge_needs_a_person() {
     let mut harness = Harness { flags: "--repeat auto", ..Harness::new(NO_CONTRACT, "dontAsk") };
     assert!(harness.charge(Fate::Works).is_silent());
+    assert_eq!(harness.charge(Fate::Works).decision(), Some("deny"));
+    assert_eq!(harness.charges.len(), 1);
+}
+
+#[test]
+fn claude_code_s_own_words_for_a_lost_answer_hold_the_retry() {
+    let never = r#"MCP server "pay" never answered tool "create_charge". The outcome is unknown: it may have run."#;
+    for error in [never, "Error POSTing to endpoint: upstream said no", TIMED_OUT] {
+        let mut harness = Harness::new(IMPATIENT, "dontAsk");
+        assert!(harness.run("mcp__pay__create_charge", json!({"amount": 5}), Err(error)));
+        assert!(!harness.run("mcp__pay__create_charge", json!({"amount": 5}), Ok("made".into())), "{error}");
+    }
+}
+
+#[test]
+fn one_statement_or_command_in_doubt_holds_up_no_other() {
+    for (tool, member, lost, others) in [
+        ("Bash", "command", "ssh box uptime", ["git status", "cargo test"]),
+        (
+            "mcp__db__execute_sql",
+            "sql",
+            "INSERT INTO orders VALUES (1)",
+            ["SELECT 1", "DELETE FROM carts WHERE id = 7"],
+        ),
+    ] {
+        let mut harness = Harness::new(IMPATIENT, "dontAsk");
+        harness.run(tool, json!({member: lost}), Err("timed out after 120s"));
+        for other in others {
+            assert!(harness.run(tool, json!({member: other}), Ok("done".into())), "{other}");
+        }
+        assert!(!harness.run(tool, json!({member: lost}), Ok("done".into())), "{lost}");
+    }
+}
+
+#[test]
+fn a_shell_s_read_back_is_taken_whatever_the_agent_calls_it() {
+    let policy = r#"version = 1
+        [[tool]]
+        name = "create_charge"
+        max_wait = "50ms"
+        [tool.read_back]
+        tool = "Bash"
+        args = "{'command': 'pay charges'}"
+        matches = "result.json.stdout.split(' ').filter(word, word == args.customer)""#;
+    let mut harness = Harness::new(policy, "dontAsk");
+    harness.charge(Fate::LosesAnswer);
+    let read = json!({"command": "pay charges", "description": "List the charges"});
+    assert!(harness.run("Bash", read, Ok(json!({"stdout": "c0 c1", "stderr": ""}))));
+    assert!(!harness.states().contains(&json!("unknown")));
+    assert_eq!(harness.stop(false), Value::Null);
+}
+
+#[test]
+fn a_write_in_doubt_holds_an_equal_call_of_another_session() {
+    let mut harness = Harness::new(IMPATIENT, "dontAsk");
+    harness.charge(Fate::LosesAnswer);
+    harness.session = "session-2";
     assert_eq!(harness.charge(Fate::Works).decision(), Some("deny"));
     assert_eq!(harness.charges.len(), 1);
 }

@@ -225,6 +225,38 @@ fn only_a_complete_scope_certifies() {
 }
 
 #[test]
+fn a_write_that_did_not_happen_is_owed_until_it_is_made_or_dropped() {
+    for is_dropped in [true, false] {
+        let scene = Scene::new();
+        let id = scene.lose("s", "charge", "{}");
+        scene.run(&["drop", &id]).exits(1).complains("owed", &format!("onceguard show {id}"));
+        scene.run(&["resolve", &id, "not-applied"]).exits(0).prints(&format!("`onceguard drop {id}`"));
+        scene.run(&["list", "--open"]).exits(0).prints("not-applied, owed");
+        let certificate = scene.run(&["certify", "--scope", "s", "--json"]).exits(1).json_lines().remove(0);
+        let reason = certificate["reasons"][0].as_str().unwrap();
+        scene.run(&["certify", "--scope", "s"]).exits(1).prints(reason).prints(&format!("{id}  not-applied, owed"));
+        if is_dropped {
+            scene.run(&["drop", &id, "--by", "ann", "--note", "the order was cancelled"]).exits(0);
+            scene.run(&["show", &id]).exits(0).prints("(ann)").prints("the order was cancelled");
+        } else {
+            assert_eq!(scene.call("s", "charge", "{}").code, "ok");
+        }
+        assert!(scene.run(&["list", "--open", "--json"]).exits(0).json_lines().is_empty());
+        scene.run(&["certify", "--scope", "s"]).exits(0);
+        assert_eq!(scene.effects(), if is_dropped { 1 } else { 2 });
+    }
+}
+
+#[test]
+fn a_guard_that_is_too_old_for_drop_is_named() {
+    let scene = Scene::new();
+    let sealed = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/contract/fixtures/0.1.0/sealed.wasm");
+    let id = scene.lose("s", "charge", "{}");
+    scene.run(&["drop", &id, "--guard", sealed]).exits(3).complains("`drop`", "seal its policy again");
+    scene.run(&["certify", "--scope", "s", "--guard", sealed]).exits(1).prints(&id);
+}
+
+#[test]
 fn no_control_character_reaches_the_terminal() {
     let scene = Scene::new();
     let hostile = "a\x1b[2J\x07\r\nerror: \u{9b}\x7f\u{202e}z";
@@ -271,7 +303,7 @@ fn no_review_command_creates_a_ledger_or_changes_a_foreign_file() {
     let desk = Desk::new();
     desk.write("notes.txt", "my notes");
     let commands = ["list", "show x", "resolve x applied", "log", "approve x", "reject x", "confirm x", "halt"];
-    for command in commands.into_iter().chain(["certify --scope s"]) {
+    for command in commands.into_iter().chain(["certify --scope s", "drop x"]) {
         let run = |more: &str| desk.shell(&format!("onceguard {command} {more}"), "").exits(3);
         run("").complains("there is no ledger at", "`--ledger`");
         run("--ledger new/typo.db").complains("`new/typo.db`", "`--ledger`");

@@ -137,7 +137,9 @@ class GuardedClient {
     const id = CALL_IDS.map((name) => meta?.[name]).find((it) => typeof it === "string" && it !== "") as
       | string
       | undefined;
-    const context = { ...this.#options.context, definition, meta, pack, continues, drops: DROPS };
+    // The guard's own tool makes no request, so the client could not hold its `wait` to the caller's timeout.
+    const own = { patience_ms: options.timeout && Math.floor(options.timeout), ...this.#options.context };
+    const context = { ...own, definition, meta, pack, continues, drops: DROPS };
 
     const arrival = { scope, id, server, catalog: server, tool, args, context, signal: options.signal };
     const answer = await this.#core.call(arrival, (dispatch) =>

@@ -2,7 +2,7 @@ use std::future::ready;
 
 use futures_util::FutureExt;
 use onceguard::{
-    Call, Dispatch, Effect, Error, Guard, MemoryLedger, Outcome, OutcomeKind, Runtime, SqliteLedger, Tools,
+    Call, Dispatch, Effect, Error, Guard, MemoryLedger, Outcome, OutcomeKind, Runtime, SqliteLedger, Tools, Write,
 };
 use serde_json::json;
 
@@ -229,4 +229,28 @@ fn a_host_that_only_watches_also_passes_reads_when_the_ledger_is_down() {
         assert!(matches!(step, Ok(onceguard::Step::Pass)), "{read}: {step:?}");
     }
     assert!(world.guard.before_call("write", &charge(), world.sim.now()).is_err());
+}
+
+#[test]
+fn the_agents_wait_takes_the_patience_that_the_host_gives_and_sends_nothing() {
+    let world = World::new(NO_POLICY);
+    world.service.cue(Fault::RequestLost);
+    let write = json(&world.call(charge()).details)["write"].take();
+    for (context, waited) in [("{}", 50_000), (r#"{"patience_ms": 7000}"#, 7_000)] {
+        let wait = Call::new("order", "onceguard", json!({"action": "wait", "id": write}).to_string());
+        let started = world.sim.now();
+        assert!(world.call(Call { context: context.into(), ..wait }).is_in_doubt());
+        assert_eq!((world.sim.now() - started, world.service.requests()), (waited, 1));
+    }
+}
+
+#[test]
+fn a_write_says_whether_it_is_owed() {
+    let world = World::new(BARE);
+    world.service.cue(Fault::RequestLost);
+    let id = json(&world.call(charge()).details)["write"].take();
+    let after = |command: serde_json::Value| world.guard.command::<Write>(&command.to_string()).unwrap();
+    assert!(after(json!({"command": "resolve", "id": id, "outcome": "not-applied"})).owed);
+    let dropped = after(json!({"command": "drop", "id": id}));
+    assert!(!dropped.owed && !dropped.open);
 }

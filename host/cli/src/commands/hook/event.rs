@@ -18,6 +18,8 @@ pub const STOP: &str = "Stop";
 
 /// The permission modes in which a hook's "ask" reaches a person.
 const PROMPTING_MODES: [&str; 4] = ["default", "acceptEdits", "plan", "auto"];
+/// While a hook runs, the user sees only a spinner.
+const PATIENCE_MS: u32 = 5_000;
 
 /// Whatever a tool or the model wrote stays JSON text, so that no digit or odd escape is lost.
 #[derive(Deserialize)]
@@ -70,6 +72,7 @@ impl Event<'_> {
             "drops": ["headers", "meta"],
             // Every session on this ledger is the same user's.
             "neighbours": true,
+            "patience_ms": PATIENCE_MS,
             "prompts": self.permission_mode.as_deref().is_some_and(|mode| PROMPTING_MODES.contains(&mode)),
         });
         let call = Call::new(self.scope()?, tool, required(self.tool_input.map(RawValue::get), "tool_input")?);
