@@ -92,7 +92,7 @@ fn tell(component: &Component, story: &str) {
             ["needs", _] => continue,
             [cancel @ ("cancel" | "cancel-in-first-hook")] => {
                 if cancel == "cancel-in-first-hook" {
-                    sim.run(async { drop((&mut call).now_or_never()) });
+                    sim.run(async { _ = (&mut call).now_or_never() });
                 }
                 call = std::future::ready(()).right_future().fuse();
                 answered.lock().unwrap().get_or_insert(["cancelled".to_owned()].into());
@@ -115,7 +115,7 @@ fn tell(component: &Component, story: &str) {
             _ => panic!("there is no such line: {line}"),
         }
         for _ in 0..TURNS {
-            sim.run(async { drop((&mut call).now_or_never()) });
+            sim.run(async { _ = (&mut call).now_or_never() });
             sim.stall(1);
         }
         assert_eq!(hooks().get(..expected_hooks.len()).unwrap_or(&hooks()), expected_hooks);

@@ -116,7 +116,7 @@ mod tests {
 
     #[test]
     fn every_code_purpose_and_state_of_the_interface_has_a_series() {
-        let wit = include_str!("../../../../wit/guard.wit");
+        let wit = include_str!("../../../../../wit/guard.wit");
         for (from, to, quote, listed) in [
             ("- Sent: ", "- `late`", '`', CODES),
             ("- `purpose`: ", "\n", '"', PURPOSES),
