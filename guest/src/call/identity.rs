@@ -46,6 +46,16 @@ fn key_paths(contract: &Contract) -> Vec<&str> {
     paths
 }
 
+/// The arguments with null in the place of a key that the contract names, since a retry may bring a new one.
+pub fn without_key<'v>(contract: &Contract, args: &'v Value) -> Cow<'v, Value> {
+    let Some(KeyPlace::Arg(path)) = contract.key.as_ref().and_then(|key| key.place.as_ref()) else {
+        return Cow::Borrowed(args);
+    };
+    let mut args = args.clone();
+    path.split('.').try_fold(&mut args, |value, name| value.get_mut(name)).map(Value::take);
+    Cow::Owned(args)
+}
+
 /// The elements of a batch; none for any other call.
 pub fn items<'v>(contract: &Contract, args: &'v Value) -> &'v [Value] {
     contract.items.as_ref().and_then(|path| json::at(args, path)?.as_array()).map_or(&[], Vec::as_slice)

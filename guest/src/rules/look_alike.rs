@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::ids::WriteId;
 use crate::call::identified::IdentifiedCall;
+use crate::call::identity::without_key;
 use crate::call::resemblance::{self, Likeness, Side};
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
@@ -125,13 +126,13 @@ fn likeness(
     let bytes = writes::args_text(tx, earlier)?.len() + raw.call.args.len();
     *bytes_left = bytes_left.saturating_sub(bytes.max(BYTES_PER_COMPARISON));
     let earlier_args = writes::args(tx, earlier)?;
+    let (first, second) = (without_key(&earlier.contract, &earlier_args), without_key(contract, args));
     if is_sibling {
-        let are_equal = resemblance::have_equal_values(&earlier_args, args);
-        return Ok(if are_equal { Likeness::Reworded } else { Likeness::Other });
+        return Ok(if resemblance::have_equal_values(&first, &second) { Likeness::Reworded } else { Likeness::Other });
     }
-    let first = Side { args: &earlier_args, made_at: earlier.write.created_at };
-    let of_args =
-        resemblance::of_calls(&raw.call.tool, first, Side { args, made_at: tx.now }, !earlier.must_not_double());
+    let (first, second) =
+        (Side { args: &first, made_at: earlier.write.created_at }, Side { args: &second, made_at: tx.now });
+    let of_args = resemblance::of_calls(&raw.call.tool, first, second, !earlier.must_not_double());
     let Some(stated) = [contract, &earlier.contract].into_iter().find(|contract| states_its_target(contract)) else {
         return Ok(of_args);
     };

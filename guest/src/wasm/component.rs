@@ -42,7 +42,9 @@ impl Ledger for HostLedger {
 fn with_guard(hook: impl FnOnce(&Guard, &mut dyn Ledger) -> Step) -> Step {
     GUARD.with(|guard| match guard.get() {
         Some(guard) => hook(guard, &mut HostLedger),
-        None => step::refusal(Code::Invalid, notice::not_sent("the host did not configure the guard")),
+        None => {
+            step::refusal(Code::Invalid, notice::refusal::unsent(Code::Invalid, "the host did not configure the guard"))
+        }
     })
 }
 

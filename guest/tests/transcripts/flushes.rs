@@ -59,7 +59,7 @@ fn joining_holding_and_confirming_flush() {
 #[test]
 fn a_caller_that_leaves_and_every_change_of_outcome_after_it_flush() {
     check(
-        r#"F call a c1 post {} => send
+        r#"F call a c1 post {"n":1} => send
         - timeout a/0 => reply needs-person
         F finish a
         F review r {"command":"resolve","id":"$a.write","outcome":"not-applied"} => reply ok
