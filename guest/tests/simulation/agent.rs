@@ -18,7 +18,19 @@ pub struct Intent {
     /// Two callers have it at once, as when a model emits a call twice.
     is_shared: bool,
     rewords: bool,
-    brings_keys: bool,
+    pub brings_keys: bool,
+    /// It brings one key, and not a new one with each call.
+    keeps_its_key: bool,
+    /// Its agent never comes back once it has been told "unknown".
+    walks_away: bool,
+    /// The write that it left in doubt.
+    pub left: Option<String>,
+}
+
+impl Intent {
+    pub fn is_pursued(&self) -> bool {
+        self.is_begun && self.left.is_none()
+    }
 }
 
 pub struct Caller {
@@ -42,14 +54,18 @@ impl World<'_> {
             let own_items = (first..first + if self.setup.batch { 3 } else { 1 }).collect();
             // Two callers that each confirm a repeat have asked for two writes.
             let is_shared = self.rng.u8(..4) == 0 && repeats.is_none();
+            let keeps_its_key = !self.setup.declared && self.setup.keys != Keys::None && self.rng.bool();
             self.intents.push(Intent {
                 items: repeats.map_or(own_items, |earlier| self.intents[earlier].items.clone()),
                 to: repeats.map_or(self.rng.choice(["ann", "bob"]).unwrap(), |earlier| self.intents[earlier].to),
                 follows: repeats,
                 is_begun: repeats.is_none(),
                 is_shared,
-                rewords: !is_shared && self.rng.u8(..3) == 0,
-                brings_keys: self.setup.declared && self.setup.keys != Keys::None && self.rng.u8(..4) == 0,
+                rewords: !is_shared && !keeps_its_key && self.rng.u8(..3) == 0,
+                brings_keys: keeps_its_key || (self.setup.keys != Keys::None && self.rng.u8(..4) == 0),
+                keeps_its_key,
+                walks_away: !is_shared && self.rng.u8(..8) == 0,
+                left: None,
             });
             if repeats.is_none() {
                 let delay = self.up_to(20_000);
@@ -83,7 +99,11 @@ impl World<'_> {
         // The guard's tool brings no schema, so it could not tell which version of the server it would reach.
         let checks = !self.setup.mixed_servers && self.rng.u8(..3) == 0;
         if let Some(write) = self.callers[index].doubts.clone().filter(|_| checks) {
-            let call = self.tool_call(json!({ "action": "check", "id": write }));
+            let waits = self.rng.u8(..3) == 0;
+            if waits {
+                self.count("agent waited");
+            }
+            let call = self.tool_call(json!({ "action": if waits { "wait" } else { "check" }, "id": write }));
             return self.call(index, &call, key_is_read);
         }
         let replays = self.callers[index].may_replay && self.rng.u8(..3) == 0;
@@ -91,7 +111,7 @@ impl World<'_> {
             Some(last) if replays => last,
             _ => self.next_call(index),
         };
-        let key = if key_is_read { "token" } else { "other" };
+        let key = if key_is_read { self.setup.key_name() } else { "other" };
         let members = json!({ "to": {}, "n": {}, "text": {}, "rows": {}, key: { "type": "string" } });
         call.context = json!({ "definition": { "inputSchema": { "properties": members } } }).to_string();
         let caller = &mut self.callers[index];
@@ -130,7 +150,8 @@ impl World<'_> {
             args["n"] = json!(intent.items.first());
         }
         if intent.brings_keys {
-            args["token"] = json!(format!("key-of-{id}"));
+            let owner = if intent.keeps_its_key { format!("intent-{}", caller.intent) } else { id.clone() };
+            args[self.setup.key_name()] = json!(format!("key-of-{owner}"));
         }
         Call {
             scope: "scope".to_owned(),
@@ -173,6 +194,9 @@ impl World<'_> {
             self.learn(index, reply)?;
         }
         let intent = self.callers[index].intent;
+        if self.intents[intent].left.is_some() {
+            return Ok(());
+        }
         if !self.callers[index].wanted.is_empty() {
             self.miss(index, false);
             // An agent that was given a task handle has no reason to think that its call failed.
@@ -221,6 +245,11 @@ impl World<'_> {
             (Some(_), _) if reply.code == "failed" => {
                 self.callers[index].may_replay = false;
                 self.retire_second_caller(intent);
+            }
+            (Some(write), _)
+                if self.intents[intent].walks_away && details["state"] == "unknown" && reply.notice.is_some() =>
+            {
+                self.intents[intent].left = Some(write);
             }
             (Some(write), _) => {
                 self.ask_for_release(&write, &reply.code)?;

@@ -1,13 +1,12 @@
 //! The hosts: the driver loop, with pauses, crashes and repeated hooks, over a network that loses and delays.
 
-use onceguard_guest::{Body, Call, Effect, Guard, Ledger, Outcome, OutcomeKind, Reply, Request, Step};
+use onceguard_guest::{Body, Call, Effect, Outcome, OutcomeKind, Reply, Request, Step};
 use serde_json::{Value, json};
 
+use crate::guards::Hook;
 use crate::service::{self, Arrival, Fate};
-use crate::setup::{IN_FLIGHT_MS, Keys, LAG_MS, SHORT_TTL_MS};
+use crate::setup::{IN_FLIGHT_MS, Keys, LAG_MS, SHORT_TTL_MS, UNBOUNDED_MS};
 use crate::world::{Checked, Event, Known, World};
-
-const UNBOUNDED_MS: u64 = 70_000;
 
 pub struct Ticket {
     pub host: usize,
@@ -36,12 +35,19 @@ pub struct Flight {
     landed: bool,
 }
 
+fn is_a_wait(call: &Call) -> bool {
+    call.args.contains(r#""action":"wait""#)
+}
+
 impl World<'_> {
     /// Runs a hook on a ticket's host. Sometimes the commit's fate is unknown, and the host runs it again.
-    fn hook(&mut self, ticket: usize, hook: impl Fn(&Guard, &mut dyn Ledger, &str, u64) -> Step) -> Checked {
+    fn hook(&mut self, ticket: usize, hook: Hook) -> Checked {
         let host = &self.hosts[self.tickets[ticket].host];
         let (guard, now, name) = (host.guard.clone(), self.now + host.clock_ahead_ms, format!("t{ticket}"));
-        let step = self.ledger.transact(|ledger| hook(&guard, ledger, &name, now));
+        if host.is_earlier {
+            self.count("hook of the earlier release");
+        }
+        let step = self.ledger.transact(|ledger| guard.step(ledger, &name, hook, now));
         self.trace(|| format!("  {name} -> {step:?}"));
         if let Step::Send(request) = &step {
             self.note_send(ticket, request)?;
@@ -52,7 +58,7 @@ impl World<'_> {
         // A wait may rightly be followed by something new.
         if !matches!(step, Step::Wait(_)) && self.strikes(10) {
             self.count("hook repeated");
-            let again = self.ledger.transact(|ledger| hook(&guard, ledger, &name, now));
+            let again = self.ledger.transact(|ledger| guard.step(ledger, &name, hook, now));
             if again != step {
                 return Err(format!("a repeated hook gave {again:?} after {step:?}"));
             }
@@ -78,6 +84,9 @@ impl World<'_> {
         if !self.tickets[ticket].awaited {
             return Err("a write was sent for a caller that has gone".to_owned());
         }
+        if is_a_wait(&self.tickets[ticket].call) {
+            return Err("the agent only asked to wait, and a write was sent".to_owned());
+        }
         let key = serde_json::from_str::<Value>(&request.envelope).unwrap()["key"].as_str().unwrap().to_owned();
         if self.ledger.unflushed() > 0 || !self.ledger.mentions(&key) {
             return Err("G1: a write was sent before it and its key were durable".to_owned());
@@ -96,11 +105,24 @@ impl World<'_> {
         if self.writes.entry(write.clone()).or_insert(Known { intent, items }).items.len() > sent {
             self.count("repair of a batch");
         }
-        if event["license"] == "same-key" {
-            self.count("resend under a key");
+        let is_deferred = self.tickets[ticket].call.tool == "post" && !request.for_agent;
+        let is_first = event["attempts"] == 1;
+        let was_key_sent = !self.keys_sent.insert(key);
+        for (has_happened, what) in [
+            (event["license"] == "same-key", "resend under a key"),
+            (event["license"] == "same-key" && !self.setup.declared, "resend under the agent's own key"),
+            (event["license"] == "presumed", "resend on a presumption"),
+            (is_deferred, "resend for a look-alike"),
+            (is_first && request.number > 0 && event["call"].is_object(), "look-alike sent after recovery"),
+            (is_first && was_key_sent && !self.intents[intent].brings_keys, "key of an owed write"),
+            (!self.setup.declared, "undeclared write"),
+        ] {
+            if has_happened {
+                self.count(what);
+            }
         }
         let ticket = &mut self.tickets[ticket];
-        self.sent_calls.extend((ticket.call.tool == "post").then(|| (ticket.call.clone(), write.clone())));
+        self.sent_calls.extend(request.for_agent.then(|| (ticket.call.clone(), write.clone())));
         (ticket.write, ticket.is_about_to_send, ticket.has_sent) = (Some(write), true, true);
         Ok(())
     }
@@ -167,6 +189,7 @@ impl World<'_> {
 
     pub fn call(&mut self, caller: usize, call: &Call, key_is_read: bool) -> Checked {
         let (ticket, host) = (self.tickets.len(), self.rng.usize(..self.hosts.len()));
+        let host = if is_a_wait(call) && self.hosts[host].is_earlier { 0 } else { host };
         self.tickets.push(Ticket {
             host,
             caller,
@@ -182,7 +205,7 @@ impl World<'_> {
         let patience = if self.strikes(2) { self.rng.choice([100, 3_000, 8_000, 25_000]).unwrap() } else { 90_000 };
         self.after(patience, Event::GiveUp { ticket });
         self.trace(|| format!("  t{ticket} on host {host}: {} {} {}", call.id, call.tool, call.args));
-        self.hook(ticket, |guard, ledger, name, now| guard.before_call(ledger, name, call, now))
+        self.hook(ticket, Hook::BeforeCall(call))
     }
 
     pub fn dispatch(&mut self, ticket: usize, request: Request) -> Checked {
@@ -288,12 +311,10 @@ impl World<'_> {
     pub fn answer(&mut self, ticket: usize, number: u32, outcome: Option<&Outcome>) -> Checked {
         let Ticket { alive, awaited, .. } = self.tickets[ticket];
         match outcome {
-            Some(outcome) if alive => {
-                self.hook(ticket, |guard, ledger, name, now| guard.after_result(ledger, name, number, outcome, now))
-            }
+            Some(outcome) if alive => self.hook(ticket, Hook::AfterResult(number, outcome)),
             None if awaited && !self.tickets[ticket].timed_out.contains(&number) => {
                 self.tickets[ticket].timed_out.push(number);
-                self.hook(ticket, |guard, ledger, name, now| guard.on_timeout(ledger, name, number, "timed-out", now))
+                self.hook(ticket, Hook::OnTimeout(number))
             }
             _ => Ok(()),
         }
@@ -303,7 +324,7 @@ impl World<'_> {
         if !self.tickets[ticket].awaited {
             return Ok(());
         }
-        self.hook(ticket, |guard, ledger, name, now| guard.resume(ledger, name, now))
+        self.hook(ticket, Hook::Resume)
     }
 
     pub fn give_up(&mut self, ticket: usize) {
@@ -329,7 +350,7 @@ impl World<'_> {
         let host = &self.hosts[self.tickets[ticket].host];
         self.trace(|| format!("  t{ticket} finishes, delivered: {delivered}"));
         self.ledger.transact(|ledger| {
-            host.guard.finish(ledger, &format!("t{ticket}"), delivered, self.now + host.clock_ahead_ms)
+            host.guard.end(ledger, &format!("t{ticket}"), delivered, self.now + host.clock_ahead_ms)
         });
     }
 }

@@ -5,6 +5,9 @@
 #![cfg(test)]
 
 mod agent;
+#[cfg(feature = "two-releases")]
+mod earlier_release;
+mod guards;
 mod host;
 #[path = "../support/ledger.rs"]
 mod ledger;
@@ -17,14 +20,14 @@ mod world;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use setup::Guards;
+use guards::{Guards, HAS_EARLIER_RELEASE};
 use world::World;
 
 const USUAL_SEEDS: Range<u64> = 0..2000;
 const MAX_REPORTED: usize = 8;
 
 /// A run in which one of these never happened has stopped testing something.
-const MUST_HAPPEN: [&str; 21] = [
+const MUST_HAPPEN: [&str; 30] = [
     "reply ok",
     "reply recovered",
     "reply replayed",
@@ -46,6 +49,15 @@ const MUST_HAPPEN: [&str; 21] = [
     "verdict refused",
     "replay after pruning",
     "scope pruned whole",
+    "undeclared write",
+    "resend under the agent's own key",
+    "resend on a presumption",
+    "resend for a look-alike",
+    "look-alike sent after recovery",
+    "key of an owed write",
+    "agent waited",
+    "hasty release refused",
+    "lost write owed",
 ];
 
 fn seeds() -> Range<u64> {
@@ -78,5 +90,6 @@ fn g1_to_g5_hold_and_every_write_finishes() {
     if count >= USUAL_SEEDS.end {
         let missing: Vec<_> = MUST_HAPPEN.iter().filter(|what| !happened.contains_key(**what)).collect();
         assert!(missing.is_empty(), "the simulation never reached {missing:?}");
+        assert_eq!(happened.contains_key("hook of the earlier release"), HAS_EARLIER_RELEASE);
     }
 }

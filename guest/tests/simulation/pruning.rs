@@ -3,6 +3,7 @@
 use onceguard_guest::{Call, Outcome, OutcomeKind, Step};
 use serde_json::{Value, json};
 
+use crate::guards::Hook;
 use crate::world::{Checked, World};
 
 const MONTH_MS: u64 = 31 * 24 * 60 * 60 * 1000;
@@ -29,7 +30,7 @@ impl World<'_> {
                 step => return Err(format!("after pruning, a replay of {call:?} gave {step:?}")),
             }
         }
-        let certificate = self.command(json!({ "command": "certify", "scope": "scope" })).details;
+        let certificate = self.command_on(0, &json!({ "command": "certify", "scope": "scope" })).details;
         if self.listed(true).is_empty() && certificate["unknown"] == json!([]) {
             self.now += MONTH_MS;
             self.prune()?;
@@ -44,13 +45,13 @@ impl World<'_> {
     }
 
     fn listed(&mut self, open: bool) -> Vec<Value> {
-        self.command(json!({ "command": "list", "open": open })).details["writes"].as_array().unwrap().clone()
+        self.command_on(0, &json!({ "command": "list", "open": open })).details["writes"].as_array().unwrap().clone()
     }
 
     fn prune(&mut self) -> Checked {
         let mut after = Value::Null;
         loop {
-            let page = self.command(json!({ "command": "prune", "after": after }));
+            let page = self.command_on(0, &json!({ "command": "prune", "after": after }));
             self.trace(|| format!("  {}", page.details));
             after = page.details["next"].clone();
             match (page.code.as_str(), &after) {
@@ -62,14 +63,14 @@ impl World<'_> {
     }
 
     fn bare_call(&mut self, ticket: &str, call: &Call) -> Step {
-        self.ledger.transact(|ledger| self.hosts[0].guard.before_call(ledger, ticket, call, self.now))
+        self.ledger.transact(|ledger| self.hosts[0].guard.step(ledger, ticket, Hook::BeforeCall(call), self.now))
     }
 
     fn keep_the_scope_alive(&mut self) {
         let call = Call { tool: "stamp".to_owned(), ..self.tool_call(json!({})) };
         assert!(matches!(self.bare_call("stamp", &call), Step::Send(_)));
         let done = Outcome { kind: OutcomeKind::Returned, value: "{}".to_owned(), lossy: false };
-        self.ledger.transact(|ledger| self.hosts[0].guard.after_result(ledger, "stamp", 0, &done, self.now));
-        self.ledger.transact(|ledger| self.hosts[0].guard.finish(ledger, "stamp", true, self.now));
+        self.ledger.transact(|ledger| self.hosts[0].guard.step(ledger, "stamp", Hook::AfterResult(0, &done), self.now));
+        self.ledger.transact(|ledger| self.hosts[0].guard.end(ledger, "stamp", true, self.now));
     }
 }

@@ -94,7 +94,7 @@ impl Service {
             Fate::Suspends => return outcome(OutcomeKind::Suspended, json!({})),
             _ => {}
         }
-        let key = arrival.args.get("token").and_then(Value::as_str).filter(|_| arrival.key_is_read);
+        let key = arrival.args.get(setup.key_name()).and_then(Value::as_str).filter(|_| arrival.key_is_read);
         self.keys.retain(|_, used| arrival.now < used.since + setup.ttl_ms());
         let used = key.and_then(|key| self.keys.get(key));
         if let Some(answer) = used.and_then(|used| used.answer.clone()) {

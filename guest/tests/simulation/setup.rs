@@ -1,11 +1,6 @@
 //! What a seed's service is like, and the policies that are true of it.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
-use std::rc::Rc;
-
 use fastrand::Rng;
-use onceguard_guest::{Document, Guard};
 
 // These are close in size, so that leaving any one of them out of a proof opens a gap that a seed can hit.
 pub const IN_FLIGHT_MS: u64 = 10_000;
@@ -14,6 +9,10 @@ pub const SKEW_MS: u64 = 3_000;
 pub const HORIZON_MS: u64 = 45_000;
 pub const SHORT_TTL_MS: u64 = 40_000;
 pub const LONG_TTL_MS: u64 = 1_000_000_000;
+/// Where the contract states no bound, a request still lands within this, and a read lags by at most as much.
+pub const UNBOUNDED_MS: u64 = 70_000;
+/// True of every seed: it covers the longest pause before a send, the flight, the lag and the skew.
+const PRESUME_LOST_AFTER_MS: u64 = 5_000 + 2 * UNBOUNDED_MS + SKEW_MS + 1;
 pub const PAGE_SIZE: usize = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,6 +58,7 @@ pub struct Setup {
     pub max_wait_ms: u64,
     pub has_timeout: bool,
     pub policy_changes: bool,
+    pub presumes: bool,
 }
 
 /// What may differ between two policies that are both true.
@@ -66,21 +66,25 @@ pub struct Setup {
 pub struct Edition {
     pub without_read_back: bool,
     pub narrow_identity: bool,
+    /// For release 0.1.0, which does not know every key.
+    pub is_earlier: bool,
 }
 
 impl Setup {
     pub fn draw(rng: &mut Rng) -> Setup {
-        let declared = rng.u8(..8) > 0;
+        let declared = rng.u8(..4) > 0;
         let keys = rng.choice([Keys::None, Keys::None, Keys::Unstated, Keys::Short, Keys::Short, Keys::Long]).unwrap();
+        // With no contract the agent goes by the tool's word, so a key that is listed must be honoured in full.
+        let keys = if declared || keys == Keys::None { keys } else { Keys::Long };
         let by_content = [Reads::ByContent, Reads::ByContentAndTime, Reads::ByContentWithBaseline];
         let by_content = rng.choice(by_content).unwrap();
         let reads = rng.choice([Reads::None, Reads::ByMarker, Reads::ByMarker, by_content]).unwrap();
         Setup {
             declared,
             keys,
-            caches_errors: rng.u8(..3) == 0,
-            mixed_servers: rng.u8(..6) == 0,
-            bounded_flight: rng.u8(..4) > 0,
+            caches_errors: declared && rng.u8(..3) == 0,
+            mixed_servers: declared && rng.u8(..6) == 0,
+            bounded_flight: declared && rng.u8(..4) > 0,
             reads,
             bounded_lag: rng.u8(..5) > 0,
             pages: rng.choice([Pages::One, Pages::One, Pages::Cursor, Pages::Offset]).unwrap(),
@@ -91,7 +95,13 @@ impl Setup {
             max_wait_ms: if declared && rng.bool() { 30_000 } else { 4_000 },
             has_timeout: declared && rng.bool(),
             policy_changes: declared && rng.u8(..4) == 0,
+            presumes: declared && rng.bool(),
         }
+    }
+
+    /// The argument that takes a key. With no contract, the guard knows only the usual names.
+    pub fn key_name(&self) -> &'static str {
+        if self.declared { "token" } else { "idempotency_key" }
     }
 
     pub fn ttl_ms(&self) -> u64 {
@@ -122,6 +132,7 @@ impl Setup {
         add(self.allows_repeats, "repeat = 'allow'".to_owned());
         add(self.has_timeout, "timeout = '2s'".to_owned());
         add(self.bounded_flight, format!("in_flight = '{IN_FLIGHT_MS}ms'"));
+        add(self.presumes && !edition.is_earlier, format!("presume_lost_after = '{PRESUME_LOST_AFTER_MS}ms'"));
         add(self.batch, "items = 'rows'".to_owned());
         add(edition.narrow_identity, format!("identity = ['to', '{}']", if self.batch { "item.n" } else { "n" }));
         let ttl = if self.keys == Keys::Unstated { String::new() } else { format!(", ttl = '{}ms'", self.ttl_ms()) };
@@ -159,19 +170,5 @@ impl Setup {
         lines.extend(self.short_memory.then(|| format!("horizon = '{HORIZON_MS}ms'")));
         lines.extend((reads == Reads::ByContentWithBaseline).then(|| "before = true".to_owned()));
         lines.join("\n")
-    }
-}
-
-/// A guard keeps only its configuration, so seeds with equal policies share one.
-#[derive(Default)]
-pub struct Guards(RefCell<HashMap<String, Rc<Guard>>>);
-
-impl Guards {
-    pub fn under(&self, text: String) -> Rc<Guard> {
-        let configure = |text: &String| {
-            let policy = Document { name: "simulation.toml".to_owned(), text: text.clone() };
-            Rc::new(Guard::configure(&[policy], "{}").unwrap_or_else(|error| panic!("{error}\n{text}")))
-        };
-        self.0.borrow_mut().entry(text).or_insert_with_key(configure).clone()
     }
 }

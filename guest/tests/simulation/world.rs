@@ -4,21 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use fastrand::Rng;
-use onceguard_guest::{Call, Guard, Outcome, Request};
+use onceguard_guest::{Call, Outcome, Request};
 use serde_json::{Value, json};
 
 use crate::agent::{Caller, Intent};
+use crate::guards::{Guards, HAS_EARLIER_RELEASE, Release};
 use crate::host::{Flight, Ticket};
 use crate::ledger::FragileLedger;
 use crate::operator::Look;
 use crate::service::Service;
-use crate::setup::{Edition, Guards, SKEW_MS, Setup};
+use crate::setup::{Edition, SKEW_MS, Setup};
 
 pub const HOSTS: usize = 3;
 const START_MS: u64 = 3_600_000;
 /// After this, nothing goes wrong any more, and every write must come to its end.
 const CALM_FROM_MS: u64 = START_MS + 150_000;
-const MAX_EVENTS: u32 = 3_000;
+const MAX_EVENTS: u32 = 6_000;
 
 pub type Checked = Result<(), String>;
 
@@ -71,7 +72,8 @@ pub enum Event {
 }
 
 pub struct Host {
-    pub guard: Rc<Guard>,
+    pub guard: Rc<dyn Release>,
+    pub is_earlier: bool,
     pub clock_ahead_ms: u64,
 }
 
@@ -98,6 +100,7 @@ pub struct World<'g> {
     pub commands: u32,
     /// Each call for which a write was sent, with that write.
     pub sent_calls: Vec<(Call, String)>,
+    pub keys_sent: BTreeSet<String>,
     guards: &'g Guards,
     queue: BTreeMap<(u64, u32), Event>,
     scheduled: u32,
@@ -123,14 +126,17 @@ impl<'g> World<'g> {
             happened: BTreeMap::new(),
             commands: 0,
             sent_calls: Vec::new(),
+            keys_sent: BTreeSet::new(),
             guards,
             queue: BTreeMap::new(),
             scheduled: 0,
             traces,
         };
         world.service_clock_ahead_ms = world.up_to(SKEW_MS);
-        for _ in 0..HOSTS {
-            let host = Host { guard: world.some_guard(), clock_ahead_ms: world.up_to(SKEW_MS) };
+        for index in 0..HOSTS {
+            // The first host is always up to date, and takes what only this release can do.
+            let is_earlier = HAS_EARLIER_RELEASE && index > 0 && world.rng.bool();
+            let host = Host { guard: world.some_guard(is_earlier), is_earlier, clock_ahead_ms: world.up_to(SKEW_MS) };
             world.hosts.push(host);
         }
         for _ in 0..world.rng.u8(..4) {
@@ -156,9 +162,13 @@ impl<'g> World<'g> {
         }
     }
 
-    fn some_guard(&mut self) -> Rc<Guard> {
-        let edition = Edition { without_read_back: self.rng.bool(), narrow_identity: self.rng.bool() };
-        self.guards.under(self.setup.policy(if self.setup.policy_changes { edition } else { Edition::default() }))
+    fn some_guard(&mut self, is_earlier: bool) -> Rc<dyn Release> {
+        let [without_read_back, narrow_identity] = [(); 2].map(|()| self.rng.bool() && self.setup.policy_changes);
+        self.guards.under(self.setup.policy(Edition { without_read_back, narrow_identity, is_earlier }), is_earlier)
+    }
+
+    pub fn has_earlier_release(&self) -> bool {
+        self.hosts.iter().any(|host| host.is_earlier)
     }
 
     pub fn is_calm(&self) -> bool {
@@ -215,10 +225,10 @@ impl<'g> World<'g> {
                 Event::GiveUp { ticket } => self.give_up(ticket),
                 Event::Crash { host } => self.crash(host),
                 Event::PowerCut => self.cut_power(),
-                Event::ChangePolicy { host } => self.hosts[host].guard = self.some_guard(),
+                Event::ChangePolicy { host } => self.hosts[host].guard = self.some_guard(self.hosts[host].is_earlier),
                 Event::Halt { lift } => drop(self.command(json!({ "command": "halt", "lift": lift }))),
                 Event::Look { write } => self.look(write),
-                Event::Resolve(look) => self.resolve(look),
+                Event::Resolve(look) => drop(self.resolve(look)),
             }
         }
         self.check_the_end()?;
@@ -262,7 +272,8 @@ impl<'g> World<'g> {
     }
 
     fn check_the_end(&mut self) -> Checked {
-        for (index, intent) in self.intents.iter().enumerate() {
+        self.check_the_certificate()?;
+        for (index, intent) in self.intents.iter().enumerate().filter(|(_, intent)| intent.is_pursued()) {
             if let Some(n) = intent.items.iter().find(|n| self.effects(index, **n) != 1) {
                 return Err(format!("G3: item {n} of intent {index} was lost"));
             }

@@ -85,7 +85,7 @@ fn without_the_guard(tx: &Tx, loaded: &LoadedWrite, prompts: bool) -> String {
             let later = wait_ms.map(|ms| format!(" look again now and then for {}, and then", duration(ms)));
             let later = later.unwrap_or_default();
             format!(
-                "{LOOK} If it is not there,{later} make the same call again, which is sent only if the user agrees."
+                "{LOOK} If it is there, go on. If it is not there,{later} make the same call again, which is sent only if the user agrees."
             )
         }
         _ => "ask a person whether it happened. The same call is not sent until then.".to_owned(),
