@@ -50,9 +50,11 @@ impl LoadedWrite {
         until.max(write.recent_until(contract))
     }
 
-    /// From when a call may be this write in other words. An owed write waits for just such a call.
+    /// From when a call may be this write in other words. An owed write waits for just such a call. A caller that
+    /// has waited long may have died with its host, but builds and other commands are simply slow.
     pub fn retried_from(&self) -> Option<u64> {
-        if self.write.is_owed() { Some(0) } else { self.write.abandoned_from(&self.contract) }
+        let from = if self.write.is_owed() { Some(0) } else { self.write.abandoned_from(&self.contract) };
+        from.filter(|from| *from == 0 || self.must_not_double() || self.write.state() == State::Unknown)
     }
 
     /// Whether a call that arrives now may be this write in other words.
@@ -81,11 +83,10 @@ impl LoadedWrite {
         Indexed { state: write.state(), open, retried, flagged }
     }
 
-    /// While its caller still waits, only a write that must not double is entered, in case that caller's host dies.
     fn retried_entry(&self, from: u64) -> Option<RetriedEntry> {
         let LoadedWrite { write, contract, .. } = self;
         let is_plain_failure = matches!(write.state(), State::NotApplied | State::Failed) && !write.is_owed();
-        if contract.class != Class::Write || is_plain_failure || (from > 0 && !self.must_not_double()) {
+        if contract.class != Class::Write || is_plain_failure {
             return None;
         }
         // Early by the skew, so that a host whose clock is behind finds it too.

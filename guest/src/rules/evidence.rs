@@ -15,7 +15,7 @@ use crate::record::scan::Scan;
 use crate::record::write::Write;
 use crate::rules::twins;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finding {
     /// With this many records too many.
     Found(usize),
@@ -185,5 +185,30 @@ impl Tally {
             None if self.interchangeable && self.others == 0 => Finding::Absent,
             None => Finding::Unclear,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Finding::{Absent, Found, Unclear};
+    use super::*;
+
+    fn findings(seen: usize, others: usize, wanted: usize, interchangeable: bool) -> Vec<Finding> {
+        let tally = Tally { seen, others, nothing_new: seen == 0, lacks_baseline: false, wanted, interchangeable };
+        (0..wanted).map(|rank| tally.finding(rank)).collect()
+    }
+
+    #[test]
+    fn a_record_is_this_writes_only_if_no_other_write_accounts_for_it() {
+        assert_eq!(findings(0, 1, 1, true), [Absent]);
+        assert_eq!(findings(1, 1, 1, true), [Unclear]);
+        assert_eq!(findings(2, 1, 1, true), [Found(0)]);
+        assert_eq!(findings(3, 1, 1, true), [Found(1)]);
+    }
+
+    #[test]
+    fn too_few_records_are_shared_out_only_among_equal_items() {
+        assert_eq!(findings(1, 0, 2, true), [Found(0), Absent]);
+        assert_eq!(findings(1, 0, 2, false), [Unclear, Unclear]);
     }
 }

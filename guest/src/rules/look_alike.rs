@@ -91,8 +91,8 @@ fn candidates(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Vec<LoadedWrit
     if let Some(kin) = identified.kin().filter(|_| identified.raw.context.neighbours) {
         for (id, _) in open::of_kin(tx, &kin)?.into_iter().filter(|(_, entry)| is_due(entry)) {
             let loaded = writes::load(tx, &id)?;
-            // Two conversations often run the same slow command side by side, and that is no retry.
-            let was_just_left = loaded.retried_from() == Some(0) && loaded.write.is_recent(&loaded.contract, now);
+            // Conversations often run the same commands, so one that hung holds the others only briefly.
+            let was_just_left = loaded.write.is_recent(&loaded.contract, now);
             if loaded.write.tenant == identified.raw.tenant() && (loaded.must_not_double() || was_just_left) {
                 found.insert(id, loaded);
             }

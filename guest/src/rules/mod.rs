@@ -12,4 +12,6 @@ pub mod release;
 pub mod resend;
 pub mod same_read;
 pub mod task;
+#[cfg(test)]
+mod tests;
 pub mod twins;
