@@ -139,6 +139,7 @@ enum Part {
     End,
     Punctuation,
     Skip,
+    SkipInClause,
     /// With no spellings, any name fits.
     Name(Vec<Spelling>),
     Word(Vec<Spelling>),
@@ -193,6 +194,7 @@ impl Part {
             "$" => Part::End,
             ":" => Part::Punctuation,
             ".." => Part::Skip,
+            "~" => Part::SkipInClause,
             _ if let Some(endings) = part.strip_prefix('_') => Part::Name(spellings(endings)),
             _ if let Some(choices) = part.strip_suffix('?') => Part::OptionalWord(spellings(choices)),
             _ => Part::Word(spellings(part)),
@@ -242,6 +244,10 @@ fn end_of_match(parts: &[Part], words: &[Word], at: usize) -> Option<usize> {
         Part::End if at == words.len() => go_on(at),
         Part::Punctuation if words.get(at).is_none_or(|word| word.gap == Gap::Punctuation) => go_on(at),
         Part::Skip => (at..=words.len().min(at + MAX_SKIPPED_WORDS)).find_map(go_on),
+        Part::SkipInClause => {
+            let rest = words.get(at + 1..).unwrap_or_default().iter().take(MAX_SKIPPED_WORDS);
+            (at..=at + rest.take_while(|word| word.gap != Gap::Punctuation).count()).find_map(go_on)
+        }
         Part::Name(endings) => {
             let last = at + words.get(at + 1..)?.iter().take_while(|word| word.gap == Gap::Joined).count();
             (endings.is_empty() || is_one_of(endings, last)).then(|| go_on(last + 1))?
@@ -270,6 +276,7 @@ mod tests {
             ("code 5##", "code=504", "code 5040"),
             (": 502 :", "failed (502)", "main.c:502: error"),
             ("^ a .. b $", "a 1 2 3 4 b.", "a 1 2 3 4 5 b"),
+            ("^ ~ failed", "The third upload failed", "Noted: upload failed"),
             ("^ _error :", "json.JSONDecodeError: x", "Timeout error: x"),
             ("tool _ failed", "tool 'send-mail' failed", "tool use has failed"),
             ("url 502", "POST https://host/a: 502", "POST https://host/502"),

@@ -57,8 +57,9 @@ word_lists! { LOOK_ALIKES, "look-alikes.toml", LookAlikeWords {
 } }
 word_lists! { SECRETS, "secrets.toml", SecretWords { WordList: anywhere, last_word, except_after; } }
 word_lists! { FAILURES, "failures.toml", FailureWords {
-    WordList: flags, errors, error_lists, envelope, http_statuses, statuses, record_ids;
-    Phrases: succeeded, lost, failed, no_error, openings, other_openings;
+    WordList: wrappers, flags, errors, error_codes, error_lists, messages, envelope, http_statuses, statuses, types,
+        record_ids, creation_times;
+    Phrases: succeeded, timed_out, unknown, failed, no_error, openings, likely_openings, done, undone, other_openings;
 } }
 
 pub const OUTCOMES: File = File {

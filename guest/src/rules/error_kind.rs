@@ -100,3 +100,83 @@ fn numbers(result: &Value) -> String {
     let line = |label| Some(format!("{label} {}\n", result.get(label)?.as_i64()?));
     ["code", "status"].into_iter().filter_map(line).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::base::wit::{Outcome, OutcomeKind};
+    use crate::call::result;
+
+    fn reading(raised: &Value, args: &Value, adds: bool) -> Reading {
+        let outcome = Outcome { kind: OutcomeKind::Raised, value: raised.to_string(), lossy: false };
+        let view = result::view(&outcome, args, 8);
+        read(&view, &ErrorText::new(&outcome, &view, args), adds)
+    }
+
+    fn sign(message: &str) -> Sign {
+        reading(&json!({ "message": message }), &Value::Null, true).sign
+    }
+
+    #[test]
+    fn doubt_beats_refusal_wherever_it_stands() {
+        assert_eq!(sign("invalid address"), Sign::Refused);
+        assert_eq!(sign("invalid address; then the request timed out"), Sign::Silent);
+        assert_eq!(sign("HTTP 502; invalid address"), Sign::Lost);
+        assert_eq!(sign("KeyError: invalid address"), Sign::Unclear);
+    }
+
+    #[test]
+    fn only_the_wait_for_a_connection_is_no_doubt() {
+        assert_eq!(sign("ConnectTimeout"), Sign::Unconnected);
+        assert_eq!(sign("ConnectTimeout, after a ReadTimeout"), Sign::Silent);
+    }
+
+    #[test]
+    fn an_error_with_no_words_may_be_a_timeout_but_one_with_unknown_words_has_ended() {
+        assert_eq!([sign(""), sign("Error executing tool send_invalid_notice: ")], [Sign::Lost; 2]);
+        assert_eq!(sign("E_WIDGET_17"), Sign::Unclear);
+    }
+
+    #[test]
+    fn a_type_or_status_speaks_where_the_message_does_not() {
+        let sign = |raised| reading(&raised, &Value::Null, true).sign;
+        assert_eq!(sign(json!({"message": "no good", "type": "ReadTimeout"})), Sign::Silent);
+        assert_eq!(sign(json!({"message": "no good", "status": 429})), Sign::Later);
+        assert_eq!(sign(json!({"message": "not found", "status": 502})), Sign::Lost);
+    }
+
+    #[test]
+    fn an_echo_can_raise_a_doubt_but_never_makes_a_refusal() {
+        let sign = |message: &str, body: &str| {
+            reading(&json!({ "message": format!("{message}: {body}") }), &json!({ "body": body }), true).sign
+        };
+        assert_eq!(sign("widget 17", "the request timed out"), Sign::Silent);
+        assert_eq!(sign("widget 17", "the address is invalid"), Sign::Unclear);
+        assert_eq!(sign("too long", "the request timed out"), Sign::Refused);
+    }
+
+    #[test]
+    fn what_a_command_printed_counts_only_if_the_write_adds() {
+        let raised = json!({"message": "Exit code 1\nread timed out"});
+        assert_eq!([true, false].map(|adds| reading(&raised, &Value::Null, adds).sign), [Sign::Silent, Sign::Command]);
+    }
+
+    #[test]
+    fn a_code_is_proof_only_if_it_cannot_come_from_after_the_call() {
+        for (code, message, is_proof) in [
+            (-32601, "Method not found", true),
+            (-32042, "Visit this page first", true),
+            (-32021, "The client lacks a capability", true),
+            (-32600, "Invalid Request", true),
+            (-32600, "Tool charge has an output schema but did not return structured content", false),
+            (-32700, "Unexpected end of JSON input", false),
+            (-32601, "The upstream call timed out", false),
+            (-32602, "Invalid params", false),
+        ] {
+            let raised = json!({"type": "jsonrpc", "code": code, "message": message});
+            assert_eq!(reading(&raised, &Value::Null, true).is_proven_unrun, is_proof, "{code} {message}");
+        }
+    }
+}

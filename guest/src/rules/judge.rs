@@ -46,7 +46,7 @@ pub fn answer(
     outcome: &Outcome,
 ) -> Result<Judgement, Fault> {
     let contract = loaded.contract.clone();
-    let is_failure = |args| result::is_error(outcome) || failure::is_reported(&outcome.value, args);
+    let is_failure = |args| result::is_error(outcome) || failure::is_reported(&outcome.value, args, contract.adds);
     match outcome.kind {
         OutcomeKind::Suspended => return Ok(Judgement::of(AttemptStatus::Suspended)),
         OutcomeKind::Accepted => return Ok(Judgement::of(AttemptStatus::Pending)),

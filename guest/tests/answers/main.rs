@@ -8,7 +8,7 @@ mod ledger;
 
 use corpus::{Answer, Label};
 use ledger::FragileLedger;
-use onceguard_guest::{Body, Call, Document, Guard, Reply, Step};
+use onceguard_guest::{Body, Call, Document, Effect, Guard, Outcome, OutcomeKind, Reply, Step};
 
 const POLICY: &str = r#"version = 1
 [[tool]]
@@ -132,4 +132,22 @@ fn a_success_that_mentions_an_error_is_a_success() {
         let Episode { reply, .. } = play(tool, ARGS, answer, RETRY);
         reply.code == "ok" && reply.notice.is_none()
     });
+}
+
+#[test]
+fn a_code_from_before_the_tool_clears_even_a_declared_write_and_a_relayed_one_does_not() {
+    let relayed = "Tool create_invoice has an output schema but did not return structured content";
+    for (label, code, message) in [
+        (Label::Unrun, -32042, "Visit this page first"),
+        (Label::Unrun, -32021, "No sampling"),
+        (Label::Lost, -32600, relayed),
+    ] {
+        let value = serde_json::json!({"type": "jsonrpc", "code": code, "message": message}).to_string();
+        let outcome = Outcome { kind: OutcomeKind::Raised, value, lossy: false };
+        let answer = Answer { label, was_run: false, text: message.to_owned(), outcome };
+        for tool in [ADDS, DOES_NOT_ADD, DECLARED] {
+            let Episode { reply, effects } = play(tool, ARGS, &answer, RETRY);
+            assert_eq!((effects, reply.effect == Effect::NotApplied), (1, label == Label::Unrun), "{tool}: {answer}");
+        }
+    }
 }

@@ -27,7 +27,7 @@ fn every_word_of_a_phrase_can_be_found() {
     for table in [&outcomes, &failures].into_iter().chain(outcomes.tables("kind")) {
         let phrases = table.fields.iter().flat_map(|field| table.names(field.key.name));
         for word in phrases.flat_map(|phrase| phrase.split([' ', '|'])) {
-            let word = word.trim_matches(['^', '$', ':', '.', '_', '?', '*']).replace('#', "0");
+            let word = word.trim_matches(['^', '$', ':', '.', '~', '_', '?', '*']).replace('#', "0");
             assert_eq!(Words::of(&word).iter().collect::<Vec<_>>(), word.split_terminator(' ').collect::<Vec<_>>());
         }
     }
