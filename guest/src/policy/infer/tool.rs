@@ -5,7 +5,7 @@ use crate::policy::definition::{Definition, MAX_NAME_BYTES, members};
 use crate::policy::words::{self, singular};
 
 /// "Billing API: list invoices" has a label of two words.
-const LABEL_WORDS: usize = 3;
+const LABEL_WORDS: usize = 5;
 
 /// What a word does as a verb. The `Sure` ones are verbs wherever they stand, and the others may be nouns.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -161,10 +161,11 @@ fn unfused(text: String) -> Vec<Word> {
     pairs.find(|[verb, _]| verb.role.is_some()).map(Vec::from).unwrap_or_else(|| vec![whole])
 }
 
-/// What follows a short label, as in "[beta] List users" or "Purpose: list users".
+/// What follows a label, as in "[beta] List users", "Purpose: list users" or "A fast web tool that lists users".
 fn after_label(sentence: &str) -> Option<&str> {
-    let (label, rest) = sentence.split_once([']', ':']).or_else(|| sentence.split_once(" - "))?;
-    (words::of_prose(label).len() <= LABEL_WORDS).then_some(rest)
+    let labelled = sentence.split_once([']', ':', '|']).or_else(|| sentence.split_once(" - "));
+    let labelled = labelled.filter(|(label, _)| words::of_prose(label).len() <= LABEL_WORDS);
+    Some(labelled.or_else(|| sentence.split_once(" tool that "))?.1)
 }
 
 /// A sentence from its verb on, if only fillers stand before that. Its verbs lose their endings.
