@@ -186,7 +186,8 @@ impl<'c> Check<'c> {
     fn exempts_unseen_tools(&mut self, settings: &Table) {
         let defaults = || self.earlier.iter().map(|layer| &layer.defaults);
         let is_strict = |field: &&Field| {
-            matches!(field.key.name, "repeat" | "release" | "across" | "adds") && field.rank() > Some(0)
+            matches!(field.key.name, "repeat" | "release" | "across" | "adds" | "presume_lost_after")
+                && field.rank() > Some(0)
         };
         let no_write = settings.field("effect").filter(|_| settings.text("effect") != Some("write"));
         let strict = defaults().flat_map(|defaults| &defaults.fields).find(is_strict);

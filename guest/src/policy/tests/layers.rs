@@ -73,6 +73,8 @@ fn other_routes_are_closed_too() {
         ("defaults.repeat = 'auto'", "defaults.adds = false", "this `adds` takes tools unseen"),
         ("defaults.repeat = 'auto'", "[[tool]]\nname = '*'\nadds = false", "this `adds` takes tools unseen"),
         ("defaults.adds = true", "defaults.effect = 'idempotent'", "takes tools unseen"),
+        ("defaults.presume_lost_after = '9m'", "defaults.effect = 'idempotent'", "takes tools unseen"),
+        ("defaults.refusals = 'doubt'", "[[tool]]\nname = 'x'\nrefusals = 'trust'", "`refusals` loosens"),
         ("defaults.presume_lost_after = '9m'", "defaults.presume_lost_after = '8m'", "`presume_lost_after` loosens"),
         ("allow.new_contracts = false", "defaults.presume_lost_after = '1s'", "makes a new contract"),
         ("allow.new_contracts = false", "defaults.adds = false", "makes a new contract"),

@@ -74,6 +74,19 @@ fn the_schema_is_current() {
     assert!(committed == generated, "policies/schema.json is stale; run `UPDATE_SCHEMA=1 cargo test schema` in guest/");
 }
 
+/// A policy that loads today must load in every later release, so a line may be added to this list and never taken out.
+#[test]
+fn the_public_keys_and_their_words_are_pinned() {
+    let mut schema = Schema::default();
+    schema.table(POLICY, "policy", false);
+    let mut found = String::new();
+    for (name, definition) in schema.definitions.iter().filter(|(name, _)| !name.ends_with(".changes")) {
+        let words = definition["enum"].as_array().into_iter().flatten().filter_map(Json::as_str);
+        found.extend([format!("{name}\n")].into_iter().chain(words.map(|word| format!("{name} = {word}\n"))));
+    }
+    assert_eq!(found, include_str!("../../../../tests/contract/public-names/policy.txt"));
+}
+
 fn all_keys(keys: Keys) -> Vec<&'static Key> {
     keys::each(keys).flat_map(|key| [vec![key], all_keys(key.inner())].concat()).collect()
 }
