@@ -11,9 +11,11 @@ pub struct Attempt {
     pub ticket: String,
     pub number: u32,
     pub sent_at: u64,
-    /// It left by then, if at all. A host that cannot run tools knows this only once the tool has run.
+    /// The request had left by this instant, if it left at all. A host that runs tools must keep to the step's
+    /// `send_by`. For any other host this stays empty until the attempt's answer, or its silence, is reported.
     pub left_by: Option<u64>,
-    /// The generation of the key that it carried, if that is known to have reached the service.
+    /// Which of the write's keys it carried, as a `WriteKey::generation`. It is empty unless the key is known to reach
+    /// the service.
     #[serde(default, skip_serializing_if = "is_default")]
     pub key: Option<u32>,
     /// The elements of a batch that it held, if not all.
@@ -27,13 +29,14 @@ pub struct Attempt {
     /// Its final answer has come, so no other can.
     #[serde(default, skip_serializing_if = "is_default")]
     pub answered: bool,
-    /// The service's own error, which it may have cached under the key.
+    /// It ended in the service's own error, which the service may give again to every request under the same key.
     #[serde(default, skip_serializing_if = "is_default")]
     pub erred: bool,
     /// The start of its error, or why it was silent. For people only.
     #[serde(default, skip_serializing_if = "is_default")]
     pub answer: Option<String>,
-    /// What showed, later, that it did not happen.
+    /// What showed, later, that it did not happen. An attempt that has this is *cleared*: it is not in doubt, whatever
+    /// its status says.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cleared: Option<Evidence>,
     /// Its answer leaves open whether it happened, but shows that it is no longer on its way.
@@ -72,13 +75,18 @@ impl fmt::Display for License {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum AttemptStatus {
+    /// It has been handed to the host, and nothing has been heard of it.
     Out,
+    /// The tool has accepted it and not finished, as when it gives a task handle.
     Pending,
+    /// The tool stopped to ask for input.
     Suspended,
     Unknown,
     Applied,
     NotSent,
+    /// The answer proves that nothing happened.
     NotApplied,
+    /// The answer is an error that lets a retry go, although it does not prove that nothing happened.
     Failed,
 }
 
@@ -125,6 +133,7 @@ impl Attempt {
             && matches!(self.status, AttemptStatus::Out | AttemptStatus::Pending | AttemptStatus::Unknown)
     }
 
+    /// Whether it is in doubt only because it has not ended yet, as opposed to having timed out or erred.
     pub fn is_running(&self) -> bool {
         self.is_doubtful() && self.status != AttemptStatus::Unknown
     }
@@ -134,6 +143,7 @@ impl Attempt {
         self.left_by.into_iter().chain(self.ended_at).min().unwrap_or(self.sent_at)
     }
 
+    /// Whether it carried this element of the batch.
     pub fn holds(&self, item: usize) -> bool {
         self.items.as_ref().is_none_or(|items| items.contains(&item))
     }

@@ -21,7 +21,7 @@ pub enum Relation {
     Own,
     Joined,
     Held(HoldReason),
-    /// It began this write, which ended so and has been pruned.
+    /// The call began this write, and the write has since been pruned. This is the state that it ended in.
     Pruned(State),
 }
 
@@ -43,13 +43,15 @@ pub enum HoldReason {
     Repeat,
 }
 
-/// One for each scope and identity, so that the next call with that identity finds it.
+/// What a confirmation of a call would cover: the earlier writes that the call would be declared not to be. There is
+/// one for each scope and identity, so that the next equal call finds it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Hold {
     pub scope: String,
     pub reason: HoldReason,
     pub against: Vec<WriteId>,
     pub confirmed: Option<Consent>,
+    /// The write that went on this confirmation. One confirmation lets only one write happen.
     pub used_by: Option<WriteId>,
 }
 
@@ -60,7 +62,8 @@ impl Hold {
 }
 
 impl HoldReason {
-    /// While a write is in doubt, sending the same thing again takes a release. A confirmation is not one.
+    /// Whether a confirmation may let the held call go. A look-alike may really be another action. But a call that
+    /// repeats a write in doubt, or some of its items, would send the same thing again, and that takes a release.
     pub fn can_confirm(self, against: &[LoadedWrite]) -> bool {
         self == HoldReason::LookAlike || against.iter().all(|loaded| loaded.write.state().is_settled())
     }

@@ -16,13 +16,15 @@ pub struct Indexed {
     pub flagged: bool,
 }
 
-/// Its place among the writes of its scope and server that a call with any other target may be a retry of.
+/// A write's row in `ledger::retried`, through which a reworded retry finds it even if their targets differ.
 #[derive(Clone, Copy, PartialEq)]
 pub struct RetriedEntry {
+    /// The instant from which a call may be its retry.
     pub from: u64,
 }
 
-/// When a call with the same target may be a look-alike, so that other calls need not load the write.
+/// A write's row in `ledger::open`. Only a call that arrives between `from` and `until` can be its look-alike, so other
+/// calls need not load the write. With no `from` no call can be, and with no `until` the row sets no end.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct OpenEntry {
     pub from: Option<u64>,

@@ -17,11 +17,13 @@ pub struct WriteKey {
     /// How often it has been replaced.
     #[serde(skip_serializing_if = "is_default")]
     pub generation: u32,
+    /// The index of the first attempt that was made with this value.
     #[serde(skip_serializing_if = "is_default")]
     pub first_attempt: usize,
     #[serde(skip_serializing_if = "is_default")]
     pub max_length: Option<usize>,
-    /// When the service may first have seen it, if that was with the write that this one replaces.
+    /// Set if the key was taken over from the owed write that this one replaces. The service may have known the key
+    /// since then, so its lifetime counts from this instant.
     #[serde(skip_serializing_if = "is_default")]
     pub used_since: Option<u64>,
 }

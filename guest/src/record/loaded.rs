@@ -39,8 +39,8 @@ impl LoadedWrite {
         Some(self.write.lands_by(&self.contract)?.saturating_add(lag))
     }
 
-    /// The instant from which no attempt in doubt is expected to land any more, where only `presume_lost_after`
-    /// speaks of that. An attempt that `is_over` counts from its end instead.
+    /// The instant at which `presume_lost_after` has run out for every attempt in doubt, if the contract sets it. An
+    /// attempt that `is_over` cannot be on its way any more, so its end counts and no period is added.
     fn presumed_lost_at(&self, is_over: impl Fn(&Attempt) -> bool) -> Option<u64> {
         let patience_ms = self.contract.presume_lost_after_ms?;
         let lost_at = |attempt: &Attempt| match attempt.ended_at {
@@ -68,7 +68,8 @@ impl LoadedWrite {
     pub fn absence_presumable_at(&self) -> Option<u64> {
         let lag = self.contract.read_back.as_ref()?.lag_ms;
         let is_accepted = self.write.doubtful().any(|attempt| attempt.status == AttemptStatus::Pending);
-        // A policy that declares the tool has set the period itself. One that only keeps releases for people has not.
+        // A presumption sends with no person's word, which `release = "person"` forbids. The exception is a declared
+        // tool, since it has a `presume_lost_after` only if its policy chose one.
         let is_allowed = self.contract.declared || self.contract.release == Release::Agent;
         let lost_at = self.presumed_lost_at(|attempt| attempt.has_ended && lag.is_some());
         let lost_at = lost_at.filter(|_| is_allowed && !is_accepted)?;
@@ -87,7 +88,8 @@ impl LoadedWrite {
         self.write.key.used_since.or(self.write.under_key().first().map(|first| first.sent_at))
     }
 
-    /// Whether the service would not make another attempt under its key, or has surely forgotten the key.
+    /// Whether the next attempt should carry a new key. Under the old one the service would repeat an error that it has
+    /// cached, or be sent other items than before. A key of the guard's own is also replaced once it has expired.
     pub fn needs_new_key(&self, now: u64) -> bool {
         let LoadedWrite { write, contract, .. } = self;
         let Some((since, last)) = self.key_used_since().zip(write.under_key().last()) else { return false };
@@ -98,8 +100,8 @@ impl LoadedWrite {
         has_cached_error || last.items != write.missing_items() || (has_expired && !write.key.from_caller)
     }
 
-    /// The instant from which a read shows all that an applied write left behind. Unless the reader's ticket is the
-    /// one that heard the answer, it may be on another clock.
+    /// The instant from which a read shows all that an applied write left behind. `reader` is the ticket that would
+    /// read. Unless it heard the success itself, its clock may differ, so the skew is added to the lag.
     pub fn verifiable_at(&self, reader: &str) -> Option<u64> {
         let applied = self.write.applied.as_ref()?;
         let heard_it = self
@@ -118,7 +120,9 @@ impl LoadedWrite {
         Some(ended_at.saturating_add(self.contract.read_back.as_ref()?.lag_ms?))
     }
 
-    /// Whether the service would take an attempt that leaves by `send_by` for the same write as the doubtful ones.
+    /// Whether the key makes a resend that leaves by `send_by` safe: every attempt in doubt carried this key, and the
+    /// service will still know it when the resend lands. `send_is_bounded` says that the host keeps to `send_by`.
+    /// Without that, or without `in_flight`, nothing bounds the landing, so only half of the key's lifetime is trusted.
     pub fn key_covers(&self, send_by: u64, send_is_bounded: bool) -> bool {
         let LoadedWrite { write, contract, .. } = self;
         let Some((key, since)) = contract.key.as_ref().zip(self.key_used_since()) else { return false };

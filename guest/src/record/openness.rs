@@ -11,7 +11,8 @@ const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 pub const DEFAULT_RETENTION_MS: u64 = 30 * DAY_MS;
 
 impl LoadedWrite {
-    /// Somebody still has to act on it, or to hear of it.
+    /// Whether somebody still has to act on it or hear of it: it is not settled, or it is owed, or a caller has not
+    /// been told its outcome.
     pub fn is_open(&self, now: u64) -> bool {
         let write = &self.write;
         !write.state().is_settled() || write.is_owed() || (!write.callers.is_empty() && now < self.untold_until())
@@ -50,8 +51,10 @@ impl LoadedWrite {
         until.max(write.recent_until(contract))
     }
 
-    /// From when a call may be this write in other words. An owed write waits for just such a call. A caller that
-    /// has waited long may have died with its host, but builds and other commands are simply slow.
+    /// The instant from which a call may be a reworded retry of this write, where 0 means at once. An owed write gives
+    /// 0, since it waits for just such a call. A caller that has waited long may have died with its host, but builds
+    /// and other commands are simply slow. So a long wait counts only if the write must not double, or its outcome is
+    /// unknown.
     pub fn retried_from(&self) -> Option<u64> {
         let from = if self.write.is_owed() { Some(0) } else { self.write.abandoned_from(&self.contract) };
         from.filter(|from| *from == 0 || self.must_not_double() || self.write.state() == State::Unknown)
@@ -62,7 +65,8 @@ impl LoadedWrite {
         self.is_open(now) && self.retried_from().is_some_and(|from| from <= now) && now < self.retried_until()
     }
 
-    /// What `Write::held_at` is to be.
+    /// The value of `Write::held_at` that makes release 0.1.0 hold look-alikes until `retried_until`. It is given only
+    /// for a write that has been abandoned and would do harm if it were made again.
     pub fn held_at_for_earlier_release(&self) -> Option<u64> {
         let LoadedWrite { write, contract, .. } = self;
         let matters = if write.state().is_settled() { self.must_be_told() } else { self.must_not_double() };
@@ -70,6 +74,7 @@ impl LoadedWrite {
             .then(|| self.retried_until().saturating_sub(contract.repeat_window_ms))
     }
 
+    /// The index rows that it should have at this instant.
     pub fn indexed(&self, now: u64) -> Indexed {
         let write = &self.write;
         let from = self.retried_from().filter(|_| self.is_open(now));
@@ -83,6 +88,8 @@ impl LoadedWrite {
         Indexed { state: write.state(), open, retried, flagged }
     }
 
+    /// Its row in `ledger::retried`, if it needs one. An idempotent write, or one that was simply refused, holds no
+    /// call.
     fn retried_entry(&self, from: u64) -> Option<RetriedEntry> {
         let LoadedWrite { write, contract, .. } = self;
         let is_plain_failure = matches!(write.state(), State::NotApplied | State::Failed) && !write.is_owed();

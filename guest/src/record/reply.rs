@@ -56,7 +56,9 @@ impl fmt::Display for Code {
 #[serde(rename_all = "kebab-case")]
 pub enum StoredBody {
     Nothing,
+    /// The answer that the host already holds, from this call's own attempt.
     AsReturned,
+    /// The result that the ledger keeps under this `Write::content_name`.
     ResultOf(String),
     /// The JSON of an answer of the guard's own tool.
     Guard(String),
@@ -113,6 +115,7 @@ impl StoredReply {
         }
     }
 
+    /// A reply about a write, with the details that every such reply has.
     pub fn about(
         LoadedWrite { write, contract, .. }: &LoadedWrite,
         now: u64,
@@ -153,6 +156,8 @@ impl StoredReply {
         StoredReply { body, ..self }
     }
 
+    /// Whether this reply says "not applied" of a write that may have happened after all, as when an attempt that was
+    /// taken for lost answers before the reply is delivered.
     pub fn is_overturned_by(&self, write: &Write) -> bool {
         self.state == State::NotApplied && write.was_cleared() && write.state().may_have_happened()
     }

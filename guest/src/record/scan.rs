@@ -9,8 +9,11 @@ use crate::record::ticket::CallOrigin;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ReadPurpose {
+    /// To note what is there before the first send.
     Before,
+    /// To settle a write in doubt.
     Recover,
+    /// To check a success, and to find any duplicate.
     Verify,
 }
 
@@ -27,14 +30,18 @@ pub struct Scan {
     pub pages: u32,
     /// For the write, or for each of its items: the digests of the records that matched.
     pub records: Vec<Vec<String>>,
-    /// `matches` gave a bool: it checks a state, and counts nothing.
+    /// `matches` gave a bool, such as "the issue is closed". That shows a state, and cannot count duplicates.
     pub is_state_check: bool,
+    /// The first matching record that was not there before the send, as JSON.
     pub first_match: Option<String>,
+    /// What the contract's `returns` made of that record, to stand in for the lost result.
     pub returns: Option<String>,
-    /// Every page so far was whole.
+    /// The host reported no page so far as `lossy`.
     pub whole: bool,
     /// Pages are picked by number, so a record can slip between two of them.
     pub by_offset: bool,
+    /// A digest of this pass's pages. Pages that are picked by number are read again, until it equals
+    /// `earlier_contents`, the digest of the pass before.
     pub contents: String,
     pub earlier_contents: Option<String>,
     pub passes: u32,
@@ -48,6 +55,7 @@ impl Scan {
         Scan::unread(self.purpose, self.asked_at, self.attempts, self.first_args, self.records.len())
     }
 
+    /// `units` is the number of a batch's items, or 1 for any other write.
     pub fn unread(purpose: ReadPurpose, asked_at: u64, attempts: usize, args: String, units: usize) -> Scan {
         Scan {
             purpose,

@@ -14,7 +14,8 @@ const MAX_LEVELS: usize = 3;
 const MAX_NAMES: usize = 64;
 const MAX_MEMBERS: usize = 1024;
 
-/// A part of the schema that it leaves out demands nothing, so no result that fits the schema breaks the shape.
+/// The types and member names at the top of a schema. Whatever it leaves out demands nothing, so a result that fits the
+/// schema always fits the shape.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Shape {

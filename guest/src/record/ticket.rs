@@ -23,7 +23,7 @@ pub enum Role {
     Replay,
     /// Another call, taken for a retry.
     Retry,
-    /// The agent asked through the guard's tool.
+    /// The agent called the guard's tool, with the action `check` or `wait`.
     Check,
     /// Nobody is told the outcome: a person asked for a read-back, or a deferred call needs the write settled.
     Reconcile,
@@ -75,6 +75,7 @@ pub struct Ticket {
     pub origin: CallOrigin,
     #[serde(default, skip_serializing_if = "is_default")]
     pub progress: Progress,
+    /// The `Response::signature` of what the host last reported, by which a repeated hook is recognised.
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_heard: Option<(u32, Option<u8>)>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -91,9 +92,9 @@ pub struct DeferredCall {
     pub context: String,
     #[serde(rename = "contract")]
     pub contract_digest: ContractDigest,
-    /// The writes that have been recovered for it, the ticket's own last.
+    /// The writes that the guard has tried to settle for it. The last is the one that the ticket is about.
     pub recovered: Vec<WriteId>,
-    /// That recovery is over, so the next hook takes the call in again.
+    /// The recovery of that last write is over, so the next hook takes the call in again.
     pub is_due: bool,
 }
 
@@ -103,20 +104,23 @@ pub struct DeferredCall {
 pub struct CallOrigin {
     pub scope: String,
     pub call_id: String,
-    /// Names the call's record and its hold.
+    /// The name of the call's `CallRecord`.
     #[serde(skip_serializing_if = "is_default")]
     pub record: Option<String>,
+    /// The id to confirm, if the call was taken for a retry and was meant as a second action.
     #[serde(skip_serializing_if = "is_default")]
     pub hold: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub actor: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub deadline: Option<u64>,
-    /// Kept only if an expression reads it.
+    /// The members of the call's context that an expression reads, as JSON.
     #[serde(skip_serializing_if = "is_default")]
     pub context: Option<String>,
+    /// The write's key is known to reach the service if this call sends it.
     #[serde(skip_serializing_if = "is_default")]
     pub key_arrives: bool,
+    /// The harness can ask its user before it runs the call.
     #[serde(skip_serializing_if = "is_default")]
     pub prompts: bool,
     /// Its arguments are not quite the write's.
@@ -128,7 +132,7 @@ pub struct CallOrigin {
     /// The agent asked to wait, so nothing is sent for it.
     #[serde(skip_serializing_if = "is_default")]
     pub only_waits: bool,
-    /// Kept until the call has finished.
+    /// What the tool's `outputSchema` demands of a success. It is kept until the call has finished.
     #[serde(skip_serializing_if = "is_default")]
     pub output: Option<Rc<Shape>>,
 }
@@ -139,7 +143,7 @@ pub struct CallOrigin {
 pub struct Progress {
     #[serde(skip_serializing_if = "is_default")]
     pub requests: u32,
-    /// Its latest attempt.
+    /// The index of its latest attempt in `Write::attempts`.
     #[serde(skip_serializing_if = "is_default")]
     pub attempt: Option<usize>,
     /// The host has that attempt's answer in hand.
@@ -147,6 +151,7 @@ pub struct Progress {
     pub holds_answer: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub resends: u32,
+    /// How many times in a row the host has not sent because `send_by` had passed.
     #[serde(skip_serializing_if = "is_default")]
     pub missed_sends: u32,
     /// It has sent the write after a doubt was cleared.
@@ -155,19 +160,23 @@ pub struct Progress {
     /// The write has been in doubt while this call was with it.
     #[serde(skip_serializing_if = "is_default")]
     pub doubted: bool,
+    /// The instant at which it stops waiting and replies.
     #[serde(skip_serializing_if = "is_default")]
     pub patience_ends: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub read: Option<LastRead>,
+    /// It has begun the read that the contract wants before the first send.
     #[serde(skip_serializing_if = "is_default")]
     pub read_before: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub verified: bool,
 }
 
+/// The latest read-back that a call made for a write in doubt.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LastRead {
     pub asked_at: u64,
+    /// How many attempts the write had then. The read says nothing of a later one.
     pub attempts: usize,
     /// How many reads in a row the tool has failed to answer.
     pub failures: u32,

@@ -21,6 +21,7 @@ const MAX_CALLERS: usize = 256;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum State {
+    /// It waits for a person's approval, or has that and has not been sent yet.
     Waiting,
     Rejected,
     InFlight,
@@ -69,7 +70,7 @@ pub struct Write {
     pub scope: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tenant: String,
-    /// The digest of its caller's kin, its tool and its arguments.
+    /// A digest that equal calls share across tenants or conversations. `IdentifiedCall::kin` makes it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kin: Option<String>,
     pub server: String,
@@ -101,8 +102,8 @@ pub struct Write {
     pub created_at: u64,
     /// When a caller or an answer last touched it.
     pub contact_at: u64,
-    /// Only written. Release 0.1.0 holds look-alikes until `repeat_window` after this instant, so it is set ahead to
-    /// make that release hold them for as long as this one does.
+    /// This release never reads it. Release 0.1.0 holds look-alikes until `repeat_window` after this instant, so it is
+    /// set ahead to make that release hold them for as long as this one does.
     #[serde(default, skip_serializing_if = "is_default")]
     pub held_at: Option<u64>,
     /// Earlier writes of the same identity that this one is known not to be.
@@ -116,12 +117,14 @@ pub struct Write {
     /// Those who met it and have not been given its outcome.
     #[serde(default, skip_serializing_if = "is_default")]
     pub callers: Vec<Caller>,
-    /// How many attempts there were when a notice last asked for a verdict.
+    /// How many attempts there were when a notice last told of it. A release that names no attempt is taken to be about
+    /// those, so it cannot clear an attempt that was made afterwards.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempts_shown: Option<usize>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub approval: Option<Approval>,
-    /// Only the harness's user can let it go, by agreeing to this. It is asked until an attempt has run.
+    /// A question for the harness's user, who must agree before the write is sent. It is put with every send until one
+    /// attempt has run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub question: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -129,27 +132,31 @@ pub struct Write {
     /// How many records the latest read-back matched.
     #[serde(default, skip_serializing_if = "is_default")]
     pub observed: Option<usize>,
-    /// How many attempts there were when the agent last made the read that it was asked for.
+    /// How many attempts there were when the agent made a read that no further read could improve on. It is not asked
+    /// to read again until there is another attempt.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempts_read: usize,
-    /// How many of those reads in a row got no answer.
+    /// How many of the agent's reads in a row got no answer.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failed_reads: u32,
     #[serde(rename = "residue", default, skip_serializing_if = "is_default")]
     pub anomalies: Anomalies,
-    /// Its contract wants a success verified, no key guards it, and no read has yet been late enough to show a copy.
+    /// It succeeded with no key, so a redelivery could have doubled it, and its contract asks for a read after a
+    /// success. This stays set until a read is late enough to show such a copy, or a person has resolved the write.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unverified: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub undoes: Option<WriteId>,
-    /// Its undo, once that has begun, and once that has applied.
+    /// The write that undoes it, once that has begun.
     #[serde(default, skip_serializing_if = "is_default")]
     pub undo: Option<WriteId>,
+    /// The same write, once it has applied.
     #[serde(default, skip_serializing_if = "is_default")]
     pub undone_by: Option<WriteId>,
-    /// The owed write that it makes in other words, and the write that does so for this one.
+    /// The owed write that this one is a reworded retry of.
     #[serde(default, skip_serializing_if = "is_default")]
     pub replaces: Option<WriteId>,
+    /// The reworded retry that has taken this write's place, so that this one is not owed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub replaced_by: Option<WriteId>,
     /// A person has said that it need not be made any more.
@@ -171,7 +178,7 @@ pub struct Caller {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum CallerStatus {
-    /// Or its host has died, which looks the same.
+    /// It is still waiting for a reply, or its host has died, which looks the same.
     #[default]
     Waiting,
     /// It was given a task handle or a request for input, and has no reason to try other words.
@@ -276,6 +283,7 @@ impl Write {
         self.attempts.iter().any(|attempt| attempt.cleared.is_some())
     }
 
+    /// The end of `repeat_window`, counted from when it was last touched.
     pub fn recent_until(&self, contract: &Contract) -> u64 {
         self.contact_at.saturating_add(contract.repeat_window_ms)
     }
@@ -284,7 +292,8 @@ impl Write {
         now < self.recent_until(contract)
     }
 
-    /// From when somebody may be trying it again in other words: a caller has gone, or has waited past `max_wait`.
+    /// The instant from which somebody may be retrying it in other words. That is 0, meaning at once, if a caller has
+    /// gone or nobody waits for an unknown outcome. Otherwise it is when a caller will have waited past `max_wait`.
     pub fn abandoned_from(&self, contract: &Contract) -> Option<u64> {
         let gives_up = |caller: &Caller| match caller.status {
             CallerStatus::Waiting => Some(caller.since.saturating_add(contract.max_wait_ms)),
@@ -296,8 +305,9 @@ impl Write {
         self.callers.iter().filter_map(gives_up).chain(nobody_knows).min()
     }
 
-    /// An arrival stands in for one caller before it: itself, if it is a replay, or else one that had gone.
-    /// Callers that waited side by side must each be told.
+    /// Adds a caller that must be told the outcome. A replay takes the place of its own earlier arrival. Any other call
+    /// takes the place of one caller that left, since it is most likely that caller's retry. Callers that wait side by
+    /// side all stay, because each must be told.
     pub fn add_caller(&mut self, mut caller: Caller) {
         self.contact_at = self.contact_at.max(caller.since);
         let itself = self.callers.iter().position(|earlier| earlier.call_id == caller.call_id);
@@ -326,6 +336,7 @@ impl Write {
         reach.is_some_and(|reach| self.doubtful().any(|attempt| now <= left(attempt).saturating_add(reach)))
     }
 
+    /// Records that no attempt in doubt, or stopped for input, has happened.
     pub fn clear_doubt(&mut self, evidence: &Evidence) {
         for attempt in self
             .attempts
@@ -366,7 +377,7 @@ impl Write {
         self.attempts.iter().filter_map(|attempt| attempt.cleared.as_ref())
     }
 
-    /// Puts `evidence` in the place of each clearance that `is_weaker`.
+    /// Gives better evidence to the cleared attempts whose own `is_weaker`, as when a person signs off a presumption.
     pub fn back_up(&mut self, is_weaker: impl Fn(&Evidence) -> bool, evidence: &Evidence) {
         for cleared in self.attempts.iter_mut().filter_map(|attempt| attempt.cleared.as_mut()) {
             if is_weaker(cleared) {
@@ -424,7 +435,8 @@ impl Write {
         }
     }
 
-    /// Letters and digits only, which survive every service's sanitising.
+    /// The token by which a read-back knows this write, or one item of it. It has only letters and digits, which
+    /// survive a service's sanitising.
     pub fn marker(&self, item: Option<usize>) -> String {
         let item = item.map(|item| item.to_string()).unwrap_or_default();
         format!("og{}", digest::short(&["marker", self.marker_of.as_ref().unwrap_or(&self.id), &item], 12))
@@ -438,16 +450,19 @@ impl Write {
         self.story.push(Event { at, what: what.into(), by: by.map(str::to_owned) });
     }
 
-    /// Names its arguments and its result. New rows that sort together share the index's pages.
+    /// The name of the rows that hold its arguments and its result. It starts with the time, so that new rows sort
+    /// together and touch few pages of the database's index.
     pub fn content_name(&self) -> String {
         digest::hex(self.created_at.to_be_bytes().get(2..).unwrap_or_default()) + &self.id
     }
 
+    /// The name of its row among the open writes, which are searched by scope and then by target.
     pub fn open_name(&self) -> String {
         [digest::scope_prefix_of(&self.id), "/", &self.target, "/", &self.id].concat()
     }
 
-    /// Takes back an "applied" that a person has found to be wrong, and any error that left the question open.
+    /// Clears the attempts that a release says did not happen although they were answered: a success, or an error that
+    /// proved nothing.
     pub fn overrule_success(&mut self, evidence: &Evidence) {
         let was_applied = self.applied.take().is_some();
         self.anomalies.contradicted = false;
