@@ -19,8 +19,9 @@ pub fn put_record(tx: &mut Tx, record: &str, write: &WriteId, relation: Relation
     tx.store.put(RowKind::Call, record, &CallRecord { write: write.to_owned(), relation });
 }
 
-/// Lets a replay of a write's first call know that it is one. A call whose id is its ticket has no replay, unless
-/// the ticket is the harness's own.
+/// Leaves a record of a pruned write's first call, so that a replay of that call is not sent as a new write. If the
+/// call's id is just its ticket, no later call can have that id, and no record is needed. That does not hold for a
+/// `watched` write, whose ticket comes from the harness.
 pub fn leave_trace(tx: &mut Tx, write: &Write) -> Result<(), Fault> {
     let is_unique = write.attempts.first().is_some_and(|first| first.ticket == write.call_id && !write.watched);
     if !is_unique && tx.store.text(RowKind::Call, &write.id)?.is_none() {

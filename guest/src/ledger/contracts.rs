@@ -14,10 +14,11 @@ use crate::record::contract::Contract;
 
 const MAX_CACHED: usize = 1024;
 
-/// Past this many, a tool forgets contracts that identify calls as a later one does.
+/// Once a tool has had this many contracts, a new one displaces those that identify calls in the same way as it does.
 const KEPT_PER_TOOL: usize = 8;
 
-/// Contracts by the digest of their text, so that an expression is compiled once. It can change no decision.
+/// Contracts by the digest of their text, so that an expression is compiled once. A digest always names the same
+/// contract, so no decision depends on what is cached.
 #[derive(Default)]
 pub struct ContractCache(RefCell<BTreeMap<ContractDigest, Rc<Contract>>>);
 
@@ -49,7 +50,8 @@ pub fn load(tx: &mut Tx, digest: &ContractDigest) -> Result<Rc<Contract>, Fault>
     Ok(contract)
 }
 
-/// `own` first, then one contract for each other way in which this tool's writes have been identified.
+/// A *scheme* is the way in which a contract works out a call's identity. This gives `own` first, and then one contract
+/// for each other scheme that the tool has had, so that a retry still finds its write after a change of policy.
 pub fn schemes(tx: &mut Tx, server: &str, tool: &str, own: &Rc<Contract>) -> Result<Vec<Rc<Contract>>, Fault> {
     let mut schemes = vec![own.clone()];
     for digest in of_tool(tx, server, tool)? {
@@ -61,6 +63,7 @@ pub fn schemes(tx: &mut Tx, server: &str, tool: &str, own: &Rc<Contract>) -> Res
     Ok(schemes)
 }
 
+/// Stores the contract, and lists it among those that this tool has had.
 pub fn keep(tx: &mut Tx, server: &str, tool: &str, contract: &Rc<Contract>) -> Result<(), Fault> {
     let digest = tx.contracts.digest_of(contract);
     let known = of_tool(tx, server, tool)?;

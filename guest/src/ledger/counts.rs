@@ -8,7 +8,8 @@ use crate::record::index::{Counts, OpenEntry, ToolCounts};
 use crate::record::loaded::LoadedWrite;
 use crate::record::write::{State, Write};
 
-/// Unsettled writes are counted from the open ones, so that a send leaves the row that its whole scope shares alone.
+/// Moves a write from one state's count to another's. Only settled states are stored, and `of_scope` counts the rest
+/// from the open writes. Otherwise every send would change a row that parallel calls share, and they would conflict.
 pub fn recount(tx: &mut Tx, write: &Write, was: Option<State>, is: State) -> Result<(), Fault> {
     let [was, is] = [was, Some(is)].map(|state| state.filter(|state| state.is_settled()));
     if was == is {
@@ -41,7 +42,7 @@ pub fn of_scope(tx: &mut Tx, scope: &str) -> Result<Counts, Fault> {
     Ok(counts)
 }
 
-/// A write does not count against itself when it is sent again.
+/// The counts of the write's scope without the write itself, which must not count against its own resend.
 pub fn without(tx: &mut Tx, loaded: &LoadedWrite) -> Result<Counts, Fault> {
     let mut counts = of_scope(tx, &loaded.write.scope)?;
     if let Some(count) = loaded.stored_state().and_then(|state| counts.get_mut(&loaded.write.tool)?.get_mut(&state)) {

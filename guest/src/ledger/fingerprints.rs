@@ -15,7 +15,7 @@ use crate::record::loaded::LoadedWrite;
 /// Past this many writes with the same content, no count can tell them apart.
 pub const MAX_RIVALS: u32 = 1000;
 
-/// Stands for all the pruned writes of a likeness.
+/// Takes the place of a write id in the one row that counts for all the pruned writes of a fingerprint.
 const PRUNED: &str = "pruned";
 
 /// How many records the writes of one fingerprint have made.
@@ -25,11 +25,12 @@ pub struct Copies {
     pub pruned: usize,
 }
 
-/// How many records of each likeness the write makes. None, unless it is read back by its content.
+/// How many records the write makes, by fingerprint. It is empty unless the write is read back by its content.
 pub fn of_write(tx: &mut Tx, loaded: &mut LoadedWrite) -> Result<BTreeMap<String, usize>, Fault> {
     under(tx, loaded, &loaded.contract.clone())
 }
 
+/// The same, as if the write had been sent under `contract`.
 fn under(tx: &mut Tx, loaded: &mut LoadedWrite, contract: &Contract) -> Result<BTreeMap<String, usize>, Fault> {
     let mut copies = BTreeMap::new();
     if let Some(read_back) = contract.read_back.as_ref().filter(|_| contract.reads_back_by_content()) {
@@ -48,8 +49,9 @@ pub fn add(tx: &mut Tx, loaded: &mut LoadedWrite) -> Result<(), Fault> {
     Ok(())
 }
 
-/// A pruned write's record is still at the service. It still counts for each read-back that its tool has had, or
-/// has `today`, and that cannot tell old from new.
+/// Takes a pruned write out of the index. Its record is still at the service, where a read-back that cannot tell old
+/// records from new could take it for a later write's. So it is added to the `PRUNED` count for each such read-back
+/// that its tool has had, or has in `today`, the contract that the present policy gives it.
 pub fn remove(tx: &mut Tx, loaded: &mut LoadedWrite, today: Rc<Contract>) -> Result<(), Fault> {
     for fingerprint in of_write(tx, loaded)?.into_keys() {
         tx.store.delete(RowKind::Fingerprint, &format!("{fingerprint}/{}", loaded.write.id));

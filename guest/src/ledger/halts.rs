@@ -10,6 +10,7 @@ fn halt_name(scope: Option<&str>) -> String {
     scope.map(digest::scope_name).unwrap_or_default()
 }
 
+/// Whether writes are halted in one of these scopes, or in all scopes.
 pub fn any<'s>(tx: &mut Tx, scopes: impl Iterator<Item = &'s str>) -> Result<bool, Fault> {
     for scope in scopes.map(Some).chain([None]) {
         if tx.store.text(RowKind::Halt, &halt_name(scope))?.is_some() {
@@ -19,7 +20,7 @@ pub fn any<'s>(tx: &mut Tx, scopes: impl Iterator<Item = &'s str>) -> Result<boo
     Ok(false)
 }
 
-/// No scope stands for the halt of all scopes.
+/// The scopes that are halted. `None` stands for the halt of all scopes.
 pub fn scopes(tx: &mut Tx) -> Result<Vec<Option<String>>, Fault> {
     Ok(tx.store.all::<Halt>(RowKind::Halt, "")?.into_iter().map(|(_, halt)| halt.scope).collect())
 }

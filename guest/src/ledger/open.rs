@@ -8,6 +8,7 @@ use crate::ledger::tx::Tx;
 use crate::record::index::OpenEntry;
 use crate::record::write::Write;
 
+/// Files the write by its target and by its kin, or takes it out of both if there is no `entry`.
 pub fn index(tx: &mut Tx, write: &Write, entry: Option<&OpenEntry>) {
     let kin = write.kin.as_ref().map(|kin| (RowKind::Kin, format!("{kin}/{}", write.id)));
     for (kind, name) in kin.into_iter().chain([(RowKind::Open, write.open_name())]) {

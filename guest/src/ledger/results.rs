@@ -18,6 +18,7 @@ pub fn forget(tx: &mut Tx, write: &Write) {
     tx.store.delete(RowKind::Result, &write.content_name());
 }
 
+/// The result under this `Write::content_name`. If none is kept, the source is `Missing` and the text is empty.
 pub fn named(tx: &mut Tx, name: &str) -> Result<(ResultSource, String), Fault> {
     let Some(mut row) = tx.store.text(RowKind::Result, name)? else {
         return Ok((ResultSource::Missing, String::new()));
@@ -28,6 +29,7 @@ pub fn named(tx: &mut Tx, name: &str) -> Result<(ResultSource, String), Fault> {
     Ok((source, row.split_off(1)))
 }
 
+/// The body for a reply that shows the write's recorded result, and where that result is from.
 pub fn recorded(tx: &mut Tx, write: &Write) -> Result<(StoredBody, ResultSource), Fault> {
     let name = write.content_name();
     let (source, _) = named(tx, &name)?;

@@ -28,6 +28,7 @@ fn prefix(scope: &str, tenant: &str, server: &str) -> String {
     digest::short(&["retried", scope, tenant, server], 12) + "/"
 }
 
+/// A scan only goes up, so the bits are inverted to make a later instant sort first.
 fn backwards(instant: u64) -> String {
     digest::hex((!instant).to_be_bytes().get(2..).unwrap_or_default())
 }
@@ -48,6 +49,7 @@ pub fn index(tx: &mut Tx, write: &Write, was: Option<RetriedEntry>, is: Option<R
     }
 }
 
+/// The rows of the call's scope, tenant and server whose instant has come, the latest first.
 pub fn latest(tx: &mut Tx, call: Subject) -> Result<Vec<Row>, Fault> {
     let prefix = prefix(call.scope, call.tenant, call.server);
     let present = prefix.clone() + &backwards(tx.now);

@@ -2,15 +2,19 @@
 
 use crate::base::ids::WriteId;
 
-/// The first letter of a key. Every part after it is a digest or an id, so keys are short and printable.
+/// A row's key is its kind's letter, a slash and a name. Names are made of digests and ids, so keys are short and
+/// printable. Each comment below gives the parts of the name, and after the colon what the row holds or stands for.
+///
+/// A write's id starts with a prefix of its scope's digest, so rows that are named by write id can be scanned by scope.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 pub enum RowKind {
     /// time and write id: the arguments as they came
     Args = b'a',
-    /// call's id: the write that a call met, unless it began that write and that is still here
+    /// digest of a call's id and identity: the write that it met. A call that began a write usually needs no row until
+    /// that write is pruned, since the write's id is this same name.
     Call = b'c',
-    /// scope and server, time counted backwards, write id: writes that somebody may be retrying in other words
+    /// scope, tenant and server, time counted backwards, write id: a write that somebody may be retrying in other words
     Retried = b'd',
     /// scope and read: the writes that wait for the agent to make that read
     AwaitedRead = b'e',
@@ -24,13 +28,13 @@ pub enum RowKind {
     Twins = b'i',
     /// scope, write id: another scope's write that a call of this scope has met
     LinkedWrite = b'b',
-    /// kin and arguments, write id: open writes that a call of another tenant or conversation may repeat
+    /// `Write::kin`, write id: an open write that a call of another tenant or conversation may repeat
     Kin = b'j',
     /// a caller's key: its write
     CallerKey = b'k',
-    /// write id, scope: the other way round, for pruning
+    /// write id, scope: the reverse of `LinkedWrite`, by which pruning finds the scopes that have met a write
     LinkedScope = b'l',
-    /// content, write id: writes that one read-back could take for each other
+    /// fingerprint, write id: how many records with that fingerprint the write makes
     Fingerprint = b'm',
     /// scope, tool: how many writes are in each settled state
     Counts = b'n',

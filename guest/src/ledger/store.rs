@@ -48,7 +48,8 @@ impl fmt::Display for Fault {
 pub struct Store<'a> {
     ledger: &'a mut dyn Ledger,
     changes: BTreeMap<String, Option<String>>,
-    /// Most rows that a hook looks for are not there, and it looks for several twice.
+    /// Keys that the ledger was found not to have. A hook looks for several missing rows twice, and this saves the
+    /// second trip to the host.
     absent: Vec<String>,
     events: Vec<String>,
     flush: bool,
@@ -85,7 +86,7 @@ impl<'a> Store<'a> {
         decode(kind, name, &self.required_text(kind, name)?)
     }
 
-    /// Sees the ledger as it was when the hook began.
+    /// Scans the ledger as it was when the hook began. Unlike `get`, it does not see the hook's own changes.
     pub(super) fn page<T: DeserializeOwned>(
         &mut self,
         kind: RowKind,

@@ -12,6 +12,7 @@ fn row_name(ticket: &str) -> String {
     if is_plain { ticket.to_owned() } else { format!("#{}", digest::of(&[ticket])) }
 }
 
+/// The ticket that this hook was called for, if it is stored.
 pub fn own(tx: &mut Tx) -> Result<Option<Ticket>, Fault> {
     named(tx, tx.ticket_id)
 }

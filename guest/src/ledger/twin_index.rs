@@ -1,4 +1,4 @@
-//! For each identity, the recent writes that have it.
+//! For each identity, the recent writes that have it. Writes with one identity are called *twins*.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,6 +9,8 @@ use crate::ledger::tx::Tx;
 use crate::ledger::writes;
 use crate::record::write::{State, Write};
 
+/// The identities that a write is filed under. A batch is filed under each item's, so that a call which shares only
+/// some of its items finds it too.
 pub fn rows<'a>(whole: &'a String, items: &'a [String]) -> BTreeSet<&'a String> {
     if items.is_empty() { BTreeSet::from([whole]) } else { items.iter().collect() }
 }

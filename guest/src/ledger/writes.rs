@@ -35,12 +35,15 @@ pub fn load(tx: &mut Tx, id: &WriteId) -> Result<LoadedWrite, Fault> {
     with_contract(tx, write)
 }
 
+/// Completes a write that was read from the ledger, and notes its index rows so that `save` changes only those that
+/// differ.
 pub fn with_contract(tx: &mut Tx, write: Write) -> Result<LoadedWrite, Fault> {
     let contract = contracts::load(tx, &write.contract_digest)?;
     let mut loaded = LoadedWrite { write, contract, stored: None, args_text: None, args: None };
     let mut stored = loaded.indexed(tx.now);
     if !loaded.is_open(tx.now) && !loaded.write.callers.is_empty() {
-        // Time closed it, and may have left its row behind. No write has this entry, so saving mends the row.
+        // It may have closed just by growing old, which leaves its row among the open writes. This entry equals no real
+        // one, so the next `save` sees a difference and corrects the row.
         stored.open = Some(OpenEntry { from: None, until: Some(0), unsettled: None });
     }
     loaded.stored = Some(stored);
@@ -67,6 +70,7 @@ pub fn args(tx: &mut Tx, loaded: &mut LoadedWrite) -> Result<Rc<Value>, Fault> {
     Ok(loaded.args.insert(args).clone())
 }
 
+/// What the contract's expressions see of the write.
 pub fn sent(tx: &mut Tx, loaded: &mut LoadedWrite, origin: &CallOrigin) -> Result<SentWrite, Fault> {
     let first_args = args_text(tx, loaded)?;
     Ok(SentWrite::new(loaded, &first_args, origin, tx.now))
@@ -105,7 +109,7 @@ pub fn save(tx: &mut Tx, loaded: &mut LoadedWrite) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Follows an undo that has applied, or whose "applied" a person has taken back.
+/// Marks the write `id` as undone once its `undo` has applied, and unmarks it if a person takes that "applied" back.
 fn mark_undone(tx: &mut Tx, id: &WriteId, undo: &Write) -> Result<(), Fault> {
     let mut loaded = load(tx, id)?;
     loaded.write.undone_by = undo.applied.is_some().then(|| undo.id.clone());

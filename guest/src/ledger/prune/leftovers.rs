@@ -11,7 +11,8 @@ use crate::record::hold::{CallRecord, Hold};
 use crate::record::scan::Awaiting;
 use crate::record::ticket::Ticket;
 
-/// The write of a ticket this new is not looked up, or busy agents could add tickets faster than they are passed.
+/// A ticket this new is kept without looking up its write. Otherwise busy agents could add tickets faster than pruning
+/// gets through them.
 const NEW_TICKET_MS: u64 = 600_000;
 
 impl Pruner<'_, '_> {
@@ -37,7 +38,8 @@ impl Pruner<'_, '_> {
         writes.iter().try_fold(is_unused, |is_unused, id| Ok(is_unused && !writes::exists(self.tx, id)?))
     }
 
-    /// Scopes that share a prefix keep each other's rows, which is the safe side.
+    /// Whether the scope of the row `name` has no write and no task left. A name holds only a short prefix of its
+    /// scope's digest, so two scopes may look like one. That keeps a row for longer, which is the safe side.
     fn scope_is_empty(&mut self, name: &str) -> Result<bool, Fault> {
         let prefix = digest::scope_prefix_of(name);
         self.remembering((RowKind::Counts, prefix), |pruner| {

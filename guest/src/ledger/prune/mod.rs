@@ -29,7 +29,8 @@ use crate::record::openness::DEFAULT_RETENTION_MS;
 /// Short transactions keep writers from waiting.
 const PAGE: u32 = 100;
 
-/// A page also ends once it has read this many writes, or their like in arguments, or has chosen this many.
+/// A page also ends once it has cost this much work. Looking at a write costs 1, and so does each `ARGS_BYTES_PER_WORK`
+/// of the arguments that are loaded.
 const MAX_WORK: usize = 2000;
 
 const ARGS_BYTES_PER_WORK: usize = 512;
@@ -39,7 +40,7 @@ const MAX_CHOSEN_WRITES: usize = 25;
 /// Sorts after every row's name.
 const END: &str = "~";
 
-/// A row comes after those that it depends on.
+/// The order in which rows are pruned. A ticket, for example, can go only once its write has, so it comes later.
 const KINDS: [RowKind; 9] = [
     RowKind::Task,
     RowKind::Write,
@@ -82,11 +83,12 @@ struct Pruner<'t, 'a> {
     drops: bool,
     report: PruneReport,
     work: usize,
-    /// Answers that took a scan, by the table and prefix that were scanned.
+    /// The answers that `remembering` has kept.
     scanned: BTreeMap<(u8, String), bool>,
 }
 
-/// `TABLE/LAST`, and after it the names that were chosen, each after a space.
+/// Where pruning stands between hooks. Its text is the key of the last row seen, and then the names of the rows that
+/// were chosen to go, each after a space: `w/LAST ID ID`.
 struct Cursor<'c> {
     kind: RowKind,
     next_kind: Option<RowKind>,
@@ -130,7 +132,7 @@ impl Pruner<'_, '_> {
         Ok((if is_last_page { END.to_owned() } else { last }, chosen))
     }
 
-    /// Drops the row if it can go, and tells whether it did.
+    /// Tells whether the row can go, and drops it if so. A hook that only looks discards its changes afterwards.
     fn consider(&mut self, kind: RowKind, name: &str, row: &str) -> Result<bool, Fault> {
         match kind {
             RowKind::Task => self.end_task(name),
@@ -145,7 +147,7 @@ impl Pruner<'_, '_> {
         }
     }
 
-    /// The longest time that anyone has stated.
+    /// The longest of the `stated` retentions and the command's `older_than`, or the default if there is none.
     fn retention_ms(&self, stated: [Option<u64>; 2]) -> u64 {
         stated.into_iter().chain([self.older_than_ms]).flatten().max().unwrap_or(DEFAULT_RETENTION_MS)
     }
@@ -177,6 +179,8 @@ impl Pruner<'_, '_> {
         self.tx.now.saturating_sub(kept_for)
     }
 
+    /// Runs a costly `scan` once in a hook, however many rows need its answer. `kind` and `prefix` only name the
+    /// question.
     fn remembering(
         &mut self,
         (kind, prefix): (RowKind, &str),

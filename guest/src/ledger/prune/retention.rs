@@ -10,7 +10,8 @@ use crate::ledger::store::{Fault, decode};
 use crate::ledger::{calls, contracts, fingerprints, open, tasks, twin_index, writes};
 use crate::record::loaded::LoadedWrite;
 
-/// A scope that takes more work to go through is not taken for ended. Once its plain writes are pruned, it takes less.
+/// `has_ended` gives up after this much work, and answers no. A later run has less to go through, since the scope's
+/// ordinary writes are pruned in the meantime.
 const MAX_SCOPE_WORK: usize = 8000;
 
 const SCOPE_PAGE: u32 = 50;
@@ -49,11 +50,13 @@ impl Pruner<'_, '_> {
         Ok(true)
     }
 
-    /// Retention runs from when a write stops being recent, since until then a call can meet it and leave no mark.
+    /// Retention counts from the end of `repeat_window`, and not from the write's last change, because until then a
+    /// call can be answered from the write without changing it.
     fn age(&mut self, loaded: &mut LoadedWrite) -> Result<Age, Fault> {
         self.work += 1;
         let (LoadedWrite { write, contract, .. }, now) = (&*loaded, self.tx.now);
-        // Release 0.1.0 knew of no owed writes, so those that it settled are on no list, and nobody would drop them.
+        // An owed write is kept until it is made or dropped, but only if it is flagged. One that release 0.1.0 settled
+        // has no flag, so it is on no list, and nobody would ever drop it.
         let is_listed = write.is_owed() && self.tx.store.text(RowKind::Flagged, &write.id)?.is_some();
         // A write that only waits for its caller to hear of it does so for its retention, which is measured below.
         let is_open =
@@ -77,6 +80,7 @@ impl Pruner<'_, '_> {
         writes::find(self.tx, id)?.map_or(Ok(true), |mut loaded| Ok(self.age(&mut loaded)? == Age::Past))
     }
 
+    /// Whether a task, a certificate or another write's read-back still depends on a write that is past its retention.
     fn is_needed(&mut self, loaded: &mut LoadedWrite) -> Result<bool, Fault> {
         let id = loaded.write.id.clone();
         let own_scope = digest::scope_name(&loaded.write.scope);
@@ -129,7 +133,9 @@ impl Pruner<'_, '_> {
                 return Ok(true);
             }
         }
-        // A write sent before its tool had this read-back is in no index.
+        // If the tool has had other contracts, this write may have been sent before there was a read-back, and so have
+        // no fingerprint. Then it is kept while the scope has a write in doubt that another contract reads back by
+        // content.
         let write = &loaded.write;
         if contracts::of_tool(self.tx, &write.server, &write.tool)?.len() < 2 {
             return Ok(false);
