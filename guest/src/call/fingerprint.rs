@@ -1,4 +1,6 @@
-//! What a read-back can tell writes apart by. Two writes with one fingerprint match each other's records.
+//! A *fingerprint* is a digest of those arguments of a write that its read-back looks at. If a read-back matches
+//! charges by customer and amount, two charges with the same customer and amount have one fingerprint, and each would
+//! match the other's record.
 
 use std::collections::BTreeSet;
 
@@ -10,6 +12,7 @@ use crate::record::contract::{Contract, ReadBack};
 use crate::record::loaded::LoadedWrite;
 
 impl Contract {
+    /// Whether its read-back goes by the write's arguments alone, so that an equal write's record would match too.
     pub fn reads_back_by_content(&self) -> bool {
         self.read_back.as_ref().is_some_and(|read_back| !read_back.is_tied())
     }
@@ -20,16 +23,16 @@ impl ReadBack {
         self.matches.uses(name) || self.args.as_ref().is_some_and(|args| args.uses(name))
     }
 
-    /// Whether it looks for something that only this write has.
+    /// Whether it looks for the marker or the key, which tie a record to this one write.
     pub fn is_tied(&self) -> bool {
         self.uses("marker") || self.uses("key")
     }
 
-    /// The parts of a variable that decide what matches.
+    /// The digests of those parts of `value` that the read-back's `args` and `matches` read through `variable`.
     pub fn content(&self, variable: &str, value: &Value) -> String {
         let expressions = self.args.iter().chain([&self.matches]);
         let paths: BTreeSet<_> = expressions.flat_map(|expr| expr.paths(variable)).collect();
-        // A path may end in something that is no member, and then the nearest member stands for it.
+        // An expression may name a path that the value does not have. Then the nearest parent that exists counts.
         let nearest = |mut path: &str| loop {
             match (json::at(value, path), path.rsplit_once('.')) {
                 (Some(found), _) => return digest::of_json(found),
@@ -48,7 +51,8 @@ pub fn fingerprints(
     args: &Value,
 ) -> Vec<String> {
     let shared = read_back.content("args", args);
-    // Not by tenant: two credentials may reach the same records, and one's must not pass for the other's.
+    // The tenant is left out on purpose. Two credentials may reach the same records, and then one tenant's record must
+    // not be taken for proof of the other's write.
     let fingerprint =
         |item: &Value| digest::of(&[&write.server, &write.tool, &shared, &read_back.content("item", item)]);
     match identity::items(contract, args) {

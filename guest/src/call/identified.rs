@@ -18,10 +18,11 @@ pub struct IdentifiedCall<'a> {
     pub contract: Rc<Contract>,
     pub args: Rc<Value>,
     pub identities: Identities,
-    /// Names the call: its record, and the write that it may begin.
+    /// The name of the call's `CallRecord`, which a replay works out again. A write that the call begins gets it as its
+    /// id.
     pub record: String,
     pub callers_key: Option<String>,
-    /// Names the hold that a confirmation of this call is in.
+    /// The name of the `Hold` in which a confirmation of this call would be kept.
     pub hold: String,
     pub logged_args: OnceCell<Value>,
 }
@@ -37,6 +38,8 @@ impl Identities {
         std::iter::once(&self.own).chain(&self.earlier)
     }
 
+    /// Whether the call's arguments equal the write's, apart from the key. Equal identities alone do not show that,
+    /// since a contract may pick only some arguments for the identity.
     pub fn are_exactly(&self, write: &Write) -> bool {
         self.all().any(|identity| identity.args == write.args_digest)
     }
@@ -51,7 +54,9 @@ impl IdentifiedCall<'_> {
         CallOrigin { record: Some(self.record.clone()), ..self.raw.origin() }
     }
 
-    /// Equal for equal calls that may be one person's, although their tenants or their scopes differ.
+    /// A digest by which an equal call is found outside its own tenant or scope. With the context's `kin`, it is shared
+    /// by tenants that may be one person, as after a token is refreshed. With `neighbours`, it is shared by one
+    /// tenant's conversations.
     pub fn kin(&self) -> Option<String> {
         let RawCall { call, context, .. } = self.raw;
         let (relation, name) = match &context.kin {
@@ -62,6 +67,7 @@ impl IdentifiedCall<'_> {
         Some(digest::of(&[relation, name, &call.server, &call.tool, &self.identities.own.args]))
     }
 
+    /// The name of the row that says for which write the caller has used this key.
     pub fn key_row(&self, key: &str) -> String {
         let Subject { tenant, scope, server, tool, .. } = self.subject();
         digest::of(&[tenant, if self.contract.across_scopes { "" } else { scope }, server, tool, key])

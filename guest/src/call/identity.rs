@@ -1,4 +1,4 @@
-//! What makes two calls the same write, and what makes them look alike.
+//! A call's identity, which makes two calls the same write, and its target, which says what the call acts on.
 
 use std::borrow::Cow;
 
@@ -25,7 +25,7 @@ pub struct Identity {
     /// One for each element of a batch.
     pub items: Vec<String>,
     pub target: String,
-    /// Of every argument but the key.
+    /// The digest of every argument but the key.
     pub args: String,
 }
 
@@ -88,10 +88,13 @@ impl Subject<'_> {
         Identity { whole, items, target, args }
     }
 
+    /// What the call acts on. Unless the contract says, it is what makes the identity, less any text with spaces, since
+    /// a retry may reword that: `{"to": "ann", "body": "Hi there"}` has the target `{"to": "ann"}`.
     pub fn target(&self, contract: &Contract) -> Value {
         let vars = self.vars();
         if contract.target.is_some() {
-            // A target that cannot be worked out is every such call's, so that the guard asks.
+            // If the target cannot be worked out it is null. All such calls then share a target, so the guard holds one
+            // too many rather than missing a retry.
             return self.select(contract.target.as_ref(), &vars, None).unwrap_or_default();
         }
         let identity = self.select(contract.identity.as_ref(), &vars, None);
@@ -130,6 +133,7 @@ pub fn item_path(path: &str) -> Option<&str> {
     if path == "item" { Some("") } else { path.strip_prefix("item.") }
 }
 
+/// The value without the paths that are `left_out`, and without any string that has white space in it.
 fn without_prose(value: &Value, left_out: &[&str]) -> Option<Value> {
     match value {
         Value::String(text) if text.contains(char::is_whitespace) => None,

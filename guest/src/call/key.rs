@@ -14,6 +14,7 @@ const UUID_LENGTH: usize = 36;
 /// Below 64 bits, two writes might share a key and the service would drop one.
 const SHORTEST: usize = 16;
 
+/// A new write's key: the caller's own if it brought one, or else one that is derived from `seed`.
 pub fn first(raw: &RawCall, args: &Value, contract: &Contract, seed: &[&str]) -> WriteKey {
     let place = place(raw, args, contract);
     let by_schema = || match &place {
@@ -27,7 +28,8 @@ pub fn first(raw: &RawCall, args: &Value, contract: &Contract, seed: &[&str]) ->
     let given = place.as_ref().and_then(|place| given(raw, args, place));
     let from_caller = given.is_some();
     let value = given.unwrap_or_else(|| derive(seed, contract, max_length));
-    // Another's key stays where it is, but the guard adds none that the tool would refuse.
+    // A caller's own key stays where the caller put it. The guard's key gets no place if the tool would refuse it
+    // there.
     let place = place.filter(|place| from_caller || fits(raw, args, place, max_length));
     WriteKey { value, place, from_caller, generation: 0, first_attempt: 0, max_length, used_since: None }
 }
@@ -55,7 +57,8 @@ pub fn arrives(raw: &RawCall, place: &KeyPlace, runs_tools: bool) -> bool {
     }
 }
 
-/// The same for a call that brings no schema of the write's tool, and so goes by the write's last attempt.
+/// Like `arrives`, for a call that brings no schema of the write's tool, such as the agent's `check`. It goes by
+/// whether the key arrived with the write's last attempt.
 pub fn still_arrives(drops: &[String], write: &Write) -> bool {
     write.key.place.as_ref().is_some_and(|place| !is_dropped(drops, place))
         && write.attempts.last().is_some_and(|last| last.key.is_some())
@@ -117,6 +120,7 @@ fn given(raw: &RawCall, args: &Value, place: &KeyPlace) -> Option<String> {
     }
 }
 
+/// Whether the guard can put a key of its own at `place` without making the call invalid.
 fn fits(raw: &RawCall, args: &Value, place: &KeyPlace, max_length: Option<usize>) -> bool {
     let KeyPlace::Arg(path) = place else { return true };
     let mut parents = path.match_indices('.').filter_map(|(end, _)| json::at(args, path.get(..end)?));
@@ -131,6 +135,7 @@ fn fits(raw: &RawCall, args: &Value, place: &KeyPlace, max_length: Option<usize>
         && max_length.is_none_or(|length| length >= SHORTEST)
 }
 
+/// What a tool's schema says of the argument at some path.
 enum Argument<'s> {
     Listed(&'s Value),
     /// Inside an argument that is a free-form object, which a server can only hand on whole.

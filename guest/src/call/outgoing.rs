@@ -32,6 +32,7 @@ pub fn args(loaded: &LoadedWrite, first_args: &str, items: Option<&[usize]>) -> 
     }
 }
 
+/// The JSON that tells the host what goes with a request besides its arguments. wit/guard.wit lists the members.
 pub fn envelope(write: &Write, purpose: &str, ask: Option<&str>) -> String {
     let key = &write.key.value;
     let mut envelope = serde_json::Map::from_iter([("key".into(), json!(key)), ("purpose".into(), json!(purpose))]);
@@ -45,7 +46,8 @@ pub fn marks_each_item(write: &Write, contract: &Contract) -> bool {
     !write.items.is_empty() && contract.marker.as_ref().is_some_and(|marker| item_path(&marker.arg).is_some())
 }
 
-/// Gives nothing if the contract has no marker, or its argument is something other than text.
+/// The arguments with the marker appended. Gives nothing if the contract has no marker, or if the marker's argument is
+/// something other than text.
 pub fn mark(write: &Write, contract: &Contract, args: &str) -> Option<String> {
     let spec = contract.marker.as_ref()?;
     let append = |json: &str, path: &str, item: Option<usize>| {

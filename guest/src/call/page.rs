@@ -43,7 +43,7 @@ pub enum PageEnd {
     Unreadable,
 }
 
-/// Gives nothing if the read's arguments cannot be built.
+/// Starts a scan at its first page. Gives nothing if the read's arguments cannot be built.
 pub fn first(loaded: &LoadedWrite, sent: &SentWrite, purpose: ReadPurpose, now: u64) -> Option<Scan> {
     let args = match &loaded.contract.read_back.as_ref()?.args {
         Some(args) => args.value(&sent.vars()).ok().filter(Value::is_object)?.to_string(),
@@ -65,6 +65,7 @@ pub fn request(scan: &Scan, LoadedWrite { write, contract, .. }: &LoadedWrite, n
     }
 }
 
+/// Adds one page's answer to the scan, and says whether another page must be read.
 pub fn take(
     scan: &mut Scan,
     loaded: &LoadedWrite,
@@ -92,6 +93,7 @@ pub fn take(
     })
 }
 
+/// Runs `matches` over the page, for the write or for each of its items, and adds the records to the scan.
 fn gather(
     scan: &mut Scan,
     loaded: &LoadedWrite,
@@ -148,7 +150,8 @@ fn turn_page(scan: &mut Scan, mut read: Value, overrides: serde_json::Map<String
     if read == before || scan.pages >= MAX_PAGES { PageEnd::Incomplete } else { PageEnd::More }
 }
 
-/// Pages that are picked by number make a whole list only if they read the same twice running.
+/// Ends a pass over all the pages. If pages are picked by number, a deletion during the pass can move a record onto a
+/// page that has been read already. So such a list counts as complete only once two passes in a row are equal.
 fn end_pass(scan: &mut Scan) -> PageEnd {
     if !scan.whole {
         return PageEnd::Incomplete;

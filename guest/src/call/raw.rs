@@ -26,7 +26,8 @@ const MAX_NAME_BYTES: usize = 1024;
 pub struct Context<'a> {
     #[serde(borrow)]
     definition: Option<Definition<'a>>,
-    /// From a replay, which has no definition. Any JSON, since a caller's own context may have a member of this name.
+    /// What was inferred of the tool when the call was logged. `onceguard replay` passes it, since the log has no
+    /// definition. It may be any JSON, because a caller's own context may have a member of this name.
     #[serde(borrow)]
     inferred: Option<&'a RawValue>,
     pub continues: Option<String>,
@@ -43,7 +44,7 @@ pub struct Context<'a> {
     pub patience_ms: Option<u64>,
 }
 
-/// The names of those members.
+/// The names of the members of `Context`. A deferred call keeps these, so a new member must be listed here too.
 pub const CONTEXT_MEMBERS: [&str; 12] = [
     "definition",
     "inferred",
@@ -149,7 +150,7 @@ impl<'a> RawCall<'a> {
             let schema = self.schema().unwrap_or(&Value::Null);
             policy::infer(policy::Definition { name, description: &description, schema })
         };
-        // JSON holds no NUL, so no two definitions make the same question.
+        // JSON holds no raw NUL, so joining with one gives each definition a memo key of its own.
         INFERRED.with(|inferred| inferred.get(&[name, description, schema].join("\0"), infer))
     }
 

@@ -39,7 +39,8 @@ pub fn shown_args(policy: &Policy, args: &Value, contract: &Contract, shorten: b
 pub fn shown_target(policy: &Policy, identified: &IdentifiedCall) -> String {
     let subject = Subject { args: logged_args(policy, identified), ..identified.subject() };
     let target = subject.target(&identified.contract);
-    // Of a call that is all prose, such as one SQL statement, a person could not tell one write from the next.
+    // A call that is all prose, such as one SQL statement, has an empty target. Its arguments are shown instead, so
+    // that a person can tell one such write from the next.
     let is_empty = target.as_object().is_some_and(serde_json::Map::is_empty);
     let target = json::text(if is_empty { subject.args } else { &target });
     if target.len() <= TARGET_BYTES { target } else { format!("{}…", json::clip(&target, TARGET_BYTES)) }
@@ -57,7 +58,8 @@ impl Copier<'_> {
         has_room
     }
 
-    /// A path that meets a list goes on in each element.
+    /// `redact` has the paths to hide, relative to `value`. A path applies to each element of a list that it meets, so
+    /// `cards.number` hides the number of every card.
     fn copy(&mut self, value: &Value, redact: &[&str]) -> Value {
         match value {
             Value::String(text) if self.values_left.is_some() && text.len() > SHORT_TEXT_BYTES => {

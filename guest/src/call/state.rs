@@ -20,8 +20,11 @@ pub struct CallState {
 /// Rows that must point at a new write if it is stored, and must not if it is refused.
 #[derive(Default)]
 pub struct FirstCall {
+    /// The call needs a `CallRecord` that points at the new write, because its name already leads to another write.
     pub redirects: bool,
+    /// The row for the key that the caller brought.
     pub key_row: Option<String>,
+    /// The confirmation that the write uses up, with the name of its row.
     pub hold: Option<(String, Hold)>,
     /// The owed write whose place it takes.
     pub replaced: Option<Box<LoadedWrite>>,
@@ -36,7 +39,8 @@ impl CallState {
         self.loaded.write.attempts.get(self.ticket.progress.attempt?)
     }
 
-    /// A call can also lose its write to an equal one that arrived before either was sent.
+    /// Whether the call is answered as a retry of another call. That includes a call that began the write, if an equal
+    /// call then sent it first.
     pub fn was_taken_for_retry(&self) -> bool {
         let was_sent_by_another =
             self.ticket.progress.attempt.is_none() && self.loaded.write.state().may_have_happened();
@@ -56,7 +60,8 @@ impl CallState {
         ends.min(self.ticket.origin.deadline.unwrap_or(u64::MAX))
     }
 
-    /// Waits for another caller's progress, looking often at first and then less.
+    /// When to look again while another caller's attempt is running. Each pause is as long as the wait so far, within
+    /// limits, and never goes past `until`.
     pub fn poll(&mut self, now: u64, until: u64) -> u64 {
         let max_wait = self.loaded.contract.max_wait_ms;
         let waited = max_wait.saturating_sub(self.patience_ends(now).saturating_sub(now));
@@ -70,11 +75,12 @@ impl CallState {
         number
     }
 
+    /// Adds a member to this hook's line in the audit log.
     pub fn note(&mut self, name: &'static str, value: impl Serialize) {
         self.notes.set(name, value);
     }
 
-    /// The tool's own answer to this call, where the host has one.
+    /// The body for a reply: the tool's own answer to this call if the host holds one, and otherwise none.
     pub fn own_body(&self) -> StoredBody {
         let was_sent = self.own_attempt().is_some_and(|own| own.status != AttemptStatus::NotSent);
         if self.ticket.progress.holds_answer && was_sent { StoredBody::AsReturned } else { StoredBody::Nothing }

@@ -19,8 +19,10 @@ use names::Kind;
 /// Past this many values, what has not been compared is taken to be alike.
 const MAX_STEPS: usize = 5000;
 
+/// How alike two calls are, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Likeness {
+    /// They are different writes.
     Other,
     /// No fact differs, but the wording has little in common.
     SameFacts,
@@ -36,7 +38,8 @@ pub struct Side<'a> {
     pub made_at: u64,
 }
 
-/// `is_lenient` is for a tool that is not known to do harm when it runs twice.
+/// Compares two calls of one tool. `is_lenient` is for a tool that is not known to do harm when it runs twice: if such
+/// calls share no fact, their wording must be nearly equal, and not merely similar.
 pub fn of_calls(tool: &str, earlier: Side, later: Side, is_lenient: bool) -> Likeness {
     let mut found = Comparison::new(Some(tool), [earlier.made_at, later.made_at]);
     if !found.are_alike("", earlier.args, later.args) {
@@ -60,7 +63,7 @@ pub fn are_same_target(earlier: &Value, later: &Value) -> bool {
     Comparison::new(None, [0, 0]).are_alike("", earlier, later)
 }
 
-/// For two tools, whose arguments may have other names.
+/// Compares calls of two different tools. Their arguments may have different names, so only the values count.
 pub fn have_equal_values(earlier: &Value, later: &Value) -> bool {
     fn collect(name: &str, value: &Value, values: &mut BTreeSet<String>) {
         match value {
@@ -79,7 +82,8 @@ pub fn have_equal_values(earlier: &Value, later: &Value) -> bool {
 }
 
 struct Comparison<'t> {
-    /// Nothing where every value is a fact.
+    /// The tool, whose name helps to tell what an argument is. It is `None` for a stated target, where every value is a
+    /// fact.
     tool: Option<&'t str>,
     made_at: [u64; 2],
     steps: usize,
@@ -101,6 +105,8 @@ impl<'t> Comparison<'t> {
         self.tool.map_or(Kind::Plain, |tool| names::kind(name, tool))
     }
 
+    /// Whether no fact differs between two values of the argument `name`. Wording is only collected here, and
+    /// `of_calls` compares it at the end.
     fn are_alike(&mut self, name: &str, earlier: &Value, later: &Value) -> bool {
         self.steps += 1;
         if self.steps > MAX_STEPS || is_absent(earlier) || is_absent(later) {
@@ -126,7 +132,8 @@ impl<'t> Comparison<'t> {
             let is_party = |name: &&String| self.kind(name) == Kind::Party && member(other, name).is_none();
             own.keys().take(MAX_STEPS).filter(is_party).find_map(|name| member(own, name))
         };
-        // One optional party more is a retry's doing. A channel in place of a user is not.
+        // A retry may add or drop an optional party, such as `cc`. But if each call names a party that the other lacks,
+        // as with `channel` in one and `user` in the other, the two must be the same party.
         if let Some((first, second)) = party_of_its_own(earlier, later).zip(party_of_its_own(later, earlier))
             && !self.are_alike("to", &first, &second)
         {
@@ -201,7 +208,8 @@ fn is_absent(value: &Value) -> bool {
     }
 }
 
-/// A `code` of one word, such as a voucher's, is a fact.
+/// Whether an argument that is named like a command really holds one. A `code` of one word, such as a voucher's, is a
+/// fact instead.
 fn is_program(value: &Value) -> bool {
     value.is_array() || value.as_str().is_some_and(|text| text.contains(char::is_whitespace))
 }

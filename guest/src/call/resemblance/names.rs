@@ -14,7 +14,9 @@ pub enum Kind {
     Party,
     /// A bare `id` or `reference`, which the caller may have made up.
     Id,
+    /// A command or a statement to run, which looks alike only if it is nearly equal.
     Command,
+    /// Its name, such as `body`, says that it holds wording.
     Text,
     Plain,
 }
@@ -35,6 +37,7 @@ pub fn kind(name: &str, tool: &str) -> Kind {
     }
 }
 
+/// Whether the tool makes this thing. To `create_charge`, a `charge_id` can only be one that the caller made up.
 fn creates(tool: &str, thing: &str) -> bool {
     matches!(words::of_name(tool).as_slice(), [.., verb, made] if made == thing && LookAlikeWords::get().creating.has(verb))
 }

@@ -75,7 +75,8 @@ fn since_epoch(text: &str) -> Option<i128> {
     time::scale(text, unit)
 }
 
-/// Nothing if the text has a word that no date has.
+/// The numbers in a date, with a month's name as its number: "4 Mar 2027" gives 4, 3 and 2027. Gives nothing if the
+/// text has a word that no date has.
 fn numbers(text: &str) -> Option<Vec<u64>> {
     let lists = LookAlikeWords::get();
     let (lower, mut numbers) = (text.to_lowercase(), Vec::new());

@@ -18,7 +18,8 @@ fn is_unspaced(letter: char) -> bool {
     matches!(u32::from(letter), 0xE00..=0xEFF | 0x1000..=0x109F | 0x1780..=0x17FF | 0x3040..=0x30FF | 0x3400..=0x9FFF)
 }
 
-/// `is_named_text` says that the argument's name is one like `body`.
+/// Whether a value is wording and not a fact: it has spaces, or is too long for a name in a script that has none.
+/// `is_named_text` says that the argument's name is one like `body`, and then any length of such a script will do.
 pub fn is_prose(text: &str, is_named_text: bool) -> bool {
     let needed = if is_named_text { 0 } else { LONGEST_NAME };
     text.trim().contains(char::is_whitespace)
