@@ -6,9 +6,11 @@ use crate::report::reply::Obstacle;
 
 pub enum Admission {
     Go(Permit),
+    /// The task has no room for the write, or puts other work before it.
     Blocked(Obstacle),
+    /// It is refused, for a reason that completes "This call was not sent: ...".
     Stop(Code, String),
-    /// Only with a person's answer to this question.
+    /// It may go only once a person has approved it. This is the question to put to them.
     Ask(String),
 }
 

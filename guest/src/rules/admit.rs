@@ -68,6 +68,7 @@ pub fn send(tx: &mut Tx, call: &mut CallState) -> Result<Admission, Fault> {
     Ok(objection.unwrap_or(Admission::Go(permit)))
 }
 
+/// Gives nothing if no approval stands in the way. `asking` are the rules that want one for this write.
 fn check_approval(
     tx: &mut Tx,
     call: &mut CallState,
@@ -83,7 +84,7 @@ fn check_approval(
         .filter(|(approval, _)| covers(approval))
         .map(|(approval, answer)| answer.at.saturating_add(approval.lasts_ms));
     let Some(lasts_ms) = asking.iter().map(|rule| rule.expires_ms).min() else {
-        // The rule that asked has left the policy.
+        // No rule asks. If one did before the policy changed, its unanswered request is withdrawn.
         call.loaded.write.approval.take_if(|approval| approval.answer.is_none());
         return Ok(None);
     };
@@ -96,7 +97,7 @@ fn check_approval(
     let shown_args = redact::shown_args(tx.policy, &args, &call.loaded.contract, is_cut);
     let question = notice::question::of_approval(tx, &call.loaded.write, asking, &shown_args, is_cut);
     if call.ticket.origin.prompts {
-        // The guard never learns the answer in time, so nothing is recorded and every send asks again.
+        // The harness asks its user after this hook has ended. So no approval is recorded, and every send asks again.
         permit.ask = Some(question);
         return Ok(None);
     }
@@ -109,7 +110,8 @@ fn check_approval(
     Ok(Some(Admission::Ask(question)))
 }
 
-/// A rule whose expression fails, fires.
+/// The rules that fire, each with whether its expression failed. A failure counts as firing, so that a broken rule lets
+/// nothing through.
 pub fn fired<'r>(rules: impl Iterator<Item = &'r Rule>, vars: Vars, counts: Counts) -> Vec<(&'r Rule, bool)> {
     let spelled = |states: BTreeMap<_, u64>| {
         states.into_iter().map(|(state, count)| (ToString::to_string(&state), count)).collect()

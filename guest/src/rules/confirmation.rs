@@ -13,7 +13,8 @@ pub fn covered_writes(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Vec<Wr
     Ok(valid(tx, identified)?.map(|(_, hold)| hold.against).unwrap_or_default())
 }
 
-/// Gives the hold as it will stand once this write has used it.
+/// If a confirmation lets this new write go, notes that in its story, and gives the hold marked as used. The hold is
+/// not saved here, since the write may yet be refused.
 pub fn to_use(tx: &mut Tx, identified: &IdentifiedCall, write: &mut Write) -> Result<Option<(String, Hold)>, Fault> {
     let Some((name, hold)) = valid(tx, identified)? else { return Ok(None) };
     if let Some(Consent { by, at, .. }) = &hold.confirmed {
@@ -22,7 +23,8 @@ pub fn to_use(tx: &mut Tx, identified: &IdentifiedCall, write: &mut Write) -> Re
     Ok(Some((name, Hold { used_by: Some(write.id.clone()), ..hold })))
 }
 
-/// A confirmation lasts for `repeat_window`, and for one write that happens.
+/// The call's confirmed hold, with its name. A confirmation lasts for `repeat_window`, and is spent once a write that
+/// used it may have happened.
 fn valid(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Option<(String, Hold)>, Fault> {
     let earlier = identified.identities.earlier.iter().map(|it| hold_name(&identified.raw.call.scope, &it.whole));
     for name in std::iter::once(identified.hold.clone()).chain(earlier) {
@@ -36,7 +38,8 @@ fn valid(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Option<(String, Hol
     Ok(None)
 }
 
-/// The write that used this confirmation, if it may have happened, as a pruned one may.
+/// The write that has spent this confirmation. One that did not happen spends nothing, and one that has been pruned is
+/// assumed to have happened.
 pub fn spent_on<'h>(tx: &mut Tx, hold: &'h Hold) -> Result<Option<&'h WriteId>, Fault> {
     let Some(id) = hold.used_by.as_ref() else { return Ok(None) };
     Ok(writes::find(tx, id)?.is_none_or(|loaded| loaded.write.state().may_have_happened()).then_some(id))

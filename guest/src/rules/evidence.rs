@@ -17,12 +17,14 @@ use crate::rules::twins;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finding {
-    /// With this many records too many.
+    /// The write is there. The number counts its duplicates, so it is 0 if all is well.
     Found(usize),
     Absent,
+    /// Records match, but they could be another write's, or have been there before.
     Unclear,
 }
 
+/// One finding for the write, or one for each of its items.
 pub fn findings(tx: &mut Tx, loaded: &mut LoadedWrite, sent: &SentWrite, scan: &Scan) -> Result<Vec<Finding>, Fault> {
     let contract = loaded.contract.clone();
     let Some(read_back) = &contract.read_back else { return Ok(vec![Finding::Unclear]) };
@@ -30,6 +32,7 @@ pub fn findings(tx: &mut Tx, loaded: &mut LoadedWrite, sent: &SentWrite, scan: &
     let args = if is_tied { None } else { Some(writes::args(tx, loaded)?) };
     let fingerprints = fingerprints(loaded, read_back, args.as_deref().unwrap_or(&sent.args));
     let each_has_its_marker = read_back.matches.uses("marker") && outgoing::marks_each_item(&loaded.write, &contract);
+    // Items that the read-back cannot tell apart match the same records, so they are counted as a group.
     let mut groups = BTreeMap::<_, Vec<usize>>::new();
     for (item, fingerprint) in fingerprints.iter().enumerate() {
         groups.entry((fingerprint, each_has_its_marker.then_some(item))).or_default().push(item);
@@ -86,7 +89,8 @@ pub fn reaches_back(tx: &Tx, LoadedWrite { write, contract, .. }: &LoadedWrite) 
     let age = tx.now.saturating_sub(oldest).saturating_add(contract.clock_skew_ms);
     let key_was_seen =
         !read_back.uses("key") || write.doubtful().all(|attempt| attempt.key == Some(write.key.generation));
-    // `matches` may never get as far as the missing marker, and so not fail.
+    // An expression that uses a missing marker fails, but over an empty list `matches` never evaluates it. That would
+    // look like absence, so it is checked here.
     let marker_was_sent = write.is_marked() || !read_back.uses("marker");
     key_was_seen && marker_was_sent && read_back.horizon_ms.is_none_or(|horizon| age < horizon)
 }
@@ -130,7 +134,7 @@ fn rivals<'w>(
     if copies.len() + usize::from(pruned > 0) >= MAX_RIVALS as usize {
         return Ok(usize::MAX);
     }
-    // A twin that was sent before the policy had this read-back is not filed.
+    // A twin that was sent before the policy had this read-back has no fingerprint row, so it is added here.
     for twin in twins {
         copies.entry(twin.id.clone()).or_insert(1);
     }
@@ -144,6 +148,8 @@ fn rivals<'w>(
         .as_ref()
         .zip(read_back.lag_ms)
         .map(|(baseline, lag)| baseline.asked_at.saturating_sub(margin(lag)));
+    // A rival that applied before this instant does not count: the read-back leaves its record out by `sent_at`, or the
+    // read before the send has counted it already.
     let accounted_until = before_window.max(in_baseline);
     let is_accounted_for =
         |rival: &Write| rival.applied.as_ref().zip(accounted_until).is_some_and(|(applied, until)| applied.at < until);
@@ -175,6 +181,8 @@ struct Tally {
 }
 
 impl Tally {
+    /// The finding for the group's item at `rank`. If three equal items were sent and two records are there, the first
+    /// two are found and the third is absent.
     fn finding(&self, rank: usize) -> Finding {
         let own = self.seen.saturating_sub(self.others);
         match own.checked_sub(self.wanted) {

@@ -15,10 +15,11 @@ use crate::rules::twins::Twin;
 use crate::rules::{confirmation, look_alike, twins};
 
 pub enum Match {
+    /// The call carries on this write, in this role.
     Join(LoadedWrite, Role),
-    /// `repeat = "replay"`: the earlier result, and nothing more.
+    /// It repeats this write under `repeat = "replay"`, so it gets the recorded result and is not sent.
     Recall(LoadedWrite),
-    /// Against these writes, the latest last.
+    /// It is held because of these writes, of which the latest is last.
     Hold(HoldReason, Vec<LoadedWrite>),
     /// The caller's key is this other write's.
     KeyConflict(LoadedWrite),
@@ -74,6 +75,7 @@ pub fn call(tx: &mut Tx, identified: &IdentifiedCall, recovered: &[WriteId]) -> 
     Ok(found.unwrap_or(Match::New { distinct_from, owed }))
 }
 
+/// If this very call has come before, it is met in the way that it was met then.
 fn replay(tx: &mut Tx, identified: &IdentifiedCall, confirmed: &[WriteId]) -> Result<Option<Match>, Fault> {
     let Some(record) = met_before(tx, identified)? else { return Ok(None) };
     let (Some(mut loaded), relation) = (writes::find(tx, &record.write)?, record.relation) else {
@@ -88,7 +90,8 @@ fn replay(tx: &mut Tx, identified: &IdentifiedCall, confirmed: &[WriteId]) -> Re
     Ok(match relation {
         Relation::Held(_) if !state.may_have_happened() || confirmed.contains(&loaded.write.id) => None,
         Relation::Held(reason) => Some(Match::Hold(reason, vec![loaded])),
-        // The arguments that were refused, or approved, are not these.
+        // The write did not happen, and this call has other arguments. The refusal or approval of the first arguments
+        // says nothing of these, so it is no replay.
         _ if is_done_with && !exact => None,
         Relation::Joined => Some(Match::Join(loaded, Role::Retry)),
         Relation::Own | Relation::Pruned(_) => Some(Match::Join(loaded, Role::Replay)),
@@ -122,7 +125,8 @@ fn met_before(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Option<CallRec
         .map(|loaded| CallRecord { write: loaded.write.id, relation: Relation::Own }))
 }
 
-/// Sending it twice does no harm, so the call only takes over an equal write whose outcome nobody knows.
+/// An idempotent call does no harm twice, so it is never held. It joins an equal write only to finish it: one whose
+/// outcome is unknown, or one that `is_unfinished`. Otherwise it is a new write.
 fn resend_of_idempotent(twins: &mut Vec<Twin>, now: u64) -> Option<Match> {
     let is_abandoned = |Twin { loaded, exact, .. }: &Twin| {
         *exact && !loaded.write.key.from_caller && loaded.write.shown_state(&loaded.contract, now) == State::Unknown
@@ -145,6 +149,7 @@ fn drop_superseded(twins: &mut Vec<Twin>, happened: &[WriteId], now: u64) {
     }
 }
 
+/// Whether the twin is still open and may have happened, so that sending the call could double it.
 fn is_live(twin: &Twin, now: u64) -> bool {
     twin.loaded.is_open(now) && twin.loaded.write.state().may_have_happened()
 }
@@ -156,11 +161,14 @@ fn retry(twins: &mut Vec<Twin>, recovered: &[WriteId], now: u64) -> Option<Match
         .map(|twin| Match::Join(twin.loaded, Role::Retry))
 }
 
+/// Finds the write for which the caller has used this key before. The same identity makes the call a retry, and another
+/// makes it a conflict.
 fn by_callers_key(tx: &mut Tx, identified: &IdentifiedCall, confirmed: &[WriteId]) -> Result<Option<Match>, Fault> {
     let Some(key) = &identified.callers_key else { return Ok(None) };
     let Some(id) = calls::write_of_key(tx, &identified.key_row(key))? else { return Ok(None) };
     let Some(loaded) = writes::find(tx, &id)? else { return Ok(None) };
-    // This key only joined that write, and its caller has since said that it meant another.
+    // The key points at that write only because a call that brought it was taken for a retry. The caller has since
+    // confirmed that it meant another action, so the key is free for that.
     if confirmed.contains(&id) && *key != loaded.write.key.value {
         return Ok(None);
     }
@@ -175,6 +183,7 @@ fn overlap(twins: &mut Vec<Twin>, now: u64) -> Option<Match> {
     take_last(twins, overlaps).map(|twin| Match::Hold(HoldReason::Overlap, vec![twin.loaded]))
 }
 
+/// An equal open write of another tenant that may be the same person, as after a token is refreshed.
 fn open_among_kin(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Option<LoadedWrite>, Fault> {
     let Some(kin) = identified.kin().filter(|_| identified.raw.context.kin.is_some()) else { return Ok(None) };
     for (id, _) in open::of_kin(tx, &kin)? {
@@ -211,6 +220,7 @@ fn repeat(mut twins: Vec<Twin>, contract: &Contract, now: u64) -> Option<Match> 
     }
 }
 
+/// The ids of the twins that may have happened, which a new write records as `distinct_from`.
 pub fn happened(twins: &[Twin]) -> Vec<WriteId> {
     let writes = twins.iter().map(|twin| &twin.loaded.write);
     writes.filter(|write| write.state().may_have_happened()).map(|write| write.id.clone()).collect()

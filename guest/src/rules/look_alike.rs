@@ -44,16 +44,18 @@ pub fn of_call(tx: &mut Tx, identified: &IdentifiedCall, confirmed: &[WriteId]) 
     Ok(found)
 }
 
-/// Soon after a caller has left, equal facts are enough, since a model may rewrite all of its text. Later, or while
-/// the first caller may only be slow, other wording is most likely other work.
+/// Whether the call is alike enough to be held. Soon after a caller has left, equal facts are enough, since a model may
+/// rewrite all of its text. Later, or while the caller of an undeclared tool may only be slow, other wording is most
+/// likely other work.
 fn is_held_against(earlier: &LoadedWrite, likeness: Likeness, now: u64) -> bool {
     let LoadedWrite { write, contract, .. } = earlier;
     let facts_suffice = write.is_recent(contract, now) && (contract.declared || earlier.retried_from() == Some(0));
     write.state().may_stand() && likeness >= if facts_suffice { Likeness::SameFacts } else { Likeness::Reworded }
 }
 
-/// Taking another write for an owed one would hide a loss. So equal facts are enough only just after the agent's own
-/// release, which keeps the certificate from being complete anyway.
+/// Whether the call would make this owed write. A wrong yes takes the write off the open list and hides its loss. So
+/// equal facts are enough only just after the agent's own release, which keeps the certificate from being complete
+/// anyway.
 fn is_made_by(earlier: &LoadedWrite, identified: &IdentifiedCall, likeness: Likeness, now: u64) -> bool {
     let LoadedWrite { write, contract, .. } = earlier;
     let facts_suffice = write.is_recent(contract, now) && write.was_released_by_agent();
@@ -81,6 +83,7 @@ fn candidates(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Vec<LoadedWrit
         for (id, entry) in open::with_target(tx, scope, target)? {
             if is_due(&entry) && !found.contains_key(&id) {
                 let mut loaded = writes::load(tx, &id)?;
+                // It has closed by growing old. Saving it corrects its row, so that later calls do not load it.
                 if !loaded.is_open(now) {
                     writes::save(tx, &mut loaded)?;
                 }
@@ -101,6 +104,8 @@ fn candidates(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Vec<LoadedWrit
     Ok(found.into_values().filter(|loaded| loaded.may_be_retried(now)).collect())
 }
 
+/// How much the call resembles one earlier write. A *sibling* is a write of another tool, such as `send_document` after
+/// `send_photo`, and is compared only if both tools add.
 fn likeness(
     tx: &mut Tx,
     identified: &IdentifiedCall,

@@ -14,6 +14,7 @@ pub enum Claim {
     NotApplied,
 }
 
+/// What a person or the agent says has happened to a write.
 pub struct Ruling {
     pub outcome: Claim,
     pub by: Option<String>,
@@ -28,6 +29,7 @@ pub struct Ruling {
 }
 
 impl Ruling {
+    /// Whether it says that the write, or some item of it, did not happen, so that this may be sent again.
     pub fn lets_resend(&self, write: &Write) -> bool {
         let leaves_out = |items: &Vec<usize>| {
             (0..write.items.len()).any(|item| !items.contains(&item) && !write.applied_items.contains(&item))

@@ -7,10 +7,11 @@ use crate::record::ticket::{LastRead, Role};
 
 pub const LONGEST_SEND_WINDOW_MS: u64 = 5000;
 
-/// The host must flush the ledger before it sends.
+/// The host flushes the ledger before it sends, and the window must leave time for that.
 const SHORTEST_SEND_WINDOW_MS: u64 = 100;
 
-/// How long the host has to send. Any length is safe, since proofs count from its end; a short one proves sooner.
+/// How long the host has to send. Any length is safe, since a proof of absence counts from the window's end, but a
+/// short one gives that proof sooner. Each window that the host misses makes the next one longer.
 pub fn send_window_ms(call: &CallState) -> u64 {
     let usual = call.loaded.contract.in_flight_ms.map_or(LONGEST_SEND_WINDOW_MS, |in_flight| in_flight / 10);
     let after_misses = usual.max(SHORTEST_SEND_WINDOW_MS) << (2 * call.ticket.progress.missed_sends.min(3));
@@ -21,7 +22,8 @@ pub fn send_window_ms(call: &CallState) -> u64 {
 pub fn license(tx: &Tx, call: &CallState, at: u64) -> Option<License> {
     let CallState { loaded, ticket, .. } = call;
     let send_by = at.saturating_add(send_window_ms(call));
-    // A call that only looks like a write finishes it only if that is its own conversation's, and not long past.
+    // A reconciliation only reads, unless it is made for a deferred call. That call may be the write's retry, so it may
+    // resend a write of its own conversation that is still recent enough to be retried.
     let finishes_it =
         ticket.deferred.is_some() && ticket.origin.scope == loaded.write.scope && at < loaded.retried_until();
     if ticket.role == Role::Reconcile && !finishes_it {

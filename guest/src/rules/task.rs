@@ -16,6 +16,8 @@ fn stop(code: Code, reason: impl Into<String>) -> Result<Option<Admission>, Faul
     Ok(Some(Admission::Stop(code, reason.into())))
 }
 
+/// Gives the task's objection, or nothing if the write may go. In that case `permit` gains the task's time limits, and
+/// the task as it will stand after the attempt.
 pub fn admit(
     tx: &mut Tx,
     scope: &str,
@@ -62,6 +64,8 @@ pub fn admit(
     Ok(None)
 }
 
+/// Binds the write to an obligation that it matches. It objects if all of those are full, or if an obligation that must
+/// come first is not done.
 fn check_obligations(tx: &mut Tx, task: &mut Task, loaded: &mut LoadedWrite) -> Result<Option<Admission>, Fault> {
     let (matched, undecided) = obligations_of(tx, task, loaded)?;
     let bound_to = task.bound.iter().position(|writes| writes.contains(&loaded.write.id));
@@ -80,7 +84,8 @@ fn check_obligations(tx: &mut Tx, task: &mut Task, loaded: &mut LoadedWrite) -> 
             may_pass: false,
         })));
     }
-    // A match that fails earns no credit, but the write keeps its place in the order.
+    // If an obligation's `match` could not be evaluated, the write does not count towards it. It must still wait for
+    // whatever that obligation comes after, in case it is that obligation's write.
     let ordered = own.iter().chain(&undecided).filter_map(|index| task.spec.obligations.get(*index));
     for name in ordered.flat_map(|obligation| &obligation.after) {
         let Some((index, earlier)) =
@@ -98,6 +103,8 @@ fn check_obligations(tx: &mut Tx, task: &mut Task, loaded: &mut LoadedWrite) -> 
     Ok(None)
 }
 
+/// Objects unless the obligation `earlier` is met, and none of its writes or their undos is unfinished or has an
+/// anomaly that no person has seen.
 fn objection_from(tx: &mut Tx, task: &Task, index: usize, earlier: &Obligation) -> Result<Option<Admission>, Fault> {
     let loaded_writes = tasks::writes_for(tx, task, index)?;
     let met = loaded_writes.iter().filter(|loaded| loaded.write.state() == State::Applied).count() as u64;
@@ -121,7 +128,7 @@ fn objection_from(tx: &mut Tx, task: &Task, index: usize, earlier: &Obligation) 
     })))
 }
 
-/// The obligations that a write matches, and those whose match failed on it.
+/// The obligations that a write matches, and those whose `match` could not be evaluated for it.
 fn obligations_of(tx: &mut Tx, task: &Task, loaded: &mut LoadedWrite) -> Result<(Vec<usize>, Vec<usize>), Fault> {
     let (mut matched, mut undecided) = (Vec::new(), Vec::new());
     for (index, obligation) in task.spec.obligations.iter().enumerate() {
@@ -140,6 +147,7 @@ fn obligations_of(tx: &mut Tx, task: &Task, loaded: &mut LoadedWrite) -> Result<
     Ok((matched, undecided))
 }
 
+/// The first of these obligations that other writes have not filled.
 fn with_room(tx: &mut Tx, task: &Task, obligations: &[usize], write: &Write) -> Result<Option<usize>, Fault> {
     for index in obligations {
         let others = tasks::writes_for(tx, task, *index)?;
@@ -172,6 +180,8 @@ pub fn unfinished_in_its_place(tx: &mut Tx, loaded: &mut LoadedWrite) -> Result<
     Ok(unfinished)
 }
 
+/// Counts an existing write towards an obligation that it matches, if there is one. It prefers one with room, but binds
+/// the write even to a full one, so that the certificate shows the excess.
 pub fn bind_if_owed(tx: &mut Tx, task: &mut Task, loaded: &mut LoadedWrite) -> Result<(), Fault> {
     let (matched, _) = obligations_of(tx, task, loaded)?;
     if let Some(index) = with_room(tx, task, &matched, &loaded.write)?.or(matched.first().copied()) {

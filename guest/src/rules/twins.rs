@@ -1,4 +1,4 @@
-//! Finds the earlier writes that a call may be: those with its identity, and those that share items with it.
+//! Finds a call's *twins*: the earlier writes that have its identity, or that share items with it.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,6 +25,7 @@ pub struct Twin {
     pub exact: bool,
 }
 
+/// Repeats count: `[a, b]` does not contain `[a, a]`.
 fn contains_all(outer: &[String], inner: &[String]) -> bool {
     let [mut outer, mut inner] = [outer, inner].map(|items| items.iter().collect::<Vec<_>>());
     outer.sort_unstable();
@@ -39,7 +40,7 @@ pub fn identities(tx: &mut Tx, subject: Subject, contract: &Rc<Contract>) -> Res
     Ok(Identities { own: subject.identity(contract), earlier })
 }
 
-/// Oldest first.
+/// The call's twins, the oldest first.
 pub fn of_call(
     tx: &mut Tx,
     args: &Rc<Value>,
@@ -64,8 +65,9 @@ pub fn of_call(
     Ok(twins)
 }
 
-/// Two schemes for one tool come from a change of policy, or from entries that `when` tells apart. Only in the
-/// first case may one's identity be compared with the other's, and then today's policy gives both one entry.
+/// Whether a call's identity may be compared with that of an earlier write of its tool. If their contracts identify
+/// calls differently, either the policy has changed, or `when` gives them different entries, as for a tool that both
+/// creates and deletes. Only the first makes them one operation, and then today's policy gives both the same entry.
 pub fn is_same_operation(
     tx: &mut Tx,
     args: &Rc<Value>,
@@ -94,7 +96,8 @@ pub fn overtaker(tx: &mut Tx, loaded: &mut LoadedWrite) -> Result<Option<Twin>, 
     Ok(of_call(tx, &args, &loaded.contract, &identities)?.into_iter().rfind(overtakes))
 }
 
-/// The write that has taken this one's place in other words, or the one whose place it took if that landed after all.
+/// The write that sending this one would double although their identities may differ: the reworded retry that replaced
+/// it, or the owed write that it replaced, if that may have happened after all.
 pub fn stand_in(tx: &mut Tx, write: &Write) -> Result<Option<LoadedWrite>, Fault> {
     if let Some(successor) = &write.replaced_by {
         return writes::find(tx, successor);
@@ -103,7 +106,8 @@ pub fn stand_in(tx: &mut Tx, write: &Write) -> Result<Option<LoadedWrite>, Fault
     Ok(writes::find(tx, predecessor)?.filter(|earlier| earlier.write.state().may_stand()))
 }
 
-/// A write's twins, with those that they were told from in turn, which the rows no longer name.
+/// All of a write's twins, itself included. The index keeps only the recent ones, so older ones are reached through
+/// each twin's `distinct_from`.
 pub fn all(tx: &mut Tx, loaded: &mut LoadedWrite, at_most: usize) -> Result<Vec<Write>, Fault> {
     let args = writes::args(tx, loaded)?;
     let identities = identities(tx, loaded.write.subject(&args), &loaded.contract)?;
