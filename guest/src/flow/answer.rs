@@ -20,6 +20,8 @@ use crate::report::audit;
 use crate::rules::judge::Judgement;
 use crate::rules::{judge, twins};
 
+/// Records the response to the attempt that the call is waiting for. `is_overdue` says that `send_by` has passed, so
+/// that a "not sent" means only that the host was too slow, and the send can be tried again.
 pub fn to_own_attempt(tx: &mut Tx, call: &mut CallState, response: Response, is_overdue: bool) -> Result<(), Fault> {
     let Some(index) = call.ticket.progress.attempt else { return Ok(()) };
     if let Some(note) = record(tx, &mut call.loaded, index, &call.ticket.origin, response)? {
@@ -32,6 +34,7 @@ pub fn to_own_attempt(tx: &mut Tx, call: &mut CallState, response: Response, is_
     Ok(())
 }
 
+/// Records the response to a request that the ticket is not waiting for any more, such as a success after a timeout.
 /// The caller has moved on, but the answer is evidence all the same.
 pub fn late(tx: &mut Tx, ticket: &Ticket, number: u32, response: Response) -> Result<(), Fault> {
     for id in ticket.earlier_writes.iter().chain([&ticket.write]).filter(|id| !id.is_empty()) {
@@ -53,7 +56,8 @@ fn record(
     origin: &CallOrigin,
     response: Response,
 ) -> Result<Option<Members>, Fault> {
-    // A host that watches a harness may infer a silence or a refusal again and again. Only the first can be right.
+    // A host that cannot run tools only infers that a request was silent or never left, and may report that more than
+    // once. So its "not sent" counts only while nothing else has been heard, and no second silence counts.
     let is_news = |attempt: &&Attempt| match response {
         _ if attempt.answered => false,
         Response::Silence(_) => attempt.status != AttemptStatus::Unknown,
@@ -72,6 +76,7 @@ fn record(
     let write = &mut loaded.write;
     write.contact_at = write.contact_at.max(tx.now);
     write.question.take_if(|_| judgement.status != AttemptStatus::NotSent);
+    // The request ran, so the user agreed to the prompt, and thereby said that the earlier attempts did not happen.
     if before.license == License::Prompt && judgement.status != AttemptStatus::NotSent {
         let release = Evidence { by: Some("the harness's prompt".to_owned()), ..Evidence::new(Proof::Person, tx.now) };
         for earlier in write.attempts.iter_mut().take(index).filter(|earlier| earlier.is_doubtful()) {
@@ -104,7 +109,8 @@ fn record(
         _ => {}
     }
     if before.cleared.is_some() && loaded.write.state().may_have_happened() {
-        // Somebody was told "not applied" and may act on it, so this must not be lost, and they are owed the news.
+        // Somebody was told "not applied" and may act on it. So this must reach the disk, and a caller that has gone is
+        // added to keep the write open until they hear of it.
         flush::require(tx, FlushCause::Overturned);
         if !was.may_have_happened() {
             loaded.write.callers.push(begin::caller(tx, origin, CallerStatus::Gone));
@@ -119,6 +125,8 @@ fn record(
     Ok(Some(Members::with_room(1, 96).with_object("heard", &note)))
 }
 
+/// Marks what the attempt carried as applied, and records a duplicate if the same thing has succeeded before: in
+/// another attempt that no key joins to this one, or in a write that was sent because this one was taken for lost.
 fn take_success(tx: &mut Tx, loaded: &mut LoadedWrite, attempt: &Attempt, outcome: &Outcome) -> Result<(), Fault> {
     let write = &mut loaded.write;
     let items = 0..write.items.len();
@@ -156,6 +164,8 @@ fn take_success(tx: &mut Tx, loaded: &mut LoadedWrite, attempt: &Attempt, outcom
     Ok(())
 }
 
+/// Keeps the answer for replays. If it cannot be kept, an earlier attempt's error is dropped, so that no replay is
+/// given that error as the write's result.
 fn keep_result(tx: &mut Tx, loaded: &LoadedWrite, outcome: &Outcome) {
     let source = if outcome.kind == OutcomeKind::Raised { ResultSource::Raised } else { ResultSource::Returned };
     if !outcome.lossy && !loaded.write.was_discarded() && results::can_keep(tx, &outcome.value) {

@@ -24,7 +24,7 @@ use crate::rules::{confirmation, task, twins};
 
 const MAX_ITEMS: usize = 10_000;
 
-/// Fails with the reason why the call cannot be a write.
+/// Works out what identifies a call. The inner error says why the call is invalid, such as a batch that is too long.
 pub fn identified<'i>(
     tx: &mut Tx,
     raw: &'i RawCall,
@@ -45,10 +45,12 @@ pub fn identified<'i>(
     Ok(Ok(IdentifiedCall { raw, contract, args, identities, record, callers_key, hold, logged_args }))
 }
 
+/// Makes a write for the call, without storing it. `run::conclude` stores it unless the call is refused.
 pub fn new_write(tx: &mut Tx, identified: &IdentifiedCall, distinct_from: Vec<WriteId>) -> Result<CallState, Fault> {
     let IdentifiedCall { raw, contract, args, identities, .. } = identified;
     let call = raw.call;
-    // The call's name is taken when its earlier arguments were refused, or when it is replayed in shadow.
+    // A write's id is normally its call's name. That is taken if the call came before with arguments that were refused,
+    // or is replayed in shadow, and then the ticket is mixed in.
     let is_taken = writes::exists(tx, &identified.record.as_str().into())?;
     let salt = if is_taken { tx.ticket_id } else { "" };
     let id = if is_taken {
@@ -103,6 +105,7 @@ pub fn in_place_of(tx: &Tx, call: &mut CallState, owed: LoadedWrite) {
     call.first_call.replaced = Some(Box::new(owed));
 }
 
+/// Makes the call a caller of an earlier write, and records that so that its replay finds the same write.
 pub fn join(tx: &mut Tx, identified: &IdentifiedCall, loaded: LoadedWrite, role: Role) -> Result<CallState, Fault> {
     let mut call = state_for(tx, identified, loaded, role);
     call.ticket.origin.differs = !identified.identities.are_exactly(&call.loaded.write);
@@ -132,7 +135,8 @@ pub fn join(tx: &mut Tx, identified: &IdentifiedCall, loaded: LoadedWrite, role:
     Ok(call)
 }
 
-/// The record is named by this contract's identity, so a replay under another policy must know the contract.
+/// Records which write the call met. The record's name depends on how this contract identifies calls, so the contract
+/// is stored too: a replay under another policy needs it to find the record.
 pub fn record_arrival(
     tx: &mut Tx,
     identified: &IdentifiedCall,
@@ -174,6 +178,7 @@ fn state_for(tx: &Tx, identified: &IdentifiedCall, loaded: LoadedWrite, role: Ro
     call
 }
 
+/// Starts a ticket about this write. Unless it only reconciles, its caller is one that must be told the outcome.
 pub fn arrive(tx: &Tx, loaded: LoadedWrite, role: Role, origin: CallOrigin) -> CallState {
     let ticket = Ticket { write: loaded.write.id.clone(), at: tx.now, role, origin, ..Ticket::default() };
     let mut call = CallState::new(loaded, ticket);
@@ -187,6 +192,7 @@ pub fn caller(tx: &Tx, origin: &CallOrigin, status: CallerStatus) -> Caller {
     Caller { ticket: tx.ticket_id.to_owned(), call_id: origin.call_id.clone(), since: tx.now, status }
 }
 
+/// Picks up a call from its stored ticket.
 pub fn resume(tx: &mut Tx, ticket: Ticket) -> Result<CallState, Fault> {
     Ok(CallState::new(writes::load(tx, &ticket.write)?, ticket))
 }

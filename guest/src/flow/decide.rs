@@ -58,7 +58,8 @@ pub fn next(tx: &mut Tx, call: &mut CallState) -> Result<Next, Fault> {
     if tx.options.runs_tools { recover(tx, call) } else { observe::recover_through_agent(tx, call) }
 }
 
-/// Nothing that was sent can still happen: send, unless this call has had its answer.
+/// For a write that has not wholly applied, and of which no attempt is in doubt. It is sent if this call is one that
+/// should make it, and otherwise the call is told how it stands.
 fn without_doubt(tx: &mut Tx, call: &mut CallState) -> Result<Next, Fault> {
     let CallState { loaded: LoadedWrite { write, .. }, ticket, .. } = &*call;
     let progress = &ticket.progress;
@@ -70,12 +71,14 @@ fn without_doubt(tx: &mut Tx, call: &mut CallState) -> Result<Next, Fault> {
         {
             true
         }
-        // Once is enough: a tool that fails the same way twice needs the agent to read its error.
+        // The call's own attempt was in doubt, or was a resend, and nothing came of it. So it starts afresh, but only
+        // once: if the tool fails that way twice, the agent needs to read the error.
         Some(own) => (own.cleared.is_some() || own.license != License::NoDoubt) && !progress.restarted,
         None => match ticket.role {
             Role::Own => true,
             Role::Replay => state != State::Failed || write.attempts.last().is_some_and(|last| last.may_pass),
-            // What was refused may have been refused for the arguments that this call changed.
+            // A retry with other arguments is not sent after a plain refusal. The write would go with its first
+            // arguments, which may be just what the tool refused.
             Role::Retry => !ticket.origin.differs || write.was_cleared() || state == State::Suspended,
             Role::Check => !ticket.origin.only_waits && (progress.doubted || state == State::Partial),
             Role::Reconcile => false,
@@ -88,8 +91,8 @@ fn without_doubt(tx: &mut Tx, call: &mut CallState) -> Result<Next, Fault> {
     Ok(Next::Start)
 }
 
-/// Polls while another caller's attempt may yet answer, until the instant that `limit` makes of when that attempt
-/// was sent and of `max_wait`.
+/// Waits while another caller's attempt may yet answer. `limit` is given that attempt's `sent_at` and the contract's
+/// `max_wait`, and returns the instant at which to stop waiting.
 fn wait_for_answer(tx: &Tx, call: &mut CallState, limit: impl Fn(u64, u64) -> u64) -> Option<Next> {
     let may_answer = |attempt: &&Attempt| attempt.is_running() && !attempt.answered;
     let sent_at = call.loaded.write.attempts.iter().filter(may_answer).map(|attempt| attempt.sent_at).max()?;
@@ -97,6 +100,8 @@ fn wait_for_answer(tx: &Tx, call: &mut CallState, limit: impl Fn(u64, u64) -> u6
     (tx.now < until && call.ticket.role != Role::Reconcile).then(|| Next::Wait(call.poll(tx.now, until)))
 }
 
+/// For a write in doubt, in a host that runs tools. It reads if a read is due, or else resends if that is allowed, or
+/// else waits for the sooner of the two. If neither comes before the call's patience ends, the outcome stays unknown.
 fn recover(tx: &mut Tx, call: &mut CallState) -> Result<Next, Fault> {
     let now = tx.now;
     let patience_ends = call.patience_ends(now);

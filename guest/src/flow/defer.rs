@@ -20,6 +20,7 @@ use crate::record::loaded::LoadedWrite;
 use crate::record::ticket::{CallOrigin, DeferredCall, Progress, Role, Ticket};
 use crate::report::{audit, step};
 
+/// How many writes are recovered for one call. After that the call is answered as things stand.
 const MAX_RECOVERED: usize = 3;
 
 /// What a call did while it was put aside.
@@ -47,6 +48,8 @@ impl Earlier {
     }
 }
 
+/// Stores the call in its ticket, and lets the ticket recover `loaded`. Where that would end in a reply, `run::proceed`
+/// gives a wait that is over at once, so that the host's `resume` leads to `take_in_again`.
 pub fn recover_first(
     tx: &mut Tx,
     identified: &IdentifiedCall,
@@ -95,6 +98,7 @@ fn context_to_store(tx: &Tx, identified: &IdentifiedCall) -> String {
     json::text(&members)
 }
 
+/// Meets the stored call as if it had just arrived, with the ledger as the recovery left it.
 pub fn take_in_again(tx: &mut Tx, ticket: Ticket, deferred: DeferredCall) -> Result<Step, Fault> {
     let DeferredCall { server, tool, args, context, contract_digest, recovered, .. } = deferred;
     let call = Call { scope: ticket.origin.scope, id: ticket.origin.call_id, server, tool, args, context };

@@ -9,6 +9,7 @@ use crate::record::reply::Code;
 use crate::record::ticket::{Phase, Role, Ticket};
 use crate::record::write::CallerStatus;
 
+/// `delivered` says that the reply reached the agent. That tells it the outcome only if the reply gave one.
 pub fn call(tx: &mut Tx, delivered: bool) -> Result<(), Fault> {
     let Some(mut ticket) = tickets::own(tx)? else { return Ok(()) };
     let told = match &ticket.phase {
@@ -38,6 +39,7 @@ fn record_caller_exit(tx: &mut Tx, ticket: &Ticket, told: bool, delivered: bool)
         Phase::Finished { .. } if !write.state().is_settled() => return Ok(()),
         _ => None,
     };
+    // Here "owed" means that this ticket was among the callers who are still to be told the outcome.
     let was_owed = write.callers.extract_if(.., |caller| caller.ticket == tx.ticket_id).count() > 0;
     let is_again = matches!(ticket.phase, Phase::Finished { .. });
     if status == Some(CallerStatus::Gone) {

@@ -17,7 +17,8 @@ use crate::report::notice::held::Held;
 use crate::report::{audit, notice, step};
 use crate::rules::{confirmation, task};
 
-/// `read` is one that the agent should make first, in a host that cannot make it.
+/// Holds a call because of the writes in `against`, and tells the agent how to go on. `read` is a read-back that the
+/// agent should make first, in a host that cannot make it.
 pub fn for_confirmation(
     tx: &mut Tx,
     identified: &IdentifiedCall,
@@ -53,6 +54,7 @@ pub fn for_confirmation(
     turn_away(tx, identified, &earlier, reply.with("against", ids).with("read", read))
 }
 
+/// Answers a repeat with the earlier write's result, as `repeat = "replay"` asks.
 pub fn recall(tx: &mut Tx, identified: &IdentifiedCall, mut earlier: LoadedWrite) -> Result<Step, Fault> {
     task::link_to_scope(tx, &identified.raw.call.scope, &mut earlier)?;
     let hold = offer(tx, identified, HoldReason::Repeat, std::slice::from_ref(&earlier))?;
@@ -83,11 +85,13 @@ pub fn refuse_pruned(tx: &mut Tx, identified: &IdentifiedCall, record: CallRecor
     let entry =
         log::entry(tx, &reply.code.to_string(), Some(&identified.origin())).with("pruned", record.write.as_str());
     entry.with("server", call.server.as_str()).with("tool", call.tool.as_str()).log(&mut tx.store);
-    // A later call may have made a write that this one did not.
+    // Even if this write did not happen, a later equal call may have made it, and been pruned too. So the reply never
+    // says "not applied".
     let known = state.filter(|state| state.may_have_happened()).unwrap_or(State::Unknown);
     run::answer(tx, reply.in_state(known).with("write", record.write).with("pruned", true))
 }
 
+/// Logs the decision with the write that caused it, and gives the reply.
 fn turn_away(
     tx: &mut Tx,
     identified: &IdentifiedCall,

@@ -21,6 +21,8 @@ use crate::rules::admit::fired;
 use crate::rules::identify::{Match, happened};
 use crate::rules::{identify, task, twins};
 
+/// Asks `rules::identify` which write the call is, and acts on the answer. `earlier` is empty unless the call was
+/// deferred and is being taken in again.
 pub fn write_call(tx: &mut Tx, raw: &RawCall, contract: Rc<Contract>, earlier: &Earlier) -> Result<Step, Fault> {
     let identified = match begin::identified(tx, raw, contract)? {
         Ok(identified) => identified,
@@ -52,6 +54,7 @@ pub fn write_call(tx: &mut Tx, raw: &RawCall, contract: Rc<Contract>, earlier: &
             if read.is_some() || !raw.context.prompts || !reason.can_confirm(&against) {
                 return hold::for_confirmation(tx, &identified, reason, against, read);
             }
+            // The harness can ask its user. So the call becomes a write of its own, which goes only if the user agrees.
             let ask = against.last().map(|latest| notice::question::of_hold(tx, reason, &latest.write));
             let twins = twins::of_call(tx, &identified.args, &identified.contract, &identified.identities)?;
             let mut call = begin::new_write(tx, &identified, happened(&twins))?;
@@ -67,7 +70,7 @@ pub fn write_call(tx: &mut Tx, raw: &RawCall, contract: Rc<Contract>, earlier: &
     run::proceed(tx, call)
 }
 
-/// Only a rule that says `reads = true` covers a read.
+/// Gives the refusal if a rule denies this read. Only a rule that says `reads = true` covers a read.
 pub fn deny_read(tx: &mut Tx, raw: &RawCall) -> Result<Option<Step>, Fault> {
     let rules = || tx.policy.rules().iter().filter(|rule| rule.reads && rule.then == Then::Deny);
     if rules().next().is_none() {

@@ -1,4 +1,4 @@
-//! The only part that picks a ticket's next phase. `run` has the loop.
+//! Picks what a call does next. A write call enters at `meet`, and `run` has the loop that takes it from there.
 
 pub mod answer;
 pub mod begin;

@@ -5,7 +5,7 @@ use crate::record::reply::StoredReply;
 use crate::record::scan::ReadPurpose;
 use crate::record::ticket::Phase;
 
-/// What one part of the flow hands back to the loop in `advance`.
+/// What one part of the flow hands back to the loop in `run::advance`.
 pub enum Next {
     /// Look at the write as it now stands, and choose.
     Decide,

@@ -57,6 +57,7 @@ pub fn read_that_may_settle(tx: &mut Tx, loaded: &mut LoadedWrite, raw: &RawCall
     ask_for_read(tx, loaded, &origin)
 }
 
+/// Gives the read that the agent should make, unless there is none, or it has made it and another would show no more.
 fn ask_for_read(tx: &mut Tx, loaded: &mut LoadedWrite, origin: &CallOrigin) -> Result<Option<Value>, Fault> {
     if loaded.write.attempts_read == loaded.write.attempts.len() {
         return Ok(None);
@@ -67,7 +68,7 @@ fn ask_for_read(tx: &mut Tx, loaded: &mut LoadedWrite, origin: &CallOrigin) -> R
         .transpose()
 }
 
-/// Gives the read as `{tool, args}`.
+/// Records that the write waits for this read, and gives the read as `{tool, args}`.
 fn await_read(tx: &mut Tx, loaded: &LoadedWrite, origin: &CallOrigin, scan: Scan) -> Result<Value, Fault> {
     let request = page::request(&scan, loaded, 0, 0);
     let args = json::parse_checked(&request.args).unwrap_or_default();
@@ -83,7 +84,7 @@ fn await_read(tx: &mut Tx, loaded: &LoadedWrite, origin: &CallOrigin, scan: Scan
 pub fn awaited_read(tx: &mut Tx, raw: &RawCall) -> Result<Option<Step>, Fault> {
     let (call, Ok(args)) = (raw.call, raw.args()) else { return Ok(None) };
     let read = read_name(&call.scope, &call.server, &call.tool, &args);
-    // G6: a ledger that cannot be read stops writes, and this may be a read.
+    // A fault is ignored here. A ledger that cannot be read must stop writes, but this call may be a read.
     if !awaited_reads::exists(tx, &read).unwrap_or(false) {
         return Ok(None);
     }
@@ -100,6 +101,8 @@ pub fn awaited_read(tx: &mut Tx, raw: &RawCall) -> Result<Option<Step>, Fault> {
     })))
 }
 
+/// Takes the answer to the agent's read as evidence for each write that waited for it. The agent gets that answer
+/// untouched, with a notice for each write that was in doubt.
 pub fn on_result(tx: &mut Tx, read: &str, asked_at: u64, response: Response) -> Result<StoredReply, Fault> {
     let waiting: Vec<Awaiting> = awaited_reads::writes(tx, read)?;
     awaited_reads::put(tx, read, &[]);

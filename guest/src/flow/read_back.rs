@@ -33,7 +33,7 @@ pub fn begin(tx: &mut Tx, call: &mut CallState, purpose: ReadPurpose) -> Result<
         return Ok(Next::Enter(ask_for_page(tx, call, scan)));
     }
     call.loaded.write.add_event(tx.now, "the read-back's `args` failed, so nothing was read", None);
-    // No later read would fare better.
+    // The same expression would fail again. A read that is dated at the end of time keeps another from being due.
     call.ticket.progress.read = Some(LastRead {
         asked_at: u64::MAX,
         attempts: call.loaded.write.attempts.len(),
@@ -48,7 +48,7 @@ fn ask_for_page(tx: &Tx, call: &mut CallState, scan: Scan) -> Phase {
     Phase::Reading { number: call.next_request_number(tx.options.runs_tools), send_by, scan: Box::new(scan) }
 }
 
-/// Gives the request for the next page, if there is one.
+/// Takes in one page's answer, and gives the phase that asks for the next page, if one is needed.
 pub fn on_page(tx: &mut Tx, call: &mut CallState, mut scan: Scan, response: Response) -> Result<Option<Phase>, Fault> {
     let end = take_page(tx, &mut call.loaded, &call.ticket.origin, &mut scan, response)?;
     if end == PageEnd::More {
@@ -97,7 +97,8 @@ pub fn take_page(
     apply(tx, loaded, &sent, scan, end)
 }
 
-/// Gives how the scan ends: a page with more to come ends it too, if everything has been found.
+/// Records on the write what the scan has shown, and gives how the scan ends. Once everything has been found it ends
+/// early, as `Incomplete`, even if there are more pages.
 fn apply(
     tx: &mut Tx,
     loaded: &mut LoadedWrite,
@@ -139,6 +140,8 @@ fn apply(
         && loaded.verifiable_at(tx.ticket_id).is_some_and(|at| scan.asked_at >= at)
     {
         loaded.write.unverified = false;
+        // If a later call's read finds just one record, the attempt that was presumed lost did not land. A read by the
+        // call that made the resend does not count, since it comes too soon to show a late landing.
         let is_later = loaded.write.attempts.last().is_some_and(|last| last.ticket != tx.ticket_id);
         if is_later && end == PageEnd::Complete && findings.iter().all(|finding| *finding == Finding::Found(0)) {
             loaded.write.back_up(|cleared| cleared.presumed, &Evidence::new(Proof::ReadBack, tx.now));
@@ -157,6 +160,7 @@ fn apply(
     Ok(if end == PageEnd::More { PageEnd::Incomplete } else { end })
 }
 
+/// Records the items and duplicates that were found, and marks the write applied once all of it is there.
 fn take_presence(tx: &mut Tx, loaded: &mut LoadedWrite, scan: &Scan, findings: &[Finding]) {
     let write = &mut loaded.write;
     let surplus = |finding: &Finding| if let Finding::Found(surplus) = finding { Some(*surplus) } else { None };
@@ -186,6 +190,7 @@ fn take_presence(tx: &mut Tx, loaded: &mut LoadedWrite, scan: &Scan, findings: &
     }
 }
 
+/// For a complete read that lacks the write. If it is late enough, it clears a doubt, or contradicts a success.
 fn take_absence(tx: &mut Tx, loaded: &mut LoadedWrite, scan: &Scan) {
     let is_proof = loaded.absence_provable_after().is_some_and(|after| scan.asked_at > after);
     let is_late_enough = loaded.verifiable_at(tx.ticket_id).is_some_and(|at| scan.asked_at >= at);
@@ -200,7 +205,8 @@ fn take_absence(tx: &mut Tx, loaded: &mut LoadedWrite, scan: &Scan) {
             write.contact_at = write.contact_at.max(tx.now);
             write.add_event(tx.now, "the read was late and complete enough to prove what is missing", None);
         }
-        // It is never resent for this: a contract that cannot see its writes would double them all.
+        // The tool reported success, so the write is flagged and never resent. The read-back may be what is wrong, and
+        // resending would then double every write of this tool.
         Some(applied)
             if scan.purpose == ReadPurpose::Verify
                 && applied.kind == Proof::Answer

@@ -41,6 +41,7 @@ fn advance(tx: &mut Tx, call: &mut CallState) -> Result<Phase, Fault> {
     }
 }
 
+/// Ends the hook with the ticket in `phase`: logs the decision, saves the write and the ticket, and gives the step.
 pub fn conclude(tx: &mut Tx, mut call: CallState, phase: Phase) -> Result<Step, Fault> {
     let is_still_waiting = matches!((&call.ticket.phase, &phase), (Phase::Waiting { .. }, Phase::Waiting { .. }));
     if !is_still_waiting && !matches!(phase, Phase::Replied(_)) {
@@ -54,7 +55,8 @@ pub fn conclude(tx: &mut Tx, mut call: CallState, phase: Phase) -> Result<Step, 
     if !is_still_waiting {
         audit::log_decision(tx, &mut call);
     }
-    // A call that is refused at the door leaves a line in the log, and no write.
+    // A new write that is refused before any attempt is not stored, unless it waits for approval. It leaves only its
+    // line in the log.
     let LoadedWrite { write, .. } = &call.loaded;
     let was_refused = matches!(call.ticket.phase, Phase::Replied(_)) && write.approval.is_none();
     if was_refused && !call.loaded.is_stored() {
@@ -69,7 +71,8 @@ pub fn conclude(tx: &mut Tx, mut call: CallState, phase: Phase) -> Result<Step, 
     step::of_ticket(tx, &call.ticket, Some(call.loaded))
 }
 
-/// Runs a ticket's first hook, unless it has run: then its commit went through, and the step is the same.
+/// Runs a ticket's first hook only once. If the ticket is stored, an earlier run was committed although the host did
+/// not learn so, and the host is given the step that the ticket stands at.
 pub fn once(tx: &mut Tx, hook: impl FnOnce(&mut Tx) -> Result<Step, Fault>) -> Result<Step, Fault> {
     match tickets::own(tx)? {
         Some(ticket) => step::of_ticket(tx, &ticket, None),
@@ -77,10 +80,11 @@ pub fn once(tx: &mut Tx, hook: impl FnOnce(&mut Tx) -> Result<Step, Fault>) -> R
     }
 }
 
-/// Gives a reply to a call that stays with no write.
+/// Replies to a call that neither begins nor joins a write, such as one that is held, or a person's command.
 pub fn answer(tx: &mut Tx, reply: StoredReply) -> Result<Step, Fault> {
     let step = Step::Reply(step::reply(tx, &reply)?);
-    // Where a second `before-call` is a replay, the ticket may still be that of a request that is out.
+    // If the hook changed anything, its reply is stored, so that repeating the hook does not repeat the change. A host
+    // that cannot run tools may use one ticket twice, and there this could overwrite a request that is still out.
     if !tx.store.is_untouched() && tx.options.runs_tools {
         tickets::save(tx, &Ticket { phase: Phase::Replied(Box::new(reply)), at: tx.now, ..Ticket::default() });
     }

@@ -40,11 +40,13 @@ pub fn unless_overtaken(tx: &mut Tx, call: &mut CallState) -> Result<Next, Fault
     }
 }
 
+/// Refuses to send, because `other` has been sent for the same thing.
 fn give_way(tx: &Tx, call: &CallState, other: LoadedWrite, is_repeated: bool) -> Next {
     let reason = notice::refusal::overtaken(tx, &other.write);
     reply::blocked(tx, call, &Obstacle { reason, write: Some(Box::new(other)), is_repeated, may_pass: false }).into()
 }
 
+/// Takes the call off its own write, and makes it a retry of the twin that was sent in the meantime.
 fn move_to(tx: &mut Tx, call: &mut CallState, twin: LoadedWrite) -> Result<(), Fault> {
     let mut left = std::mem::replace(&mut call.loaded, twin);
     left.write.callers.retain(|caller| caller.ticket != tx.ticket_id);
@@ -65,6 +67,7 @@ fn move_to(tx: &mut Tx, call: &mut CallState, twin: LoadedWrite) -> Result<(), F
     Ok(())
 }
 
+/// Makes an attempt if `rules::admit` allows it, after any read that the contract wants before the first send.
 pub fn if_admitted(tx: &mut Tx, call: &mut CallState, license: License) -> Result<Next, Fault> {
     let permit = match admit::send(tx, call)? {
         Admission::Go(permit) => permit,
@@ -85,7 +88,7 @@ pub fn if_admitted(tx: &mut Tx, call: &mut CallState, license: License) -> Resul
     if is_first {
         fingerprints::add(tx, &mut call.loaded)?;
     }
-    // Only now, so that a write which may not be sent stays in doubt.
+    // The presumption is recorded only after admission, so that a write whose resend is refused stays in doubt.
     if license == License::NoDoubt && call.loaded.write.is_in_doubt() {
         call.loaded.write.clear_doubt(&Evidence::presumption(tx.now));
         call.loaded.write.add_event(tx.now, "a read did not show it, and it was presumed lost", None);
@@ -98,6 +101,7 @@ pub fn if_admitted(tx: &mut Tx, call: &mut CallState, license: License) -> Resul
     Ok(Next::Enter(attempt(tx, call, license, send_by, ask)))
 }
 
+/// Adds the attempt to the write, with the key and the items that its license calls for.
 pub fn attempt(tx: &mut Tx, call: &mut CallState, license: License, send_by: u64, ask: Option<String>) -> Phase {
     let number = call.next_request_number(tx.options.runs_tools);
     let CallState { loaded, ticket, .. } = call;
@@ -109,12 +113,13 @@ pub fn attempt(tx: &mut Tx, call: &mut CallState, license: License, send_by: u64
             }
             loaded.write.missing_items()
         }
-        // "On, off, on": under the first call's key, the service would take the third for a retry and drop it.
+        // A new call gets a new key. If an agent sets a switch on, off and on again, the service would take the third
+        // call for a retry of the first under the old key, and drop it.
         License::Idempotent if ticket.role == Role::Own => {
             key::replace(&mut loaded.write, &loaded.contract);
             None
         }
-        // Under one key, the service must see one request.
+        // A resend under the same key must be the same request, so it carries the same items as the last attempt.
         _ => loaded.write.attempts.last().and_then(|last| last.items.clone()),
     };
     let write = &mut loaded.write;

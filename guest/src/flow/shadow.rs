@@ -17,7 +17,7 @@ use crate::rules::admission::Admission;
 use crate::rules::identify::{Match, happened};
 use crate::rules::{admit, twins};
 
-/// The guard's own slowness must not keep a call from going.
+/// A send window so long that the host never misses it, since in shadow every call must go.
 const NEVER_MS: u64 = 24 * 60 * 60 * 1000;
 
 pub fn send_as_it_came(tx: &mut Tx, identified: &IdentifiedCall, matched: Match) -> Result<Step, Fault> {

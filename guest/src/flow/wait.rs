@@ -52,7 +52,8 @@ pub fn advise(tx: &Tx, call: &mut CallState) -> Next {
     let proof_at = loaded.absence_provable_after().map(|after| after.saturating_add(1));
     let read_at = [loaded.visible_at(), proof_at, loaded.absence_presumable_at()].into_iter().flatten();
     let read_at = read_at.filter(|at| *at > now).min().map(|at| at.min(now.saturating_add(pause_ms(loaded, now))));
-    // A `wait` has only read. The same call would now send.
+    // A `wait` never sends. If its read lets the write be presumed lost, the agent is told to make its call again at
+    // once, since that call would be sent.
     let resend_at = (call.ticket.origin.only_waits && resend::may_presume_lost(call)).then_some(now);
     reply::unknown(tx, call, [read_at, resend_at, is_down.then_some(later)].into_iter().flatten().min()).into()
 }
