@@ -82,13 +82,15 @@ pub fn arrival_notes(tx: &Tx, identified: &IdentifiedCall, met: &LoadedWrite) ->
     unfinished_note(tx, met).with_object("call", &call)
 }
 
-/// A delivery leaves no line, so the log names the other calls that a write is still waiting to hear of.
+/// Names the tickets of the write's other callers that are still waiting. A delivered reply leaves no line in the log,
+/// so a reader could not otherwise tell which calls had finished when this one arrived.
 pub fn unfinished_note(tx: &Tx, met: &LoadedWrite) -> Members {
     let others = met.write.callers.iter().filter(|caller| !caller.has_left() && caller.ticket != tx.ticket_id);
     Members::with_room(8, 768).with_if_set("unfinished", others.map(|caller| &caller.ticket).collect::<Vec<_>>())
 }
 
-/// Only the members that an expression reads, since the others may be large or private.
+/// The part of a call's context to store for its later hooks, as JSON. It has only the members that an expression
+/// reads, since the others may be large or private.
 pub fn context_to_keep(tx: &Tx, raw: &RawCall, contract: &Contract) -> Option<String> {
     let rules = tx.policy.rules().iter().map(|rule| &rule.when);
     let readers = rules.chain(outgoing::expressions(contract)).filter(|expr| expr.uses("context"));
@@ -99,7 +101,8 @@ pub fn context_to_keep(tx: &Tx, raw: &RawCall, contract: &Contract) -> Option<St
     Some(json::text(&kept))
 }
 
-/// What outcome rules can read of an answer besides its text, which stays in the ledger.
+/// What the log says of an answer: whether it is an error, and its type, code and status. The text is left out, since
+/// the log holds no text from a tool.
 pub fn answer_notes(outcome: &Outcome) -> Members {
     let is_word = |text: &str| text.len() <= WORD_BYTES && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     let add = |notes: Members, name| {

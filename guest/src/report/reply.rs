@@ -14,16 +14,17 @@ use crate::record::ticket::Role;
 use crate::record::write::State;
 use crate::report::{notice, summary};
 
-/// What stands in a write's way in its task.
+/// What keeps a write from being sent: its task, or another write that was sent for the same thing.
 pub struct Obstacle {
     pub reason: String,
     pub write: Option<Box<LoadedWrite>>,
-    /// That write is this one's obligation, so the call is most likely a retry of it.
+    /// The call would make that write again, as when both are for one obligation. So it is most likely a retry.
     pub is_repeated: bool,
     /// That write is in flight, so waiting may help.
     pub may_pass: bool,
 }
 
+/// A reply about the call's write. A reconciliation has no agent to tell, so it gets the write's summary instead.
 fn about(tx: &Tx, call: &CallState, code: Code, body: StoredBody, notice: Option<String>) -> StoredReply {
     if call.ticket.role == Role::Reconcile {
         return StoredReply { state: call.loaded.write.state(), ..StoredReply::done(summary::of(tx, &call.loaded)) };
@@ -59,7 +60,8 @@ pub fn applied(tx: &mut Tx, call: &CallState) -> Result<StoredReply, Fault> {
     let recorded = (!matches!(body, StoredBody::AsReturned)).then_some(source);
     let notice = notice::outcome::applied(tx, call, code, recorded, hold);
     let mut reply = about(tx, call, code, body, notice).with("origin", source.origin()).with("hold", hold);
-    // With no result that fits the tool's schema, a retry is shown an error too, and a blind agent would try once more.
+    // The client threw the success away for breaking `outputSchema`, and no result is kept, so this reply may reach the
+    // agent as an error too. It then does not count as telling the outcome, and the write stays open for a retry.
     let may_look_failed = has_sent || (call.loaded.contract.adds && ticket.role != Role::Check);
     reply.tells_outcome &= !(write.was_discarded() && may_look_failed);
     Ok(reply)
@@ -143,6 +145,7 @@ pub fn needs_approval(tx: &Tx, call: &CallState, question: String) -> StoredRepl
     about(tx, call, Code::NeedsApproval, call.own_body(), Some(notice)).with("ask", question)
 }
 
+/// Hands over whatever the tool answered, with no notice, and notes for the log if the guard would have recovered.
 pub fn in_shadow(tx: &Tx, call: &mut CallState) -> StoredReply {
     let own_status = call.own_attempt().map(|own| own.status);
     if let Some(end @ (AttemptStatus::Pending | AttemptStatus::Suspended)) = own_status {

@@ -79,6 +79,7 @@ pub fn reply(tx: &mut Tx, stored: &StoredReply) -> Result<Reply, Fault> {
     Ok(Reply { effect, code: code.to_string(), body, notice: shown.notice, details: shown.details })
 }
 
+/// Refuses a call that the guard cannot take in. In shadow such a call passes.
 pub fn invalid(tx: &Tx, reason: &str) -> Step {
     if tx.options.shadow { Step::Pass } else { refusal(Code::Invalid, notice::refusal::unsent(Code::Invalid, reason)) }
 }
@@ -94,6 +95,7 @@ pub fn refusal(code: Code, notice: String) -> Step {
     })
 }
 
+/// The step for a hook that its ticket is not waiting for, such as a result that comes after the reply.
 pub fn late() -> Step {
     let details = "{}".to_owned();
     Step::Reply(Reply {

@@ -5,12 +5,13 @@ use crate::ledger::tx::Tx;
 use crate::record::loaded::LoadedWrite;
 use crate::record::write::{State, Write};
 
-/// It holds no time, so it is the same while the facts are, and a host can tell that it has shown it before.
+/// Gives nothing if no write is in trouble. The notice names no time or age, so its text changes only when the facts
+/// do, and a host can tell that it has shown it before.
 pub fn at_end<'w>(tx: &Tx, writes: impl Iterator<Item = &'w LoadedWrite>) -> Option<String> {
     let describe = |write: &Write| Some(format!("write {} ({}) {}", write.id, quoted(&write.tool), trouble(write)?));
     let (writes, facts): (Vec<_>, Vec<_>) =
         writes.filter_map(|LoadedWrite { write, .. }| Some((write, describe(write)?))).unzip();
-    // A duplicate is not among the open writes.
+    // `list --open` would not show a settled write with a duplicate, so the person is pointed at that write itself.
     let closed = writes.iter().find(|write| write.state().is_settled() && !write.is_owed());
     let look = closed.map_or("list --open".to_owned(), |write| format!("show {}", write.id));
     let next = format!("say in your answer that this work is not complete: {}.", at_most(facts).join("; "));

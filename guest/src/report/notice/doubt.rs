@@ -43,6 +43,7 @@ pub(super) fn next_step(tx: &Tx, loaded: &LoadedWrite, prompts: bool) -> String 
     }
 }
 
+/// Completes "Next, ..." for a write of which the guard could learn more after this pause.
 fn come_back(tx: &Tx, loaded: &LoadedWrite, pause_ms: u64) -> String {
     let (id, pause) = (&loaded.write.id, duration(pause_ms));
     let only_reads_help = loaded.contract.read_back.is_some() && loaded.settles_at().is_some_and(|at| at > tx.now);
@@ -92,6 +93,8 @@ fn without_the_guard(tx: &Tx, loaded: &LoadedWrite, prompts: bool) -> String {
     }
 }
 
+/// Tells the agent that it need not wait if the tool honours the write's key. With no contract the guard cannot know
+/// that, but the agent can read the tool's description.
 fn shortcut_by_key(loaded: &LoadedWrite) -> &'static str {
     match (loaded.carries_listed_key() && !loaded.contract.declared, loaded.write.key.from_caller) {
         (false, _) => "",

@@ -91,6 +91,7 @@ fn positions(positions: impl ExactSizeIterator<Item = usize>) -> String {
     format!("{}{more} (counting from 0)", listed.join(", "))
 }
 
+/// Cuts a long list of facts short, and says how many were left out.
 fn at_most(mut facts: Vec<String>) -> Vec<String> {
     if facts.len() > MAX_NAMED {
         let more = facts.split_off(MAX_NAMED).len();

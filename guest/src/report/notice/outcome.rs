@@ -10,7 +10,7 @@ use crate::record::write::{State, Write};
 
 const GO_ON: &str = "go on with your work.";
 
-/// What to do about a write that has applied, and why if that is more than to go on.
+/// The next step after a write has applied, and a sentence on its anomaly, which is empty if it has none.
 pub(super) fn after_success(write: &Write) -> (&'static str, &'static str) {
     let anomaly = if write.anomalies.duplicates > 0 {
         "The service holds it more often than it was meant: there is a duplicate."
@@ -26,6 +26,7 @@ pub(super) fn after_success(write: &Write) -> (&'static str, &'static str) {
     ("ask a person to look at this write, and do not send it again.", anomaly)
 }
 
+/// Says where the result that comes with the notice is from.
 fn label(source: ResultSource) -> &'static str {
     match source {
         ResultSource::Returned | ResultSource::Raised => "The result shown is the tool's own, as recorded.",
@@ -39,7 +40,8 @@ fn if_second(tx: &Tx, write: &Write, hold: &str) -> String {
     format!("If you meant a second, separate action, {}{new_key}", how_to_confirm(tx, hold))
 }
 
-/// `source` is where the result is from, unless it is the answer to this call's own attempt.
+/// Gives nothing for an ordinary success. `source` is where the result is from, unless it is the answer to this call's
+/// own attempt. `hold` is the id to confirm if a second action was meant.
 pub fn applied(
     tx: &Tx,
     call: &CallState,

@@ -53,7 +53,8 @@ pub fn taken(tx: &Tx, loaded: &LoadedWrite) -> String {
     notice(next, [&fact(tx, write), why, done])
 }
 
-/// A cursor is the tool's text, so only its argument is named.
+/// Asks for the next page. A cursor is text from the tool, which no notice may hold, so the notice names the argument
+/// to change and gives its value only if that is a number.
 pub fn next_page(tx: &Tx, write: &Write, read: &Value, earlier: &Value) -> String {
     let changed = read.as_object().into_iter().flatten().filter(|(name, value)| earlier.get(name) != Some(value));
     let describe = |(name, value): (&String, &Value)| match value {

@@ -10,6 +10,7 @@ use crate::record::loaded::LoadedWrite;
 use crate::record::reply::Code;
 use crate::record::write::Write;
 
+/// What a host shows if the guard itself fails. It is handed over by `configure`, since it cannot be asked for then.
 pub const FALLBACK: &str = "onceguard: Next, ask a person to look at the guard or its ledger. The guard could not \
     complete this call, and sends nothing more for it. If this call, or an earlier one like it, was already sent, it \
     may have taken effect. Do not make the write another way, and do not report it as done.";
@@ -57,6 +58,8 @@ pub fn blocked(tx: &Tx, call: &CallState, reason: &str, other: Option<&LoadedWri
     after(tx, call, &next, reason)
 }
 
+/// Words a refusal according to what came before it. If an attempt has been made, "not sent" alone would mislead, so
+/// the notice also says how the write stands.
 fn after(tx: &Tx, call: &CallState, next: &str, reason: &str) -> String {
     let (loaded, cannot) = (&call.loaded, format!("It was not sent again: {reason}."));
     if loaded.write.attempts.is_empty() {
