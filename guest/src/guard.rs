@@ -23,6 +23,7 @@ pub struct Guard {
     contracts: ContractCache,
 }
 
+/// The error that `configure` gives the host, as JSON.
 pub fn failure(diagnostics: &[Diagnostic]) -> String {
     json!({ "diagnostics": diagnostics }).to_string()
 }
@@ -95,7 +96,8 @@ impl Guard {
             .unwrap_or_else(|fault| step::refusal(Code::LedgerError, fault.to_string()))
     }
 
-    /// A hook that meets a fault changes nothing.
+    /// Runs a hook, and passes its changes to the ledger only if it succeeds. So a hook that meets a fault changes
+    /// nothing.
     fn transact<T>(
         &self,
         ledger: &mut dyn Ledger,
@@ -111,6 +113,8 @@ impl Guard {
     }
 }
 
+/// The reply of a hook that met a fault in the ledger. After a send, `body` lets the host hand over the tool's answer
+/// all the same.
 fn broken(fault: &Fault, body: Body) -> Step {
     Step::Reply(Reply {
         effect: Effect::Unknown,

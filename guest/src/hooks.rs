@@ -34,14 +34,18 @@ pub fn before_call(tx: &mut Tx, call: &Call) -> Result<Step, Fault> {
     }
     match contract.class {
         Class::Read => Ok(Step::Pass),
+        // A host that runs tools repeats a ticket only to repeat the hook. For any other host the ticket comes from the
+        // harness, so a second arrival under it is a replay of the call.
         _ if tx.options.runs_tools => run::once(tx, |tx| meet::write_call(tx, &raw, contract, &Earlier::default())),
         _ => meet::write_call(tx, &raw, contract, &Earlier::default()),
     }
 }
 
+/// Serves both `after-result` and `on-timeout`. `number` says which of the ticket's requests the response is to.
 pub fn on_result(tx: &mut Tx, number: u32, response: Response) -> Result<Step, Fault> {
     let Some(mut ticket) = tickets::own(tx)? else { return Ok(step::late()) };
     let signature = Some(response.signature(number));
+    // The host is repeating a hook that was committed, so it gets the same step again.
     if ticket.last_heard == signature {
         return step::of_ticket(tx, &ticket, None);
     }
@@ -49,7 +53,8 @@ pub fn on_result(tx: &mut Tx, number: u32, response: Response) -> Result<Step, F
         Phase::Sending { number: out, send_by, ask } if out == number => {
             ticket.last_heard = signature;
             let mut call = begin::resume(tx, ticket)?;
-            // A request that waited for the user's answer was not late: it was declined.
+            // A send that missed `send_by` is tried again. But if the user was asked, "not sent" means that they
+            // declined.
             let is_overdue = ask.is_none() && tx.now > send_by;
             answer::to_own_attempt(tx, &mut call, response, is_overdue)?;
             run::proceed(tx, call)
@@ -75,6 +80,7 @@ pub fn on_result(tx: &mut Tx, number: u32, response: Response) -> Result<Step, F
     }
 }
 
+/// Goes on after a wait.
 pub fn resume(tx: &mut Tx) -> Result<Step, Fault> {
     match tickets::own(tx)? {
         Some(mut ticket) if matches!(ticket.phase, Phase::Waiting { .. }) => {

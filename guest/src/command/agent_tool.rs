@@ -125,6 +125,7 @@ fn status(tx: &mut Tx, raw: &RawCall) -> Result<StoredReply, Fault> {
     Ok(StoredReply::done(json!({ "open": listed, "count": open.len() })))
 }
 
+/// Serves `check`, and `wait` if `only_waits` is set. Both make the agent a caller of the write and run its recovery.
 fn look_into(tx: &mut Tx, raw: &RawCall, mut loaded: LoadedWrite, by: &str, only_waits: bool) -> Result<Step, Fault> {
     let RawCall { call, context, .. } = raw;
     if !call.server.is_empty() && call.server != loaded.write.server {

@@ -11,7 +11,7 @@ use crate::record::loaded::LoadedWrite;
 use crate::record::write::{State, Write};
 use crate::report::{notice, summary};
 
-/// An agent is shown only the writes of its own `tenant`.
+/// The scope's certificate. `tenant` is given when an agent asks, and then only that tenant's writes are named.
 pub fn scope(tx: &mut Tx, scope: &str, tenant: Option<&str>) -> Result<Value, Fault> {
     let mut loaded_writes = writes::of_concern(tx, scope)?;
     loaded_writes.extend(writes::flagged_in_scope(tx, scope)?);

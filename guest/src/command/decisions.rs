@@ -56,6 +56,7 @@ pub fn settle(tx: &mut Tx, mut loaded: LoadedWrite, ruling: Ruling, kind: Proof)
         // A person who has looked stands behind what the agent said, or the guard presumed.
         write.back_up(|cleared| cleared.kind == Proof::Agent, &evidence);
     } else if let Some(itself) = write.callers.iter().position(Caller::has_left) {
+        // The agent has just stated the outcome, so the caller that left without it need not be told any more.
         write.callers.remove(itself);
     }
     write.contact_at = write.contact_at.max(tx.now);
@@ -104,7 +105,8 @@ pub fn confirm(tx: &mut Tx, id: &str, by: &str, agent: Option<&RawCall>) -> Resu
     calls::put_hold(tx, &name, &hold);
     flush::require(tx, FlushCause::Decided);
     log::entry(tx, "confirm", None).about(latest).with("actor", by).with("hold", name.as_str()).log(&mut tx.store);
-    // The notice gave the outcome. If the write's own caller has not come back by now, it never will.
+    // The hold's notice has told the agent these writes' outcomes. One that is too old to be retried has no other
+    // caller to wait for, so it is closed.
     let now = tx.now;
     for loaded in against.iter_mut().filter(|loaded| loaded.must_be_told() && now >= loaded.retried_until()) {
         loaded.write.callers.clear();

@@ -22,6 +22,8 @@ use crate::report::notice;
 use crate::rules::identify::happened;
 use crate::rules::twins;
 
+/// Sends the write's undo, or carries on one that has begun. `definitions` and `drops` tell whether the undo's key
+/// reaches the service, as a call's context does.
 pub fn begin(
     tx: &mut Tx,
     mut loaded: LoadedWrite,
@@ -69,7 +71,8 @@ pub fn begin(
         Ok(raw) => raw,
         Err(reason) => return refuse(tx, format!("the undo of write {id} was not sent: {reason}")),
     };
-    // The contract that names this tool vouches for it, whatever its name or hints suggest.
+    // A contract names this tool as its undo, so it counts as declared, and never as a read, whatever its name or hints
+    // suggest.
     let stated = raw.contract(tx.policy);
     let class = if stated.class == Class::Read { Class::Write } else { stated.class };
     let release = if stated.declared { stated.release } else { Release::Person };
@@ -89,6 +92,7 @@ pub fn begin(
         return run::proceed(tx, call);
     }
     let twins = twins::of_call(tx, &identified.args, &identified.contract, &identified.identities)?;
+    // The agent may have made the same call itself since the write, and the undo would then double that.
     let is_this_undo = |twin: &&LoadedWrite| {
         twin.write.undoes.is_none()
             && twin.write.state().may_stand()
