@@ -4,7 +4,7 @@ use crate::base::wit::{Call, Step};
 use crate::call::raw::RawCall;
 use crate::call::result::Response;
 use crate::command::agent_tool;
-use crate::flow::defer::Earlier;
+use crate::flow::defer::Deferral;
 use crate::flow::{answer, begin, defer, meet, observe, read_back, run};
 use crate::ledger::store::Fault;
 use crate::ledger::tickets;
@@ -36,8 +36,8 @@ pub fn before_call(tx: &mut Tx, call: &Call) -> Result<Step, Fault> {
         Class::Read => Ok(Step::Pass),
         // A host that runs tools repeats a ticket only to repeat the hook. For any other host the ticket comes from the
         // harness, so a second arrival under it is a replay of the call.
-        _ if tx.options.runs_tools => run::once(tx, |tx| meet::write_call(tx, &raw, contract, &Earlier::default())),
-        _ => meet::write_call(tx, &raw, contract, &Earlier::default()),
+        _ if tx.options.runs_tools => run::once(tx, |tx| meet::write_call(tx, &raw, contract, &Deferral::default())),
+        _ => meet::write_call(tx, &raw, contract, &Deferral::default()),
     }
 }
 
@@ -52,7 +52,7 @@ pub fn on_result(tx: &mut Tx, number: u32, response: Response) -> Result<Step, F
     match ticket.phase.clone() {
         Phase::Sending { number: out, send_by, ask } if out == number => {
             ticket.last_heard = signature;
-            let mut call = begin::resume(tx, ticket)?;
+            let mut call = begin::of_ticket(tx, ticket)?;
             // A send that missed `send_by` is tried again. But if the user was asked, "not sent" means that they
             // declined.
             let is_overdue = ask.is_none() && tx.now > send_by;
@@ -61,7 +61,7 @@ pub fn on_result(tx: &mut Tx, number: u32, response: Response) -> Result<Step, F
         }
         Phase::Reading { number: out, scan, .. } if out == number => {
             ticket.last_heard = signature;
-            let mut call = begin::resume(tx, ticket)?;
+            let mut call = begin::of_ticket(tx, ticket)?;
             match read_back::on_page(tx, &mut call, *scan, response)? {
                 Some(next_page) => run::conclude(tx, call, next_page),
                 None => run::proceed(tx, call),
@@ -87,7 +87,7 @@ pub fn resume(tx: &mut Tx) -> Result<Step, Fault> {
             if let Some(deferred) = ticket.deferred.take_if(|deferred| deferred.is_due) {
                 return defer::take_in_again(tx, ticket, *deferred);
             }
-            let call = begin::resume(tx, ticket)?;
+            let call = begin::of_ticket(tx, ticket)?;
             run::proceed(tx, call)
         }
         Some(ticket) => step::of_ticket(tx, &ticket, None),

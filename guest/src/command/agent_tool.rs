@@ -16,7 +16,7 @@ use crate::record::contract::Release;
 use crate::record::loaded::LoadedWrite;
 use crate::record::reply::{Code, StoredBody, StoredReply};
 use crate::record::ticket::{CallOrigin, Role};
-use crate::record::write::State;
+use crate::record::write::{Caller, State};
 use crate::report::{audit, notice, summary};
 use crate::rules::release::{Claim, Ruling};
 use crate::rules::task;
@@ -41,7 +41,7 @@ enum Action {
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-enum Finding {
+enum Sighting {
     Applied,
     #[serde(alias = "not_applied")]
     NotApplied,
@@ -52,7 +52,7 @@ enum Finding {
 struct Arguments {
     action: Option<Action>,
     id: Option<String>,
-    outcome: Option<Finding>,
+    outcome: Option<Sighting>,
     items: Option<Vec<usize>>,
     evidence: Option<String>,
     attempt: Option<usize>,
@@ -108,7 +108,7 @@ pub fn serve(tx: &mut Tx, raw: &RawCall) -> Result<Step, Fault> {
             .with("next", "make the held call again, as a new call. That sends it."),
         (Action::Wait, Some(loaded)) => return look_into(tx, raw, loaded, &by, true),
         (Action::Check, Some(loaded)) => return look_into(tx, raw, loaded, &by, false),
-        (Action::Release, Some(loaded)) => release(tx, loaded, &arguments, by)?,
+        (Action::Release, Some(loaded)) => release(tx, &raw.call.scope, loaded, &arguments, by)?,
         (_, None) => refusal(Code::NotFound, &notice::refusal::no_such("write", id)),
     };
     let reply = match (reply.code, &reply.notice) {
@@ -153,7 +153,13 @@ fn look_into(tx: &mut Tx, raw: &RawCall, mut loaded: LoadedWrite, by: &str, only
     run::proceed(tx, call)
 }
 
-fn release(tx: &mut Tx, loaded: LoadedWrite, arguments: &Arguments, by: String) -> Result<StoredReply, Fault> {
+fn release(
+    tx: &mut Tx,
+    scope: &str,
+    mut loaded: LoadedWrite,
+    arguments: &Arguments,
+    by: String,
+) -> Result<StoredReply, Fault> {
     if loaded.contract.release == Release::Person && !loaded.write.state().is_settled() {
         return Ok(refusal(Code::NeedsPerson, &notice::doubt::only_a_person(tx, &loaded)));
     }
@@ -163,19 +169,25 @@ fn release(tx: &mut Tx, loaded: LoadedWrite, arguments: &Arguments, by: String) 
         return Ok(refusal(Code::Invalid, reason));
     };
     let (id, is_batch) = (loaded.write.id.clone(), !loaded.write.items.is_empty());
-    let items = arguments.items.clone().filter(|_| is_batch && outcome != Finding::NotApplied);
-    if outcome == Finding::Partly && is_batch && items.is_none() {
+    let items = arguments.items.clone().filter(|_| is_batch && outcome != Sighting::NotApplied);
+    if outcome == Sighting::Partly && is_batch && items.is_none() {
         return Ok(refusal(Code::Invalid, "`partly` needs `items`: the positions, from 0, of the items that applied"));
     }
     let ruling = Ruling {
-        outcome: if outcome == Finding::NotApplied { Claim::NotApplied } else { Claim::Applied },
+        outcome: if outcome == Sighting::NotApplied { Claim::NotApplied } else { Claim::Applied },
         by: Some(by),
         note: Some(evidence.to_owned()),
         attempt: arguments.attempt,
         force: false,
         items,
-        partly: outcome == Finding::Partly && !is_batch,
+        partly: outcome == Sighting::Partly && !is_batch,
     };
+    // An agent that gives the outcome need not be told it. If the release is refused, none of this is saved.
+    if let Some(itself) =
+        loaded.write.callers.iter().position(Caller::has_left).filter(|_| loaded.is_told_through(scope))
+    {
+        loaded.write.callers.remove(itself);
+    }
     let reply = decisions::settle(tx, loaded, ruling, Proof::Agent)?;
     if reply.code != Code::Ok {
         return Ok(reply);

@@ -16,7 +16,7 @@ use crate::record::hold::{Hold, HoldReason};
 use crate::record::loaded::LoadedWrite;
 use crate::record::reply::{Code, StoredReply};
 use crate::record::task::{Task, TaskSpec};
-use crate::record::write::{Caller, Consent, State};
+use crate::record::write::{Consent, State};
 use crate::report::{notice, summary};
 use crate::rules::release::{Claim, Ruling};
 use crate::rules::{confirmation, task};
@@ -54,10 +54,7 @@ pub fn settle(tx: &mut Tx, mut loaded: LoadedWrite, ruling: Ruling, kind: Proof)
     if kind == Proof::Person {
         (write.question, write.unverified) = (None, false);
         // A person who has looked stands behind what the agent said, or the guard presumed.
-        write.back_up(|cleared| cleared.kind == Proof::Agent, &evidence);
-    } else if let Some(itself) = write.callers.iter().position(Caller::has_left) {
-        // The agent has just stated the outcome, so the caller that left without it need not be told any more.
-        write.callers.remove(itself);
+        write.replace_clearances(|cleared| cleared.kind == Proof::Agent, &evidence);
     }
     write.contact_at = write.contact_at.max(tx.now);
     let said = if ruling.outcome == Claim::NotApplied {
@@ -204,7 +201,7 @@ pub fn begin_task(tx: &mut Tx, scope: &str, spec: TaskSpec) -> Result<StoredRepl
     for mut loaded in writes::all_in_scope(tx, scope)? {
         task.attempts += loaded.write.attempts.len() as u64;
         if loaded.write.state().may_have_happened() {
-            task::bind_if_owed(tx, &mut task, &mut loaded)?;
+            task::bind_if_it_matches(tx, &mut task, &mut loaded)?;
         }
     }
     tasks::save(tx, scope, &task);

@@ -161,7 +161,9 @@ pub fn index_first_call(tx: &mut Tx, call: &mut CallState) -> Result<(), Fault> 
     }
     let Some(mut replaced) = call.first_call.replaced.take() else { return Ok(()) };
     replaced.write.replaced_by = Some(id.clone());
-    replaced.write.callers.retain(|caller| !caller.has_left());
+    if replaced.is_told_through(&call.ticket.origin.scope) {
+        replaced.write.callers.retain(|caller| !caller.has_left());
+    }
     replaced.write.add_event(tx.now, format!("write {id} took its place"), None);
     writes::save(tx, &mut replaced)
 }
@@ -182,7 +184,7 @@ fn state_for(tx: &Tx, identified: &IdentifiedCall, loaded: LoadedWrite, role: Ro
 pub fn arrive(tx: &Tx, loaded: LoadedWrite, role: Role, origin: CallOrigin) -> CallState {
     let ticket = Ticket { write: loaded.write.id.clone(), at: tx.now, role, origin, ..Ticket::default() };
     let mut call = CallState::new(loaded, ticket);
-    if role != Role::Reconcile {
+    if role != Role::Reconcile && call.loaded.is_told_through(&call.ticket.origin.scope) {
         call.loaded.write.add_caller(caller(tx, &call.ticket.origin, CallerStatus::Waiting));
     }
     call
@@ -193,6 +195,6 @@ pub fn caller(tx: &Tx, origin: &CallOrigin, status: CallerStatus) -> Caller {
 }
 
 /// Picks up a call from its stored ticket.
-pub fn resume(tx: &mut Tx, ticket: Ticket) -> Result<CallState, Fault> {
+pub fn of_ticket(tx: &mut Tx, ticket: Ticket) -> Result<CallState, Fault> {
     Ok(CallState::new(writes::load(tx, &ticket.write)?, ticket))
 }

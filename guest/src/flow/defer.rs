@@ -25,12 +25,12 @@ const MAX_RECOVERED: usize = 3;
 
 /// What a call did while it was put aside.
 #[derive(Default)]
-pub struct Earlier {
+pub struct Deferral {
     pub recovered: Vec<WriteId>,
     progress: Progress,
 }
 
-impl Earlier {
+impl Deferral {
     /// Whether the guard has a way to settle this write that it has not yet tried for this call.
     pub fn may_recover(&self, tx: &Tx, identified: &IdentifiedCall, loaded: &LoadedWrite) -> bool {
         tx.options.runs_tools
@@ -54,7 +54,7 @@ pub fn recover_first(
     tx: &mut Tx,
     identified: &IdentifiedCall,
     mut loaded: LoadedWrite,
-    earlier: &Earlier,
+    deferral: &Deferral,
 ) -> Result<Step, Fault> {
     let IdentifiedCall { raw, contract, .. } = identified;
     let Call { server, tool, args, .. } = raw.call.clone();
@@ -65,7 +65,7 @@ pub fn recover_first(
         args,
         context: context_to_store(tx, identified),
         contract_digest: tx.contracts.digest_of(contract),
-        recovered: [earlier.recovered.as_slice(), &[loaded.write.id.clone()]].concat(),
+        recovered: [deferral.recovered.as_slice(), &[loaded.write.id.clone()]].concat(),
         is_due: false,
     };
     let origin = CallOrigin {
@@ -77,7 +77,7 @@ pub fn recover_first(
     loaded.write.add_event(tx.now, "a call that may be its retry arrived", origin.actor.as_deref());
     let mut call = begin::arrive(tx, loaded, Role::Reconcile, origin);
     call.ticket.deferred = Some(Box::new(deferred));
-    earlier.carry_on(&mut call);
+    deferral.carry_on(&mut call);
     run::proceed(tx, call)
 }
 
@@ -107,11 +107,11 @@ pub fn take_in_again(tx: &mut Tx, ticket: Ticket, deferred: DeferredCall) -> Res
         Err(reason) => return Ok(step::invalid(tx, &reason)),
     };
     let contract = contracts::load(tx, &contract_digest)?;
-    let earlier = Earlier { recovered, progress: ticket.progress };
-    let step = meet::write_call(tx, &raw, contract, &earlier)?;
+    let deferral = Deferral { recovered, progress: ticket.progress };
+    let step = meet::write_call(tx, &raw, contract, &deferral)?;
     // A resend that the recovery made may still answer, and the ticket must lead that answer to its write.
     if let Some(mut renewed) = tickets::own(tx)? {
-        renewed.earlier_writes.extend(earlier.recovered);
+        renewed.earlier_writes.extend(deferral.recovered);
         tickets::save(tx, &renewed);
     }
     Ok(step)

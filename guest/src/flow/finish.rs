@@ -40,16 +40,16 @@ fn record_caller_exit(tx: &mut Tx, ticket: &Ticket, told: bool, delivered: bool)
         _ => None,
     };
     // Here "owed" means that this ticket was among the callers who are still to be told the outcome.
-    let was_owed = write.callers.extract_if(.., |caller| caller.ticket == tx.ticket_id).count() > 0;
+    let was_untold = write.callers.extract_if(.., |caller| caller.ticket == tx.ticket_id).count() > 0;
     let is_again = matches!(ticket.phase, Phase::Finished { .. });
     if status == Some(CallerStatus::Gone) {
         flush::require(tx, FlushCause::CallerLeft);
-    } else if is_again && !was_owed {
+    } else if is_again && !was_untold {
         return Ok(());
     }
     write
         .callers
-        .extend(status.filter(|_| was_owed || is_again).map(|status| begin::caller(tx, &ticket.origin, status)));
+        .extend(status.filter(|_| was_untold || is_again).map(|status| begin::caller(tx, &ticket.origin, status)));
     write.contact_at = write.contact_at.max(tx.now);
     if !delivered {
         write.add_event(tx.now, "a caller left without an answer", ticket.origin.actor.as_deref());

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::base::wit::Step;
 use crate::call::raw::RawCall;
 use crate::expr::Vars;
-use crate::flow::defer::Earlier;
+use crate::flow::defer::Deferral;
 use crate::flow::{begin, defer, hold, observe, run, shadow};
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
@@ -23,12 +23,12 @@ use crate::rules::{identify, task, twins};
 
 /// Asks `rules::identify` which write the call is, and acts on the answer. `earlier` is empty unless the call was
 /// deferred and is being taken in again.
-pub fn write_call(tx: &mut Tx, raw: &RawCall, contract: Rc<Contract>, earlier: &Earlier) -> Result<Step, Fault> {
+pub fn write_call(tx: &mut Tx, raw: &RawCall, contract: Rc<Contract>, deferral: &Deferral) -> Result<Step, Fault> {
     let identified = match begin::identified(tx, raw, contract)? {
         Ok(identified) => identified,
         Err(reason) => return Ok(step::invalid(tx, &reason)),
     };
-    let matched = identify::call(tx, &identified, &earlier.recovered)?;
+    let matched = identify::call(tx, &identified, &deferral.recovered)?;
     if tx.options.shadow {
         return shadow::send_as_it_came(tx, &identified, matched);
     }
@@ -39,16 +39,16 @@ pub fn write_call(tx: &mut Tx, raw: &RawCall, contract: Rc<Contract>, earlier: &
             let unfinished = if owed.is_some() { owed } else { task::unfinished_in_its_place(tx, &mut call.loaded)? };
             match unfinished {
                 Some(owed) if owed.write.is_owed() => begin::in_place_of(tx, &mut call, owed),
-                Some(doubted) if earlier.may_recover(tx, &identified, &doubted) => {
-                    return defer::recover_first(tx, &identified, doubted, earlier);
+                Some(doubted) if deferral.may_recover(tx, &identified, &doubted) => {
+                    return defer::recover_first(tx, &identified, doubted, deferral);
                 }
                 _ => {}
             }
             call
         }
         Match::Hold(reason, mut against) => {
-            if let Some(doubted) = against.iter().rposition(|loaded| earlier.may_recover(tx, &identified, loaded)) {
-                return defer::recover_first(tx, &identified, against.swap_remove(doubted), earlier);
+            if let Some(doubted) = against.iter().rposition(|loaded| deferral.may_recover(tx, &identified, loaded)) {
+                return defer::recover_first(tx, &identified, against.swap_remove(doubted), deferral);
             }
             let read = against.last_mut().map_or(Ok(None), |latest| observe::read_that_may_settle(tx, latest, raw))?;
             if read.is_some() || !raw.context.prompts || !reason.can_confirm(&against) {
@@ -66,7 +66,7 @@ pub fn write_call(tx: &mut Tx, raw: &RawCall, contract: Rc<Contract>, earlier: &
         Match::Pruned(record) => return hold::refuse_pruned(tx, &identified, record),
         Match::KeyConflict(other) => return hold::refuse_key(tx, &identified, &other),
     };
-    earlier.carry_on(&mut call);
+    deferral.carry_on(&mut call);
     run::proceed(tx, call)
 }
 

@@ -144,7 +144,7 @@ fn apply(
         // call that made the resend does not count, since it comes too soon to show a late landing.
         let is_later = loaded.write.attempts.last().is_some_and(|last| last.ticket != tx.ticket_id);
         if is_later && end == PageEnd::Complete && findings.iter().all(|finding| *finding == Finding::Found(0)) {
-            loaded.write.back_up(|cleared| cleared.presumed, &Evidence::new(Proof::ReadBack, tx.now));
+            loaded.write.replace_clearances(|cleared| cleared.presumed, &Evidence::new(Proof::ReadBack, tx.now));
         }
     }
     take_presence(tx, loaded, scan, &findings);

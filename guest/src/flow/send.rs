@@ -43,7 +43,8 @@ pub fn unless_overtaken(tx: &mut Tx, call: &mut CallState) -> Result<Next, Fault
 /// Refuses to send, because `other` has been sent for the same thing.
 fn give_way(tx: &Tx, call: &CallState, other: LoadedWrite, is_repeated: bool) -> Next {
     let reason = notice::refusal::overtaken(tx, &other.write);
-    reply::blocked(tx, call, &Obstacle { reason, write: Some(Box::new(other)), is_repeated, may_pass: false }).into()
+    reply::blocked(tx, call, &Obstacle { reason, write: Some(Box::new(other)), is_repeated, is_in_flight: false })
+        .into()
 }
 
 /// Takes the call off its own write, and makes it a retry of the twin that was sent in the meantime.
@@ -71,7 +72,7 @@ fn move_to(tx: &mut Tx, call: &mut CallState, twin: LoadedWrite) -> Result<(), F
 pub fn if_admitted(tx: &mut Tx, call: &mut CallState, license: License) -> Result<Next, Fault> {
     let permit = match admit::send(tx, call)? {
         Admission::Go(permit) => permit,
-        Admission::Blocked(obstacle) if obstacle.may_pass && tx.now < call.patience_ends(tx.now) => {
+        Admission::Blocked(obstacle) if obstacle.is_in_flight && tx.now < call.patience_ends(tx.now) => {
             let until = call.patience_ends(tx.now);
             return Ok(Next::Wait(call.poll(tx.now, until)));
         }

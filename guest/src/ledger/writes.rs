@@ -151,7 +151,7 @@ fn in_index(tx: &mut Tx, index: RowKind, scope: &str) -> Result<Vec<LoadedWrite>
 }
 
 /// Writes whose ids start as this one's does: those of its scope, and of any scope that shares the prefix.
-pub fn neighbours(tx: &mut Tx, write: &Write, limit: u32) -> Result<Vec<Write>, Fault> {
+pub fn with_same_prefix(tx: &mut Tx, write: &Write, limit: u32) -> Result<Vec<Write>, Fault> {
     let rows = tx.store.page(RowKind::Write, digest::scope_prefix_of(&write.id), None, limit)?;
     Ok(rows.into_iter().map(|(_, write)| write).collect())
 }

@@ -53,7 +53,7 @@ word_lists! { CANDIDATES, "candidates.toml", CandidateWords {
         page_sizes, constants;
 } }
 word_lists! { LOOK_ALIKES, "look-alikes.toml", LookAlikeWords {
-    WordList: parties, incidental, id_makers, ids, creating, texts, commands, months, date_words, fillers;
+    WordList: parties, incidental, clocks, id_makers, ids, own_things, creating, texts, commands, months, date_words, fillers;
 } }
 word_lists! { SECRETS, "secrets.toml", SecretWords { WordList: anywhere, last_word, except_after; } }
 word_lists! { FAILURES, "failures.toml", FailureWords {

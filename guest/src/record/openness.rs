@@ -28,10 +28,17 @@ impl LoadedWrite {
         self.contract.class == Class::Write && (self.contract.adds || self.contract.declared)
     }
 
-    /// It has applied, and a caller that has not heard so would do harm by making it again.
+    /// It has been made, and a caller that has not heard so would do harm by making it again.
     pub fn must_be_told(&self) -> bool {
         let is_news = |kind| self.contract.class == Class::Write && matches!(kind, Proof::Person | Proof::ReadBack);
-        self.write.applied.as_ref().is_some_and(|applied| self.must_not_double() || is_news(applied.kind))
+        self.write.replaced_by.is_some()
+            || self.write.applied.as_ref().is_some_and(|applied| self.must_not_double() || is_news(applied.kind))
+    }
+
+    /// Whether a call of this scope can hear the outcome in the place of the write's own caller. One of a neighbouring
+    /// conversation cannot, since that caller may still come back.
+    pub fn is_told_through(&self, scope: &str) -> bool {
+        self.write.scope == scope || self.contract.across_scopes
     }
 
     /// Until when a settled write stays open for a caller that has not heard its outcome.
@@ -41,14 +48,21 @@ impl LoadedWrite {
         write.recent_until(contract).max(write.contact_at.saturating_add(kept_ms))
     }
 
-    /// Until when an equal call is taken for its retry, and a similar one is held. That is a day from when it was
-    /// last sent, or from when it was settled. Calls that are held do not move it.
+    /// When it was settled, or else when it was last sent or answered. Calls that are held do not move this.
+    fn last_event_at(&self) -> u64 {
+        let last = self.write.attempts.last().filter(|_| !self.write.state().is_settled());
+        last.map_or(self.write.contact_at, |last| last.ended_at.unwrap_or(last.sent_at))
+    }
+
+    /// Whether it is within `repeat_window` of that, when a retry is likeliest.
+    pub fn is_fresh(&self, now: u64) -> bool {
+        now < self.last_event_at().saturating_add(self.contract.repeat_window_ms)
+    }
+
+    /// Until when an equal call is taken for its retry, and a similar one is held.
     pub fn retried_until(&self) -> u64 {
-        let LoadedWrite { write, contract, .. } = self;
-        let last_sent_at = write.attempts.last().map(|last| last.sent_at).filter(|_| !write.state().is_settled());
-        let until_settled = contract.in_flight_ms.unwrap_or(0).saturating_add(contract.repeat_window_ms);
-        let until = last_sent_at.unwrap_or(write.contact_at).saturating_add(DAY_MS.max(until_settled));
-        until.max(write.recent_until(contract))
+        let until_settled = self.contract.in_flight_ms.unwrap_or(0).saturating_add(self.contract.repeat_window_ms);
+        self.last_event_at().saturating_add(DAY_MS.max(until_settled))
     }
 
     /// The instant from which a call may be a reworded retry of this write, where 0 means at once. An owed write gives

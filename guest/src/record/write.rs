@@ -378,7 +378,7 @@ impl Write {
     }
 
     /// Gives better evidence to the cleared attempts whose own `is_weaker`, as when a person signs off a presumption.
-    pub fn back_up(&mut self, is_weaker: impl Fn(&Evidence) -> bool, evidence: &Evidence) {
+    pub fn replace_clearances(&mut self, is_weaker: impl Fn(&Evidence) -> bool, evidence: &Evidence) {
         for cleared in self.attempts.iter_mut().filter_map(|attempt| attempt.cleared.as_mut()) {
             if is_weaker(cleared) {
                 *cleared = evidence.clone();
@@ -389,7 +389,8 @@ impl Write {
     /// It was in doubt, did not happen, and has not been made since. A write that the tool simply refused is not
     /// owed, because its caller saw the refusal.
     pub fn is_owed(&self) -> bool {
-        let was_in_doubt = self.was_cleared() || self.attempts_shown.is_some() || self.replaces.is_some();
+        let was_refused_late = self.attempts_shown.is_some() && self.callers.iter().any(Caller::has_left);
+        let was_in_doubt = self.was_cleared() || was_refused_late || self.replaces.is_some();
         matches!(self.state(), State::NotApplied | State::Failed)
             && was_in_doubt
             && !self.dropped

@@ -21,7 +21,7 @@ pub struct Obstacle {
     /// The call would make that write again, as when both are for one obligation. So it is most likely a retry.
     pub is_repeated: bool,
     /// That write is in flight, so waiting may help.
-    pub may_pass: bool,
+    pub is_in_flight: bool,
 }
 
 /// A reply about the call's write. A reconciliation has no agent to tell, so it gets the write's summary instead.

@@ -107,7 +107,7 @@ fn alike_under_other_contracts(
         return Ok(Vec::new());
     }
     let mut alike = Vec::new();
-    for other in writes::neighbours(tx, write, MAX_RIVALS)? {
+    for other in writes::with_same_prefix(tx, write, MAX_RIVALS)? {
         if (&other.server, &other.tool) == (&write.server, &write.tool)
             && other.contract_digest != write.contract_digest
         {

@@ -61,15 +61,15 @@ pub fn call(tx: &mut Tx, identified: &IdentifiedCall, recovered: &[WriteId]) -> 
     if let Some(other) = open_among_kin(tx, identified)? {
         return Ok(Match::Kin(other));
     }
-    let LookAlikes { mut standing, owed } = look_alike::of_call(tx, identified, &confirmed)?;
+    let LookAlikes { mut held_against, owed } = look_alike::of_call(tx, identified, &confirmed)?;
     // An equal write that is still open is too old to be taken for this call's own. So it is asked about.
     for Twin { loaded, .. } in twins.extract_if(.., |twin| is_live(twin, now) && twin.loaded.write.state().may_stand())
     {
-        standing.retain(|other| other.write.id != loaded.write.id);
-        standing.push(loaded);
+        held_against.retain(|other| other.write.id != loaded.write.id);
+        held_against.push(loaded);
     }
-    if !standing.is_empty() {
-        return Ok(Match::Hold(HoldReason::LookAlike, standing));
+    if !held_against.is_empty() {
+        return Ok(Match::Hold(HoldReason::LookAlike, held_against));
     }
     let found = continuation(&mut twins, now).or_else(|| repeat(twins, &identified.contract, now));
     Ok(found.unwrap_or(Match::New { distinct_from, owed }))
@@ -230,7 +230,8 @@ pub fn happened(twins: &[Twin]) -> Vec<WriteId> {
 /// If a release was wrong, the old key may yet stop the duplicate, and the old marker shows it.
 fn is_unfinished(Twin { loaded, covers, exact }: &Twin, now: u64) -> bool {
     match loaded.write.state() {
-        _ if loaded.write.replaced_by.is_some() => false,
+        // It is not sent again. The call only joins it to be told so, if its caller has not heard that yet.
+        _ if loaded.write.replaced_by.is_some() => *exact && loaded.is_open(now) && now < loaded.retried_until(),
         State::Suspended => *exact || (*covers && loaded.write.items.is_empty()),
         State::Waiting => *exact,
         State::Rejected => *exact && loaded.write.is_recent(&loaded.contract, now),

@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::base::ids::WriteId;
 use crate::call::identified::IdentifiedCall;
 use crate::call::identity::without_key;
-use crate::call::resemblance::{self, Likeness, Side};
+use crate::call::resemblance::{self, Likeness, Resemblance, Side};
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
 use crate::ledger::{open, retried, writes};
 use crate::record::contract::Contract;
 use crate::record::index::OpenEntry;
 use crate::record::loaded::LoadedWrite;
+use crate::record::write::State;
 use crate::rules::twins;
 
 /// How many bytes of earlier writes' arguments one call is compared with. Past that, only targets are compared.
@@ -20,10 +21,12 @@ const COMPARED_BYTES: usize = 2 << 20;
 /// What a comparison is counted as at least, so that many small ones are bounded too.
 const BYTES_PER_COMPARISON: usize = 16 << 10;
 
+const BY_TARGET: Resemblance = Resemblance::loose(Likeness::SameFacts);
+
 #[derive(Default)]
 pub struct LookAlikes {
     /// Those that may have happened, so that the call must be held. The latest is last.
-    pub standing: Vec<LoadedWrite>,
+    pub held_against: Vec<LoadedWrite>,
     /// One that did not happen, and that the call would make.
     pub owed: Option<LoadedWrite>,
 }
@@ -34,35 +37,37 @@ pub fn of_call(tx: &mut Tx, identified: &IdentifiedCall, confirmed: &[WriteId]) 
     candidates.sort_by_key(|loaded| loaded.write.created_at);
     let (mut found, mut bytes_left) = (LookAlikes::default(), COMPARED_BYTES);
     for mut earlier in candidates.into_iter().rev() {
-        let likeness = likeness(tx, identified, &mut earlier, &mut bytes_left)?;
-        if is_held_against(&earlier, likeness, tx.now) {
-            found.standing.insert(0, earlier);
-        } else if found.owed.is_none() && is_made_by(&earlier, identified, likeness, tx.now) {
+        let resemblance = compare(tx, identified, &mut earlier, &mut bytes_left)?;
+        if is_held_against(&earlier, resemblance, tx.now) {
+            found.held_against.insert(0, earlier);
+        } else if found.owed.is_none() && is_made_by(&earlier, identified, resemblance, tx.now) {
             found.owed = Some(earlier);
         }
     }
     Ok(found)
 }
 
-/// Whether the call is alike enough to be held. Soon after a caller has left, equal facts are enough, since a model may
-/// rewrite all of its text. Later, or while the caller of an undeclared tool may only be slow, other wording is most
-/// likely other work.
-fn is_held_against(earlier: &LoadedWrite, likeness: Likeness, now: u64) -> bool {
-    let LoadedWrite { write, contract, .. } = earlier;
-    let facts_suffice = write.is_recent(contract, now) && (contract.declared || earlier.retried_from() == Some(0));
-    write.state().may_stand() && likeness >= if facts_suffice { Likeness::SameFacts } else { Likeness::Reworded }
+/// Soon after a write, equal facts are enough, since a model may rewrite all of its text. Later, other wording is most
+/// likely other work. While the first caller may only be slow, a loose likeness is most likely a parallel call.
+fn is_held_against(earlier: &LoadedWrite, Resemblance { likeness, is_loose }: Resemblance, now: u64) -> bool {
+    let may_be_slow = earlier.write.state() == State::InFlight && earlier.retried_from() != Some(0);
+    let needed = if earlier.is_fresh(now) { Likeness::SameFacts } else { Likeness::Reworded };
+    earlier.write.state().may_stand() && likeness >= needed && !(is_loose && may_be_slow && !earlier.contract.declared)
 }
 
-/// Whether the call would make this owed write. A wrong yes takes the write off the open list and hides its loss. So
-/// equal facts are enough only just after the agent's own release, which keeps the certificate from being complete
-/// anyway.
-fn is_made_by(earlier: &LoadedWrite, identified: &IdentifiedCall, likeness: Likeness, now: u64) -> bool {
-    let LoadedWrite { write, contract, .. } = earlier;
-    let facts_suffice = write.is_recent(contract, now) && write.was_released_by_agent();
+/// Taking another write for an owed one would hide a loss, so this asks for more than a hold does. Equal facts are
+/// enough only just after the agent's own release, which keeps the certificate from being complete anyway.
+fn is_made_by(earlier: &LoadedWrite, identified: &IdentifiedCall, resemblance: Resemblance, now: u64) -> bool {
+    let needed = match earlier.is_fresh(now) {
+        true if earlier.write.was_released_by_agent() => Likeness::SameFacts,
+        true => Likeness::Reworded,
+        false => Likeness::Restated,
+    };
     let items: BTreeSet<_> = identified.identities.all().flat_map(|identity| &identity.items).collect();
-    write.is_owed()
-        && write.items.iter().all(|item| items.contains(item))
-        && likeness >= if facts_suffice { Likeness::SameFacts } else { Likeness::Reworded }
+    earlier.write.is_owed()
+        && earlier.write.items.iter().all(|item| items.contains(item))
+        && resemblance.likeness >= needed
+        && !resemblance.is_loose
 }
 
 /// The writes that somebody may be retrying: those with the call's target, the latest on its server, and equal ones
@@ -95,7 +100,7 @@ fn candidates(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Vec<LoadedWrit
         for (id, _) in open::of_kin(tx, &kin)?.into_iter().filter(|(_, entry)| is_due(entry)) {
             let loaded = writes::load(tx, &id)?;
             // Conversations often run the same commands, so one that hung holds the others only briefly.
-            let was_just_left = loaded.write.is_recent(&loaded.contract, now);
+            let was_just_left = loaded.is_fresh(now);
             if loaded.write.tenant == identified.raw.tenant() && (loaded.must_not_double() || was_just_left) {
                 found.insert(id, loaded);
             }
@@ -106,12 +111,12 @@ fn candidates(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Vec<LoadedWrit
 
 /// How much the call resembles one earlier write. A *sibling* is a write of another tool, such as `send_document` after
 /// `send_photo`, and is compared only if both tools add.
-fn likeness(
+fn compare(
     tx: &mut Tx,
     identified: &IdentifiedCall,
     earlier: &mut LoadedWrite,
     bytes_left: &mut usize,
-) -> Result<Likeness, Fault> {
+) -> Result<Resemblance, Fault> {
     let IdentifiedCall { raw, contract, args, identities, .. } = identified;
     let is_sibling = earlier.write.tool != raw.call.tool;
     let is_comparable = match is_sibling {
@@ -122,18 +127,19 @@ fn likeness(
     let has_its_target = identities.all().any(|identity| identity.target == write.target);
     let has_its_identity = identities.all().any(|identity| identity.whole == write.identity);
     if !is_comparable {
-        return Ok(Likeness::Other);
+        return Ok(Resemblance::NONE);
     } else if !is_sibling && (has_its_identity || identities.are_exactly(write)) {
-        return Ok(Likeness::Reworded);
+        return Ok(Resemblance { likeness: Likeness::Restated, is_loose: false });
     } else if *bytes_left == 0 {
-        return Ok(if has_its_target { Likeness::SameFacts } else { Likeness::Other });
+        return Ok(if has_its_target { BY_TARGET } else { Resemblance::NONE });
     }
     let bytes = writes::args_text(tx, earlier)?.len() + raw.call.args.len();
     *bytes_left = bytes_left.saturating_sub(bytes.max(BYTES_PER_COMPARISON));
     let earlier_args = writes::args(tx, earlier)?;
     let (first, second) = (without_key(&earlier.contract, &earlier_args), without_key(contract, args));
     if is_sibling {
-        return Ok(if resemblance::have_equal_values(&first, &second) { Likeness::Reworded } else { Likeness::Other });
+        let are_equal = resemblance::have_equal_values(&first, &second);
+        return Ok(if are_equal { Resemblance::loose(Likeness::Restated) } else { Resemblance::NONE });
     }
     let (first, second) =
         (Side { args: &first, made_at: earlier.write.created_at }, Side { args: &second, made_at: tx.now });
@@ -143,7 +149,11 @@ fn likeness(
     };
     let targets = [earlier.write.subject(&earlier_args), identified.subject()].map(|subject| subject.target(stated));
     let is_same = has_its_target || resemblance::are_same_target(&targets[0], &targets[1]);
-    Ok(if is_same { of_args.max(Likeness::SameFacts) } else { Likeness::Other })
+    Ok(match of_args.likeness {
+        _ if !is_same => Resemblance::NONE,
+        Likeness::Other => BY_TARGET,
+        _ => of_args,
+    })
 }
 
 /// What a contract says of the target overrules what the guard would guess from the arguments.

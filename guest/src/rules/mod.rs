@@ -1,4 +1,5 @@
-//! One question a file, answered with a value. `flow` acts on the answers.
+//! One question a file, answered with a value. `flow` acts on the answers. A rule stores something only where that
+//! is part of its answer, such as a request for approval, or where it finds an index row that has gone stale.
 
 pub mod admission;
 pub mod admit;

@@ -81,7 +81,7 @@ fn check_obligations(tx: &mut Tx, task: &mut Task, loaded: &mut LoadedWrite) -> 
             reason,
             write: taken.map(Box::new),
             is_repeated: true,
-            may_pass: false,
+            is_in_flight: false,
         })));
     }
     // If an obligation's `match` could not be evaluated, the write does not count towards it. It must still wait for
@@ -123,7 +123,7 @@ fn objection_from(tx: &mut Tx, task: &Task, index: usize, earlier: &Obligation) 
     Ok(Some(Admission::Blocked(Obstacle {
         reason: notice::refusal::comes_after(tx, &earlier.name, in_the_way.as_ref()),
         is_repeated: false,
-        may_pass: in_the_way.as_ref().is_some_and(is_running),
+        is_in_flight: in_the_way.as_ref().is_some_and(is_running),
         write: in_the_way.map(Box::new),
     })))
 }
@@ -182,7 +182,7 @@ pub fn unfinished_in_its_place(tx: &mut Tx, loaded: &mut LoadedWrite) -> Result<
 
 /// Counts an existing write towards an obligation that it matches, if there is one. It prefers one with room, but binds
 /// the write even to a full one, so that the certificate shows the excess.
-pub fn bind_if_owed(tx: &mut Tx, task: &mut Task, loaded: &mut LoadedWrite) -> Result<(), Fault> {
+pub fn bind_if_it_matches(tx: &mut Tx, task: &mut Task, loaded: &mut LoadedWrite) -> Result<(), Fault> {
     let (matched, _) = obligations_of(tx, task, loaded)?;
     if let Some(index) = with_room(tx, task, &matched, &loaded.write)?.or(matched.first().copied()) {
         task.bind(index, &loaded.write.id);
@@ -197,7 +197,7 @@ pub fn link_to_scope(tx: &mut Tx, scope: &str, loaded: &mut LoadedWrite) -> Resu
     }
     writes::link(tx, scope, &loaded.write.id);
     if let Some(mut task) = tasks::of_scope(tx, scope)? {
-        bind_if_owed(tx, &mut task, loaded)?;
+        bind_if_it_matches(tx, &mut task, loaded)?;
         tasks::save(tx, scope, &task);
     }
     Ok(())

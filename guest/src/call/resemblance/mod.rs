@@ -16,8 +16,13 @@ use serde_json::{Map, Value};
 use crate::base::json;
 use names::Kind;
 
-/// Past this many values, what has not been compared is taken to be alike.
+/// Past this many steps, what has not been compared is taken to be alike. A value is a step, and so is each
+/// `BYTES_PER_STEP` of its text, since an element of a list may be looked at once for each element of the other.
 const MAX_STEPS: usize = 5000;
+const BYTES_PER_STEP: usize = 256;
+
+/// How deep JSON inside a string may be for it to be compared as JSON.
+const MAX_INNER_DEPTH: usize = 8;
 
 /// How alike two calls are, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +33,24 @@ pub enum Likeness {
     SameFacts,
     /// No fact differs, and the wording is similar.
     Reworded,
+    /// No fact differs, and one call says all that the other does.
+    Restated,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Resemblance {
+    pub likeness: Likeness,
+    /// It overlooks something that may well make another write, such as a shorter list or another order number. That
+    /// is enough to ask about, but not to take one write for the other.
+    pub is_loose: bool,
+}
+
+impl Resemblance {
+    pub const NONE: Resemblance = Resemblance::loose(Likeness::Other);
+
+    pub const fn loose(likeness: Likeness) -> Resemblance {
+        Resemblance { likeness, is_loose: true }
+    }
 }
 
 /// One of the two calls.
@@ -38,23 +61,22 @@ pub struct Side<'a> {
     pub made_at: u64,
 }
 
-/// Compares two calls of one tool. `is_lenient` is for a tool that is not known to do harm when it runs twice: if such
-/// calls share no fact, their wording must be nearly equal, and not merely similar.
-pub fn of_calls(tool: &str, earlier: Side, later: Side, is_lenient: bool) -> Likeness {
+/// `is_lenient` is for a tool that is not known to do harm when it runs twice.
+pub fn of_calls(tool: &str, earlier: Side, later: Side, is_lenient: bool) -> Resemblance {
     let mut found = Comparison::new(Some(tool), [earlier.made_at, later.made_at]);
     if !found.are_alike("", earlier.args, later.args) {
-        return Likeness::Other;
+        return Resemblance::NONE;
     }
     let ([first, second], [command, other_command]) = (&found.prose, &found.commands);
-    let is_reworded = match () {
-        _ if !command.is_empty() => wording::is_near_equal(command, other_command),
-        _ if found.shared_facts == 0 && is_lenient => wording::is_near_equal(first, second),
-        _ => wording::is_similar(first, second),
+    let of_wording = match () {
+        _ if !command.is_empty() => wording::of_commands(command, other_command),
+        _ if found.shared_facts == 0 && is_lenient => wording::of_commands(first, second),
+        _ => wording::of_prose(first, second),
     };
-    match () {
-        _ if is_reworded => Likeness::Reworded,
-        _ if command.is_empty() && found.shared_facts > 0 && !found.has_doubtful_id => Likeness::SameFacts,
-        _ => Likeness::Other,
+    let has_same_facts = command.is_empty() && found.shared_facts > 0 && !found.has_doubtful_id;
+    Resemblance {
+        likeness: if has_same_facts { of_wording.max(Likeness::SameFacts) } else { of_wording },
+        is_loose: found.is_loose || found.has_doubtful_id || (!command.is_empty() && of_wording != Likeness::Restated),
     }
 }
 
@@ -67,7 +89,9 @@ pub fn are_same_target(earlier: &Value, later: &Value) -> bool {
 pub fn have_equal_values(earlier: &Value, later: &Value) -> bool {
     fn collect(name: &str, value: &Value, values: &mut BTreeSet<String>) {
         match value {
-            _ if is_absent(value) || values.len() > MAX_STEPS || names::kind(name, "") == Kind::Incidental => {}
+            _ if is_absent(value)
+                || values.len() > MAX_STEPS
+                || matches!(names::kind(name, ""), Kind::Incidental | Kind::MadeUp) => {}
             Value::Object(members) => members.iter().for_each(|(name, member)| collect(name, member, values)),
             Value::Array(elements) => elements.iter().for_each(|element| collect(name, element, values)),
             scalar => values.extend([spelling::plain(&text_of(scalar))]),
@@ -90,6 +114,7 @@ struct Comparison<'t> {
     shared_facts: usize,
     /// The ids differ, and may be the caller's own or those of two things.
     has_doubtful_id: bool,
+    is_loose: bool,
     /// All the wording of each call, and all its commands.
     prose: [String; 2],
     commands: [String; 2],
@@ -98,27 +123,43 @@ struct Comparison<'t> {
 impl<'t> Comparison<'t> {
     fn new(tool: Option<&'t str>, made_at: [u64; 2]) -> Self {
         let (prose, commands) = Default::default();
-        Comparison { tool, made_at, steps: 0, shared_facts: 0, has_doubtful_id: false, prose, commands }
+        Comparison {
+            tool,
+            made_at,
+            steps: 0,
+            shared_facts: 0,
+            has_doubtful_id: false,
+            is_loose: false,
+            prose,
+            commands,
+        }
     }
 
     fn kind(&self, name: &str) -> Kind {
         self.tool.map_or(Kind::Plain, |tool| names::kind(name, tool))
     }
 
-    /// Whether no fact differs between two values of the argument `name`. Wording is only collected here, and
-    /// `of_calls` compares it at the end.
     fn are_alike(&mut self, name: &str, earlier: &Value, later: &Value) -> bool {
-        self.steps += 1;
-        if self.steps > MAX_STEPS || is_absent(earlier) || is_absent(later) {
-            return self.tool.is_some() || is_absent(earlier) == is_absent(later);
+        self.steps += 1 + size(earlier) + size(later);
+        if self.steps > MAX_STEPS {
+            self.is_loose = true;
+            return true;
         }
         let kind = self.kind(name);
         match (earlier, later) {
+            _ if is_absent(earlier) || is_absent(later) => {
+                self.tool.is_some() || is_absent(earlier) == is_absent(later)
+            }
             _ if kind == Kind::Incidental => true,
             (Value::Object(earlier), Value::Object(later)) => self.members_are_alike(earlier, later),
             _ if kind == Kind::Command && [earlier, later].into_iter().any(is_program) => {
-                append(&mut self.commands, [&text_of(earlier), &text_of(later)]);
+                let texts = [text_of(earlier), text_of(later)];
+                self.steps += (texts[0].len() + texts[1].len()) / BYTES_PER_STEP;
+                append(&mut self.commands, [&texts[0], &texts[1]]);
                 true
+            }
+            _ if let Some((earlier, later)) = inner_json(earlier).zip(inner_json(later)) => {
+                self.are_alike(name, &earlier, &later)
             }
             (Value::Array(_), _) | (_, Value::Array(_)) => self.lists_are_alike(name, list(earlier), list(later)),
             (Value::Object(_), _) | (_, Value::Object(_)) => false,
@@ -127,23 +168,30 @@ impl<'t> Comparison<'t> {
     }
 
     fn members_are_alike(&mut self, earlier: &Map<String, Value>, later: &Map<String, Value>) -> bool {
-        let member = |members: &Map<_, _>, name: &str| members.get(name).cloned().filter(|value| !is_absent(value));
-        let party_of_its_own = |own: &Map<String, Value>, other| {
-            let is_party = |name: &&String| self.kind(name) == Kind::Party && member(other, name).is_none();
-            own.keys().take(MAX_STEPS).filter(is_party).find_map(|name| member(own, name))
-        };
-        // A retry may add or drop an optional party, such as `cc`. But if each call names a party that the other lacks,
-        // as with `channel` in one and `user` in the other, the two must be the same party.
-        if let Some((first, second)) = party_of_its_own(earlier, later).zip(party_of_its_own(later, earlier))
-            && !self.are_alike("to", &first, &second)
-        {
-            return false;
-        }
         let names: BTreeSet<_> = earlier.keys().chain(later.keys()).collect();
-        names.into_iter().all(|name| {
+        // What only one call has, and the first party among that.
+        let (mut has_its_own, mut own_party, mut shares_a_party) = ([false; 2], [None; 2], false);
+        for name in names {
             let [first, second] = [earlier, later].map(|members| members.get(name).unwrap_or(&Value::Null));
-            self.are_alike(name, first, second)
-        })
+            if !self.are_alike(name, first, second) {
+                return false;
+            }
+            let (kind, [lacks_first, lacks_second]) = (self.kind(name), [first, second].map(is_absent));
+            let party = |value| (kind == Kind::Party).then_some(value);
+            match (lacks_first, lacks_second) {
+                _ if kind == Kind::Incidental => {}
+                (false, true) => (has_its_own[0], own_party[0]) = (true, own_party[0].or(party(first))),
+                (true, false) => (has_its_own[1], own_party[1]) = (true, own_party[1].or(party(second))),
+                (false, false) => shares_a_party |= kind == Kind::Party,
+                (true, true) => {}
+            }
+        }
+        self.is_loose |= has_its_own == [true; 2] || own_party.iter().any(Option::is_some);
+        match own_party {
+            // One optional party more is a retry's doing. A channel in the place of a user is not.
+            [Some(first), Some(second)] if !shares_a_party => self.are_alike("to", first, second),
+            _ => true,
+        }
     }
 
     /// The order does not count, and a retry may leave out the elements that it takes for done.
@@ -153,9 +201,12 @@ impl<'t> Comparison<'t> {
         }
         let is_swapped = later.len() < earlier.len();
         let (shorter, longer) = if is_swapped { (later, earlier) } else { (earlier, later) };
-        let equal: BTreeSet<_> = longer.iter().take(MAX_STEPS).map(json::text).collect();
-        shorter.iter().take(MAX_STEPS).all(|element| {
-            if equal.contains(&json::text(element)) {
+        self.is_loose |= earlier.len() != later.len();
+        let [texts, others] = [shorter, longer].map(|elements| elements.iter().map(json::text).collect::<Vec<_>>());
+        self.steps += texts.iter().chain(&others).map(String::len).sum::<usize>() / BYTES_PER_STEP;
+        let others: BTreeSet<_> = others.into_iter().collect();
+        shorter.iter().zip(&texts).all(|(element, text)| {
+            if others.contains(text) {
                 return self.are_alike(name, element, element);
             }
             longer.iter().any(|other| {
@@ -173,6 +224,7 @@ impl<'t> Comparison<'t> {
         if are_alike {
             self.shared_facts += trial.shared_facts;
             self.has_doubtful_id |= trial.has_doubtful_id;
+            self.is_loose |= trial.is_loose;
             append(&mut self.prose, trial.prose.each_ref().map(String::as_str));
             append(&mut self.commands, trial.commands.each_ref().map(String::as_str));
         }
@@ -183,19 +235,24 @@ impl<'t> Comparison<'t> {
         let dates = spelling::Date::of(first).zip(spelling::Date::of(second));
         let is_prose = |text| wording::is_prose(text, kind == Kind::Text);
         if self.tool.is_some() && kind != Kind::Party && dates.is_none() && texts.into_iter().any(is_prose) {
+            self.is_loose |= kind == Kind::Name && !wording::names_one_party(first, second);
             append(&mut self.prose, texts);
             return true;
         }
+        self.is_loose |= first.len().max(second.len()) + 4 > wording::MAX_BYTES;
         let is_same = spelling::plain(first) == spelling::plain(second)
             || dates.as_ref().is_some_and(|(first, second)| first.is_same(second))
             || (kind == Kind::Party && wording::names_one_party(first, second));
-        // Two calls share a flag by chance half the time, so it does not show that they are about one thing.
-        self.shared_facts += usize::from(is_same && !is_flag);
-        let [earlier_at, later_at] = self.made_at;
-        let are_fresh = dates.is_some_and(|(first, second)| first.is_near(earlier_at) && second.is_near(later_at));
-        let are_made_up = !is_same && kind == Kind::Id && texts.into_iter().all(spelling::is_random);
-        self.has_doubtful_id |= are_made_up;
-        is_same || are_made_up || (are_fresh && kind != Kind::Party && self.tool.is_some())
+        let are_fresh = dates.is_some_and(|(first, second)| spelling::are_fresh([first, second], self.made_at));
+        match kind {
+            // Two calls share a flag by chance half the time, so it does not show that they are about one thing.
+            _ if is_same => self.shared_facts += usize::from(!is_flag),
+            _ if are_fresh && kind != Kind::Party && self.tool.is_some() => {}
+            Kind::Id if texts.into_iter().all(spelling::is_uuid) => self.has_doubtful_id = true,
+            Kind::MadeUp => self.is_loose = true,
+            _ => return false,
+        }
+        true
     }
 }
 
@@ -211,15 +268,31 @@ fn is_absent(value: &Value) -> bool {
 /// Whether an argument that is named like a command really holds one. A `code` of one word, such as a voucher's, is a
 /// fact instead.
 fn is_program(value: &Value) -> bool {
-    value.is_array() || value.as_str().is_some_and(|text| text.contains(char::is_whitespace))
+    value.is_array() || (value.is_string() && text_of(value).contains(char::is_whitespace))
+}
+
+/// The steps that it takes to look at a value, without those of the values in it. Only so much of a text is compared.
+fn size(value: &Value) -> usize {
+    match value {
+        Value::String(text) => text.len().min(wording::MAX_BYTES) / BYTES_PER_STEP,
+        Value::Object(members) => members.len() / 2,
+        _ => 0,
+    }
+}
+
+/// Some tools take an object or a list as a string.
+fn inner_json(value: &Value) -> Option<Value> {
+    let text = value.as_str().filter(|text| text.starts_with(['{', '[']) && text.len() <= wording::MAX_BYTES)?;
+    json::parse(text, MAX_INNER_DEPTH).ok()
 }
 
 fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }
 
+/// Of a long text, only the start.
 fn text_of(value: &Value) -> std::borrow::Cow<'_, str> {
-    value.as_str().map_or_else(|| json::text(value).into(), Into::into)
+    value.as_str().map_or_else(|| json::text(value).into(), |text| json::clip(text, wording::MAX_BYTES).into())
 }
 
 fn append(all: &mut [String; 2], texts: [&str; 2]) {

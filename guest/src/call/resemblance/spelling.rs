@@ -5,22 +5,36 @@ use crate::expr::time::{self, MILLISECOND, SECOND};
 use crate::policy::defaults::LookAlikeWords;
 
 /// A timestamp this close to its call's own time was read from a clock. A model's idea of the time is rough.
-const FRESH_MS: u64 = 2 * 60 * 1000;
+const FRESH_MS: i128 = 2 * 60 * 1000;
+
+const FARTHEST_ZONE_MS: i128 = 14 * 60 * 60 * 1000;
 
 const MAX_DATE_BYTES: usize = 48;
 
-/// Equal for `12`, `"12"` and `"12.0"`, and for "Done" and "done!".
+/// Equal for `1200`, `"1200.0"` and `"1,200"`, for "Done" and "done!", and for "#ops" and "ops".
 pub fn plain(text: &str) -> String {
-    let text = text.trim().trim_end_matches(['.', '!', '。', '！']);
-    match serde_json::from_str::<serde_json::Number>(text) {
-        Ok(number) => digest::canonical_number(number.as_str()),
-        Err(_) => text.to_lowercase(),
+    let text = text.trim().trim_start_matches(['#', '@']).trim_end_matches(['.', '!', '。', '！']);
+    let has_thousands = text.split(',').skip(1).all(|group| group.split('.').next().is_some_and(|it| it.len() == 3));
+    match serde_json::from_str::<serde_json::Number>(&text.replace(',', "")) {
+        Ok(number) if has_thousands => digest::canonical_number(number.as_str()),
+        _ => text.to_lowercase(),
     }
 }
 
-/// Whether it looks like a UUID, or like other output of a random generator.
-pub fn is_random(text: &str) -> bool {
-    text.len() >= 16 && text.contains(|c: char| c.is_ascii_digit()) && text.contains(char::is_alphabetic)
+/// With or without its dashes, or a prefix.
+pub fn is_uuid(text: &str) -> bool {
+    text.chars().filter(char::is_ascii_hexdigit).count() >= 32
+}
+
+/// Whether both times were read from a clock as their calls were made. A time with no zone may be hours off, so for
+/// those it counts that the two are as far apart as the calls.
+pub fn are_fresh(dates: [Date; 2], made_at_ms: [u64; 2]) -> bool {
+    let offset = |date: &Date, at_ms: u64| Some(date.instant.or(date.as_if_utc())? / MILLISECOND - i128::from(at_ms));
+    let Some((first, second)) = offset(&dates[0], made_at_ms[0]).zip(offset(&dates[1], made_at_ms[1])) else {
+        return false;
+    };
+    let zone_ms = if dates.iter().all(|date| date.instant.is_some()) { 0 } else { FARTHEST_ZONE_MS };
+    first.abs().max(second.abs()) <= FRESH_MS + zone_ms && (first - second).abs() <= FRESH_MS
 }
 
 pub struct Date {
@@ -39,7 +53,10 @@ impl Date {
         if let Some(instant) = since_epoch(text) {
             return Some(Date { instant: Some(instant), numbers: Vec::new(), starts_with_year: false });
         }
-        let mut numbers = numbers(text)?;
+        let compact = text.parse::<u64>().ok().filter(|_| text.len() == 8);
+        let mut numbers = compact.map(|it| vec![it / 10_000, it / 100 % 100, it % 100]).or_else(|| numbers(text))?;
+        // What follows the seconds is their fraction, or the zone.
+        numbers.truncate(6);
         let year = numbers.iter().take(3).position(|number| (1900..2200).contains(number))?;
         while numbers.len() > 3 && numbers.last() == Some(&0) {
             numbers.pop();
@@ -63,8 +80,11 @@ impl Date {
         }
     }
 
-    pub fn is_near(&self, at_ms: u64) -> bool {
-        self.instant.is_some_and(|instant| (instant / MILLISECOND).abs_diff(at_ms.into()) <= FRESH_MS.into())
+    /// Only for a time that gives its seconds, as a clock does and an appointment does not.
+    fn as_if_utc(&self) -> Option<i128> {
+        let [first, month, third, hour, minute, second] = *self.numbers.first_chunk()?;
+        let (year, day) = if self.starts_with_year { (first, third) } else { (third, first) };
+        time::parse_instant(&format!("{year}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}Z"))
     }
 }
 

@@ -1,15 +1,20 @@
 use serde_json::{Value, json};
 
-use super::Likeness::{Other, Reworded, SameFacts};
+use super::Likeness::{Other, Restated, Reworded, SameFacts};
 use super::*;
 
 /// 2027-01-05T10:00:00Z
 const FIRST_AT: u64 = 1_799_143_200_000;
 
-fn likeness(tool: &str, earlier: &Value, later: &Value, is_lenient: bool) -> Likeness {
+fn resemblance(tool: &str, earlier: &Value, later: &Value, is_lenient: bool) -> Resemblance {
     let (earlier, later) =
         (Side { args: earlier, made_at: FIRST_AT }, Side { args: later, made_at: FIRST_AT + 40_000 });
     of_calls(tool, earlier, later, is_lenient)
+}
+
+/// Tells no `Restated` from `Reworded`.
+fn likeness(tool: &str, earlier: &Value, later: &Value, is_lenient: bool) -> Likeness {
+    resemblance(tool, earlier, later, is_lenient).likeness.min(Reworded)
 }
 
 /// Compares a charge with itself, after giving one of its arguments two values.
@@ -40,6 +45,18 @@ fn what_a_retry_changes_makes_no_other_write() {
         ("at", json!("2027-01-05T10:00:01Z"), json!("2027-01-05T10:00:39Z")),
         ("at", json!(FIRST_AT), json!(FIRST_AT + 40_000)),
         ("timestamp", json!("2020-01-01T00:00:00Z"), json!("2020-01-01T00:05:00Z")),
+        ("at", json!("2027-01-05T12:00:01.250113"), json!("2027-01-05T12:00:41.871204")),
+        ("at", json!("Tue, 05 Jan 2027 10:00:01 GMT"), json!("Tue, 05 Jan 2027 10:00:41 GMT")),
+        ("due", json!("2027-03-04T10:30:00+02:00"), json!("2027-03-04T10:30:00")),
+        ("due", json!(20_270_304), json!("2027-03-04")),
+        ("amount", json!(1200), json!("1,200.00")),
+        ("channel", json!("#ops"), json!("ops")),
+        ("to", json!("+1 (555) 010-0199"), json!("+15550100199")),
+        ("to", json!("ann@example.com,bob@example.com"), json!("bob@example.com,ann@example.com")),
+        ("values", json!(r#"{"a":1,"b":"x"}"#), json!(r#"{"b": "x", "a": 1}"#)),
+        ("transaction_id", json!("0b8f7c1e59a44c579d0e0c1f2a3b4c5d"), json!("7d2e4a901b3c4f6a8e5d9a8b7c6d5e4f")),
+        ("memo", json!("Version 2 is out today"), json!("v2 is out today")),
+        ("waitSecs", json!(20), json!(90)),
         ("timeout", json!(20), json!(90)),
         ("timeoutMs", json!(20), json!(90)),
         ("request_id", json!("r1"), json!("r2")),
@@ -60,6 +77,11 @@ fn another_party_amount_or_date_makes_another_write() {
     for (name, earlier, later) in [
         ("amount", json!(12), json!(13)),
         ("amount", json!("12 USD"), json!("13 USD")),
+        ("amount", json!("100 USD"), json!("100,000 USD")),
+        ("amount", json!("1.5 ETH"), json!("5.1 ETH")),
+        ("amount", json!("1,5"), json!(15)),
+        ("values", json!(r#"{"a": 1}"#), json!(r#"{"a": 2}"#)),
+        ("id", json!("ch_3MqLiJ2eZvKYlo2C"), json!("ch_3NaPbQ2eZvKYlo2C")),
         ("customer", json!("Ann Lee"), json!("Bob Lee")),
         ("customer_name", json!("张三丰先生"), json!("李四光先生")),
         ("city", json!("北京"), json!("上海")),
@@ -88,6 +110,34 @@ fn other_wording_leaves_only_the_facts_in_common() {
     assert_eq!(with("memo", json!("The deploy has finished"), json!("Lunch is in the kitchen")), SameFacts);
     assert_eq!(with("memo", json!("Build 41 has passed"), json!("Build 42 has passed")), SameFacts);
     assert_eq!(with("memo", json!("部署已经完成"), json!("午饭在厨房里")), SameFacts);
+    assert_eq!(with("memo", json!("배포완료"), json!("배포했습니다")), SameFacts);
+}
+
+#[test]
+fn what_may_be_another_write_is_only_loosely_alike() {
+    let is_loose = |earlier: Value, later: Value| {
+        let found = resemblance("create_order", &earlier, &later, false);
+        assert!(found.likeness >= Reworded, "{earlier} and {later}");
+        found.is_loose
+    };
+    assert!(is_loose(json!({"to": ["a", "b"]}), json!({"to": ["a"]})));
+    assert!(is_loose(json!({"to": "a", "cc": "b"}), json!({"to": "a", "from_email": "c"})));
+    assert!(is_loose(json!({"n": 1, "order_id": 1001}), json!({"n": 1, "order_id": 1002})));
+    assert!(is_loose(json!({"n": 1, "timestamp": "1.1"}), json!({"n": 1, "timestamp": "2.2"})));
+    assert!(is_loose(json!({"n": 1, "name": "Ann Lee"}), json!({"n": 1, "name": "Bob Lee"})));
+    assert!(is_loose(json!({"charge": "ch_1"}), json!({"payment_intent": "pi_1"})));
+    assert!(is_loose(json!({"sql": "set n = n + 1"}), json!({"sql": "set n = n - 1"})));
+    assert!(!is_loose(
+        json!({"to": ["a", "b"], "request_id": 1}),
+        json!({"to": ["B", "a"], "timeout": 9, "note": "x"})
+    ));
+}
+
+#[test]
+fn wording_is_restated_only_if_one_text_says_all_that_the_other_does() {
+    let of = |earlier, later| resemblance("post", &json!({"text": earlier}), &json!({"text": later}), false).likeness;
+    assert_eq!(of("Your order has shipped", "We have shipped the order"), Restated);
+    assert_eq!(of("Fix login crash on iOS", "Fix checkout crash on Android"), Reworded);
 }
 
 #[test]
@@ -138,4 +188,8 @@ fn siblings_are_compared_by_their_values() {
 fn lists_too_long_to_compare_are_taken_to_be_alike() {
     let list = |from: usize| json!((from..from + 10_000).map(|n| format!("user{n}")).collect::<Vec<_>>());
     assert_eq!(with("to", list(0), list(20_000)), Reworded);
+    let wide: Map<_, _> = (0..50_000).map(|n| (format!("k{n}"), json!(n))).collect();
+    let found =
+        resemblance("add", &json!({"rows": [wide]}), &json!({"rows": vec![json!({"k0": "other"}); 200]}), false);
+    assert!(found.is_loose && found.likeness >= Reworded, "it gives up before it has looked at every pair");
 }

@@ -207,7 +207,7 @@ pub fn page(
     };
     let drops = !dry_run && !cursor.chosen.is_empty();
     let mut pruner =
-        Pruner { tx: tx, older_than_ms, drops, report: PruneReport::default(), work: 0, scanned: BTreeMap::new() };
+        Pruner { tx, older_than_ms, drops, report: PruneReport::default(), work: 0, scanned: BTreeMap::new() };
     pruner.report.log_from = pruner.general_cutoff(None);
     if !drops {
         let (last, chosen) = pruner.look(cursor.kind, cursor.last)?;

@@ -10,7 +10,7 @@ use crate::ledger::store::{Fault, decode};
 use crate::ledger::{calls, contracts, fingerprints, open, tasks, twin_index, writes};
 use crate::record::loaded::LoadedWrite;
 
-/// `has_ended` gives up after this much work, and answers no. A later run has less to go through, since the scope's
+/// `scope_can_go` gives up after this much work, and answers no. A later run has less to go through, since the scope's
 /// ordinary writes are pruned in the meantime.
 const MAX_SCOPE_WORK: usize = 8000;
 
@@ -90,7 +90,7 @@ impl Pruner<'_, '_> {
             }
         }
         let is_in_certificate = self.tx.store.text(RowKind::Flagged, &id)?.is_some();
-        Ok((is_in_certificate && !self.has_ended(&id)?) || self.could_be_taken_for_another(loaded)?)
+        Ok((is_in_certificate && !self.scope_can_go(&id)?) || self.could_be_taken_for_another(loaded)?)
     }
 
     /// The names of the other scopes that have met this write.
@@ -155,7 +155,7 @@ impl Pruner<'_, '_> {
     }
 
     /// Whether every write of the scope can go once its task has. `name` is any name that starts with its prefix.
-    fn has_ended(&mut self, name: &str) -> Result<bool, Fault> {
+    fn scope_can_go(&mut self, name: &str) -> Result<bool, Fault> {
         let prefix = digest::scope_prefix_of(name);
         self.remembering((RowKind::Write, prefix), |pruner| {
             let (mut after, most_work) = (None::<String>, pruner.work + MAX_SCOPE_WORK);
@@ -178,7 +178,7 @@ impl Pruner<'_, '_> {
     pub(super) fn end_task(&mut self, name: &str) -> Result<bool, Fault> {
         let Some(task) = tasks::named(self.tx, name)? else { return Ok(true) };
         let is_over = self.remembering((RowKind::Task, name), |pruner| {
-            if task.last_instant() >= pruner.general_cutoff(task.retention_ms) || !pruner.has_ended(name)? {
+            if task.last_instant() >= pruner.general_cutoff(task.retention_ms) || !pruner.scope_can_go(name)? {
                 return Ok(false);
             }
             task.bound_writes().try_fold(true, |all, id| Ok(all && pruner.is_past(id)?))

@@ -11,6 +11,9 @@ use crate::record::ticket::{LastRead, Role};
 /// A pause that one `wait` covers. For a longer one the agent is better off with other work.
 const ONE_WAIT_MS: u64 = 60_000;
 
+/// After this long, a task that the tool accepted and never finished is treated as any other write in doubt.
+const LONGEST_TASK_MS: u64 = 60 * 60 * 1000;
+
 const NO_OTHER_WAY: &str = "Until it is settled, do not reword it, make it another way or report it as done.";
 
 const MAY_SEND: &str = "sends the write again only under the same key, or once a read shows it to be missing";
@@ -66,8 +69,9 @@ fn without_the_guard(tx: &Tx, loaded: &LoadedWrite, prompts: bool) -> String {
     const LOOK: &str = "look for this write with one of the service's reads.";
     let LoadedWrite { write, contract, .. } = loaded;
     let wait_ms = loaded.expected_lost_at().and_then(|at| at.checked_sub(tx.now)).filter(|ms| *ms > 0);
-    let is_accepted =
-        write.attempts.last().is_some_and(|last| last.is_running() && last.status == AttemptStatus::Pending);
+    let is_accepted = write.doubtful().any(|attempt| {
+        attempt.status == AttemptStatus::Pending && tx.now < attempt.sent_at.saturating_add(LONGEST_TASK_MS)
+    });
     match action(tx, "wait", &write.id).zip(action(tx, "release", &write.id)) {
         Some((wait, _)) if is_accepted => format!("{wait}. That sends nothing."),
         Some((wait, release)) if contract.release == Release::Agent => {

@@ -53,6 +53,15 @@ pub fn applied(
     let (next, anomaly) = after_success(write);
     let differs =
         call.ticket.origin.differs.then_some("The write was sent with the first call's arguments, not this call's.");
+    // The guard only guessed that the two are one action, and under one key the service makes only one of them.
+    let has_borrowed_key = write.key.used_since.is_some() && call.own_attempt().is_some_and(|own| own.key.is_some());
+    if let Some(earlier) =
+        write.replaces.as_ref().filter(|_| has_borrowed_key && code == Code::Ok && anomaly.is_empty())
+    {
+        let why =
+            format!("This call was taken for write {earlier} in other words, and was sent under that write's key.");
+        return Some(notice(next, [&why, "If it is another action, look whether the service has made it."]));
+    }
     if code == Code::Ok {
         let facts = [&fact(tx, write), differs.unwrap_or_default(), anomaly];
         return (write.has_anomalies() || differs.is_some()).then(|| notice(next, facts));
