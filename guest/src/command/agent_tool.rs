@@ -39,20 +39,11 @@ enum Action {
     Certify,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum Sighting {
-    Applied,
-    #[serde(alias = "not_applied")]
-    NotApplied,
-    Partly,
-}
-
 #[derive(Deserialize)]
 struct Arguments {
     action: Option<Action>,
     id: Option<String>,
-    outcome: Option<Sighting>,
+    outcome: Option<Claim>,
     items: Option<Vec<usize>>,
     evidence: Option<String>,
     attempt: Option<usize>,
@@ -169,19 +160,10 @@ fn release(
         return Ok(refusal(Code::Invalid, reason));
     };
     let (id, is_batch) = (loaded.write.id.clone(), !loaded.write.items.is_empty());
-    let items = arguments.items.clone().filter(|_| is_batch && outcome != Sighting::NotApplied);
-    if outcome == Sighting::Partly && is_batch && items.is_none() {
-        return Ok(refusal(Code::Invalid, "`partly` needs `items`: the positions, from 0, of the items that applied"));
-    }
-    let ruling = Ruling {
-        outcome: if outcome == Sighting::NotApplied { Claim::NotApplied } else { Claim::Applied },
-        by: Some(by),
-        note: Some(evidence.to_owned()),
-        attempt: arguments.attempt,
-        force: false,
-        items,
-        partly: outcome == Sighting::Partly && !is_batch,
-    };
+    // A model may name the items of a list that no contract calls a batch.
+    let items = arguments.items.clone().filter(|_| is_batch && outcome != Claim::NotApplied);
+    let (by, note) = (Some(by), Some(evidence.to_owned()));
+    let ruling = Ruling { outcome, by, note, attempt: arguments.attempt, force: false, items };
     // An agent that gives the outcome need not be told it. If the release is refused, none of this is saved.
     if let Some(itself) =
         loaded.write.callers.iter().position(Caller::has_left).filter(|_| loaded.is_told_through(scope))

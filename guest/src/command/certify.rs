@@ -52,7 +52,8 @@ pub fn scope(tx: &mut Tx, scope: &str, tenant: Option<&str>) -> Result<Value, Fa
     let contradicted = named(&|write| write.anomalies.contradicted);
     let unverified = named(&Write::is_unverified);
     let agent_releases = named(&Write::was_released_by_agent);
-    let unfinished = named(&|write| matches!(write.state(), State::Waiting | State::Partial));
+    let unfinished =
+        named(&|write| matches!(write.state(), State::Waiting | State::Partial) || write.is_partly_applied());
 
     let presumed = named(&Write::is_presumed);
     let owed_writes = named(&Write::is_owed);

@@ -37,7 +37,8 @@ pub fn settle(tx: &mut Tx, mut loaded: LoadedWrite, ruling: Ruling, kind: Proof)
     }
     let by = ruling.by.clone().unwrap_or_else(|| SOMEONE.to_owned());
     let note = ruling.note.as_deref().map(|note| json::clip(note, MAX_NOTE_BYTES).to_owned());
-    let evidence = Evidence { by: Some(by.clone()), note, partly: ruling.partly, ..Evidence::new(kind, tx.now) };
+    let evidence =
+        Evidence { by: Some(by.clone()), note, partly: ruling.leaves_a_rest(), ..Evidence::new(kind, tx.now) };
     let write = &mut loaded.write;
     let lets_resend = ruling.lets_resend(write);
     if lets_resend {
@@ -59,7 +60,7 @@ pub fn settle(tx: &mut Tx, mut loaded: LoadedWrite, ruling: Ruling, kind: Proof)
     write.contact_at = write.contact_at.max(tx.now);
     let said = if ruling.outcome == Claim::NotApplied {
         "not applied"
-    } else if lets_resend || ruling.partly {
+    } else if lets_resend || ruling.leaves_a_rest() {
         "applied in part"
     } else {
         "applied"

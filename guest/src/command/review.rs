@@ -146,7 +146,7 @@ fn carry_out(tx: &mut Tx, command: Command) -> Result<Step, Fault> {
             return with_write(tx, &id, |tx, loaded| view::show(tx, loaded).and_then(|shown| run::answer(tx, shown)));
         }
         Command::Resolve { id, outcome, by, note, attempt, force, items } => {
-            let ruling = Ruling { outcome, by, note, attempt, force: force == Some(true), items, partly: false };
+            let ruling = Ruling { outcome, by, note, attempt, force: force == Some(true), items };
             return with_write(tx, &id, |tx, loaded| {
                 decisions::settle(tx, loaded, ruling, Proof::Person).and_then(|reply| run::answer(tx, reply))
             });

@@ -168,7 +168,7 @@ fn take_success(tx: &mut Tx, loaded: &mut LoadedWrite, attempt: &Attempt, outcom
 /// given that error as the write's result.
 fn keep_result(tx: &mut Tx, loaded: &LoadedWrite, outcome: &Outcome) {
     let source = if outcome.kind == OutcomeKind::Raised { ResultSource::Raised } else { ResultSource::Returned };
-    if !outcome.lossy && !loaded.write.was_discarded() && results::can_keep(tx, &outcome.value) {
+    if !outcome.lossy && results::can_keep(tx, &outcome.value) {
         results::keep(tx, &loaded.write, source, &outcome.value);
     } else if loaded.write.attempts.iter().any(|attempt| attempt.status == AttemptStatus::Failed) {
         results::forget(tx, &loaded.write);

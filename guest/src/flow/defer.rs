@@ -68,9 +68,12 @@ pub fn recover_first(
         recovered: [deferral.recovered.as_slice(), &[loaded.write.id.clone()]].concat(),
         is_due: false,
     };
+    // The server may have changed since the write was sent, which only a call of the same tool can show.
+    let schema_takes_key = raw.call.tool != loaded.write.tool
+        || loaded.write.key.place.as_ref().is_some_and(|place| key::arrives(raw, place, true));
     let origin = CallOrigin {
         context: audit::context_to_keep(tx, raw, &loaded.contract),
-        key_arrives: key::still_arrives(&raw.context.drops, &loaded.write),
+        key_arrives: key::still_arrives(&raw.context.drops, &loaded.write) && schema_takes_key,
         prompts: false,
         ..raw.origin()
     };

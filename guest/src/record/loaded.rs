@@ -9,6 +9,9 @@ use crate::record::contract::{Contract, KeyPlace, Release};
 use crate::record::index::Indexed;
 use crate::record::write::{State, Write};
 
+/// Half of the day for which most services keep a key.
+const UNSTATED_KEY_LIFE_MS: u64 = 12 * 60 * 60 * 1000;
+
 pub struct LoadedWrite {
     pub write: Write,
     pub contract: Rc<Contract>,
@@ -76,11 +79,13 @@ impl LoadedWrite {
         Some(lost_at.max(self.write.lands_by(&self.contract).unwrap_or(0)).saturating_add(lag.unwrap_or(0)))
     }
 
-    /// Whether every attempt in doubt carried its key in an argument that the tool's schema lists.
-    pub fn carries_listed_key(&self) -> bool {
+    /// Whether every attempt in doubt carried its key in an argument that the tool's schema lists, and so lately that
+    /// a service which honours keys still knows it.
+    pub fn carries_listed_key(&self, now: u64) -> bool {
         let Write { key, .. } = &self.write;
         matches!(key.place, Some(KeyPlace::Arg(_)))
             && self.write.doubtful().all(|attempt| attempt.key == Some(key.generation))
+            && self.key_used_since().is_some_and(|since| now < since.saturating_add(UNSTATED_KEY_LIFE_MS))
     }
 
     /// When the service may first have seen its key.

@@ -97,7 +97,11 @@ impl LoadedWrite {
             until: (from == Some(0)).then(|| self.retried_until()),
             unsettled: Some(write.state()).filter(|state| !state.is_settled()),
         });
-        let flagged = write.has_anomalies() || write.was_released_by_agent() || write.is_presumed() || write.is_owed();
+        let flagged = write.has_anomalies()
+            || write.was_released_by_agent()
+            || write.is_presumed()
+            || write.is_owed()
+            || write.is_partly_applied();
         let retried = from.filter(|_| now < self.retried_until()).and_then(|from| self.retried_entry(from));
         Indexed { state: write.state(), open, retried, flagged }
     }

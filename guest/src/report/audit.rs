@@ -68,6 +68,7 @@ pub fn arrival_notes(tx: &Tx, identified: &IdentifiedCall, met: &LoadedWrite) ->
     let call = Members::with_room(12, 512)
         .with("args", redact::logged_args(tx.policy, identified))
         .with("args_cut", raw.call.args.len() > WHOLE_ARGS_BYTES)
+        .with_if_set("tool", (raw.call.tool != met.write.tool).then_some(raw.call.tool.as_str()))
         .with("class", contract.class)
         .with("read_only_hint", raw.hint("readOnlyHint"))
         .with("idempotent_hint", raw.hint("idempotentHint"))

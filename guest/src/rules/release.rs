@@ -12,6 +12,8 @@ pub enum Claim {
     Applied,
     #[serde(alias = "not_applied")]
     NotApplied,
+    /// A part applied. For a batch `items` says which; of any other write the guard cannot send the rest.
+    Partly,
 }
 
 /// What a person or the agent says has happened to a write.
@@ -22,10 +24,8 @@ pub struct Ruling {
     /// The last attempt that its giver saw, counting from 1.
     pub attempt: Option<usize>,
     pub force: bool,
-    /// With "applied": these items of a batch applied, and the others did not.
+    /// With "applied" or "partly": these items of a batch applied, and the others did not.
     pub items: Option<Vec<usize>>,
-    /// With "applied": only a part applied, of a write that has no `items`.
-    pub partly: bool,
 }
 
 impl Ruling {
@@ -37,14 +37,19 @@ impl Ruling {
         self.outcome == Claim::NotApplied || self.items.as_ref().is_some_and(leaves_out)
     }
 
+    /// Whether it says that a part is missing, which the guard cannot name.
+    pub fn leaves_a_rest(&self) -> bool {
+        self.outcome == Claim::Partly && self.items.is_none()
+    }
+
     /// Whether it would let something be sent again while the first may yet land. A person need not wait out a mere
     /// presumption. Nor need the agent, if the tool's schema lists the key: it can read what the tool promises.
     pub fn is_too_early(&self, loaded: &LoadedWrite, kind: Proof, now: u64) -> bool {
         let LoadedWrite { write, contract, .. } = loaded;
-        let must_presume = kind == Proof::Agent && !loaded.carries_listed_key();
+        let must_presume = kind == Proof::Agent && !loaded.carries_listed_key(now);
         let may_land = write.may_still_land(contract, now)
             || (must_presume && loaded.expected_lost_at().is_some_and(|lost_at| now < lost_at));
-        (self.lets_resend(write) || self.partly) && !self.force && write.is_in_doubt() && may_land
+        (self.lets_resend(write) || self.leaves_a_rest()) && !self.force && write.is_in_doubt() && may_land
     }
 
     /// Why it cannot stand, however long its giver waits.
@@ -59,7 +64,7 @@ impl Ruling {
             State::InFlight | State::Unknown | State::Suspended => true,
             State::Waiting | State::Rejected | State::Undone => false,
             _ if kind == Proof::Agent => false,
-            State::Applied => !lets_resend || write.applied.as_ref().is_some_and(is_soft),
+            State::Applied => !(lets_resend || self.leaves_a_rest()) || write.applied.as_ref().is_some_and(is_soft),
             State::Partial | State::Failed => true,
             State::NotApplied => lets_resend || write.was_cleared() || (self.force && attempts > 0),
         };
@@ -67,6 +72,8 @@ impl Ruling {
             format!("write {id} is `{state}`, and that verdict cannot change it")
         } else if self.items.is_some() && (write.items.is_empty() || self.outcome == Claim::NotApplied) {
             "`items` goes with the outcome `applied`, for a batch".to_owned()
+        } else if self.leaves_a_rest() && !write.items.is_empty() {
+            "`partly` needs `items`: the positions, from 0, of the items that applied".to_owned()
         } else if let Some(item) = self.items.iter().flatten().find(|item| **item >= write.items.len()) {
             format!("write {id} has no item {item}: its {} items count from 0", write.items.len())
         } else if let Some(seen) = seen.filter(|seen| *seen != attempts) {

@@ -29,7 +29,7 @@ pub fn license(tx: &Tx, call: &CallState, at: u64) -> Option<License> {
     if ticket.role == Role::Reconcile && !finishes_it {
         None
     } else if ticket.origin.key_arrives
-        && (loaded.key_covers(send_by, tx.options.runs_tools) || relies_on_own_key(call))
+        && (loaded.key_covers(send_by, tx.options.runs_tools) || relies_on_own_key(call, at))
     {
         Some(License::SameKey)
     } else {
@@ -39,11 +39,11 @@ pub fn license(tx: &Tx, call: &CallState, at: u64) -> Option<License> {
 
 /// The agent has read what the tool promises of its key, and retries under the same one. With no contract the guard
 /// knows no better, so it sends that one request, as would happen without it.
-fn relies_on_own_key(CallState { loaded, ticket, .. }: &CallState) -> bool {
+fn relies_on_own_key(CallState { loaded, ticket, .. }: &CallState, at: u64) -> bool {
     ticket.origin.repeats_key
         && ticket.progress.attempt.is_none()
         && !loaded.contract.declared
-        && loaded.carries_listed_key()
+        && loaded.carries_listed_key(at)
 }
 
 /// Whether the call has just read the service long enough after the write, without finding it, to take it for lost.

@@ -45,7 +45,7 @@ fn lost(tool: &str, changes: Value) -> LoadedWrite {
 }
 
 fn ruling(outcome: Claim) -> Ruling {
-    Ruling { outcome, by: None, note: None, attempt: None, force: false, items: None, partly: false }
+    Ruling { outcome, by: None, note: None, attempt: None, force: false, items: None }
 }
 
 /// The first minute, within three days, at which the ruling is not too early.
@@ -74,7 +74,7 @@ fn only_the_agent_waits_out_a_presumption_and_everyone_waits_out_in_flight() {
 fn a_ruling_waits_only_if_it_lets_something_be_sent_again() {
     let loaded = lost("create_charge", json!({}));
     assert_eq!(first_minute(&ruling(Claim::Applied), &loaded, Proof::Agent), Some(0));
-    assert_eq!(first_minute(&Ruling { partly: true, ..ruling(Claim::Applied) }, &loaded, Proof::Agent), Some(5));
+    assert_eq!(first_minute(&ruling(Claim::Partly), &loaded, Proof::Agent), Some(5));
 }
 
 #[test]
@@ -165,4 +165,11 @@ fn only_a_write_that_was_in_doubt_is_owed() {
     assert!(write.is_owed());
     assert!(!Write { dropped: true, ..write.clone() }.is_owed());
     assert!(!Write { replaced_by: Some("other".into()), ..write }.is_owed());
+}
+
+#[test]
+fn a_listed_key_is_not_relied_on_once_a_service_may_have_forgotten_it() {
+    let mut loaded = lost("create_charge", json!({"key": 0}));
+    loaded.write.key.place = Some(KeyPlace::Arg("idempotency_key".to_owned()));
+    assert_eq!([DAY / 2 - 1, DAY / 2].map(|now| loaded.carries_listed_key(now)), [true, false]);
 }

@@ -250,6 +250,10 @@ impl World<'_> {
             Accepted,
         ];
         let fate = if self.is_calm() || self.rng.u8(..3) == 0 { Works } else { self.rng.choice(faults).unwrap() };
+        // With no contract, release 0.1.0 believes an error that speaks of a step after the commit.
+        let misleads =
+            fate == ThrottledAfter && !self.setup.declared && self.hosts[self.tickets[ticket].host].is_earlier;
+        let fate = if misleads { ErrorAfter } else { fate };
         // With no bound on the delay, a request still does not outlive half of its key's life.
         let longest = match (self.setup.bounded_flight, self.setup.keys) {
             (true, _) => IN_FLIGHT_MS,

@@ -31,7 +31,8 @@ impl World<'_> {
             }
         }
         let certificate = self.command_on(0, &json!({ "command": "certify", "scope": "scope" })).details;
-        if self.listed(true).is_empty() && certificate["unknown"] == json!([]) {
+        if self.listed(true).is_empty() && ["unknown", "owed_writes"].iter().all(|list| certificate[list] == json!([]))
+        {
             self.now += MONTH_MS;
             self.prune()?;
             // Contracts stay, and so does a count of the records that a read-back could mistake.

@@ -57,7 +57,9 @@ impl Pruner<'_, '_> {
         let (LoadedWrite { write, contract, .. }, now) = (&*loaded, self.tx.now);
         // An owed write is kept until it is made or dropped, but only if it is flagged. One that release 0.1.0 settled
         // has no flag, so it is on no list, and nobody would ever drop it.
-        let is_listed = write.is_owed() && self.tx.store.text(RowKind::Flagged, &write.id)?.is_some();
+        let mut has_row = |kind, name: &str| self.tx.store.text(kind, name).map(|row| row.is_some());
+        let is_listed =
+            write.is_owed() && (has_row(RowKind::Flagged, &write.id)? || has_row(RowKind::Open, &write.open_name())?);
         // A write that only waits for its caller to hear of it does so for its retention, which is measured below.
         let is_open =
             !write.state().is_settled() || is_listed || (!write.callers.is_empty() && write.is_recent(contract, now));

@@ -76,14 +76,21 @@ fn without_the_guard(tx: &Tx, loaded: &LoadedWrite, prompts: bool) -> String {
         Some((wait, _)) if is_accepted => format!("{wait}. That sends nothing."),
         Some((wait, release)) if contract.release == Release::Agent => {
             let if_missing = match wait_ms {
-                Some(_) => format!("{wait}, and look again. Neither sends anything.{}", shortcut_by_key(loaded)),
+                Some(_) => format!("{wait}, and look again. Neither sends anything."),
                 None => format!(
                     "{release}, with outcome \"not-applied\"; the same call is then sent. If the read may lag, let that time pass first."
                 ),
             };
+            let if_no_read = match write.doubtful().all(|attempt| attempt.has_ended) {
+                true => {
+                    "If no read can show it, ask a person, unless the error itself makes plain that nothing was done."
+                }
+                false => "If no read can show it, ask a person.",
+            };
+            let by_key = shortcut_by_key(tx, loaded);
             format!(
                 "{LOOK} If it is there, {release}, with outcome \"applied\" (or \"partly\") and what you read as evidence. \
-                 If it is not there, {if_missing} If no read can show it, ask a person."
+                 If it is not there, {if_missing} {if_no_read}{by_key}"
             )
         }
         None if prompts && !write.may_still_land(contract, tx.now) => {
@@ -99,14 +106,14 @@ fn without_the_guard(tx: &Tx, loaded: &LoadedWrite, prompts: bool) -> String {
 
 /// Tells the agent that it need not wait if the tool honours the write's key. With no contract the guard cannot know
 /// that, but the agent can read the tool's description.
-fn shortcut_by_key(loaded: &LoadedWrite) -> &'static str {
-    match (loaded.carries_listed_key() && !loaded.contract.declared, loaded.write.key.from_caller) {
+fn shortcut_by_key(tx: &Tx, loaded: &LoadedWrite) -> &'static str {
+    match (loaded.carries_listed_key(tx.now) && !loaded.contract.declared, loaded.write.key.from_caller) {
         (false, _) => "",
         (true, true) => {
-            " If the tool says that it honours your key, you need not wait: the same call under that key is sent."
+            " But if the tool says that it honours your key, you need not wait or read: the same call under that key is sent."
         }
         (true, false) => {
-            " The write carried an idempotency key, and keeps it. If the tool says that it honours one, you need not \
+            " But the write carried an idempotency key, and keeps it. If the tool says that it honours one, you need not \
              wait or read: release it as \"not-applied\", and the same call is sent."
         }
     }

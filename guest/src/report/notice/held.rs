@@ -57,7 +57,10 @@ impl Held<'_> {
         let check = action(tx, "check", &write.id);
         match write.state() {
             _ if write.is_in_doubt() => doubt::next_step(tx, self.earlier, prompts),
-            _ if write.is_partly_applied() => "send only the part that is missing, as a new call.".to_owned(),
+            _ if write.is_partly_applied() => {
+                "look which part of it is missing, and send only that. A call with just that part is another action."
+                    .to_owned()
+            }
             State::Partial => {
                 let finish = check.unwrap_or_else(|| "make the earlier call again".to_owned());
                 format!("{finish}. That sends only the items that are missing.")
