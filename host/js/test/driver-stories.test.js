@@ -79,7 +79,7 @@ async function tell(t, story) {
       running.set(words[0], started[running.size]);
       assert.equal(running.get(words[0]).text, words.slice(1).join(" "));
     } else if (verb === "hook") {
-      if (!line.endsWith("=> trap")) expectedHooks.push(words.join(" ").split(" => ")[0]);
+      if (!/=> (trap|stray-pass)$/.test(line)) expectedHooks.push(words.join(" ").split(" => ")[0]);
       await until(() => hooks.length >= expectedHooks.length);
       assert.deepEqual(hooks.slice(0, expectedHooks.length), expectedHooks);
     } else if (verb === "answer") {

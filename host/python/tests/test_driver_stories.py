@@ -182,7 +182,7 @@ def test_story(story, kind, story_guard, tmp_path, monkeypatch):
                 until(lambda: len(caller.started) > len(running))
                 started, running[name], _ = caller.started[len(running)]
                 assert started == " ".join(request)
-            case ["hook", *_, "trap"]:
+            case ["hook", *_, "trap" | "stray-pass"]:
                 pass
             case ["hook", *words]:
                 expected_hooks.append(" ".join(words).split(" => ")[0])

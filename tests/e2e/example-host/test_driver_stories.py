@@ -82,7 +82,7 @@ def test_story(story, story_guard, monkeypatch):
         answer = ["cancelled"]
 
     hooks = [json.loads(event)["hook"] for (event,) in db.execute("SELECT event FROM events")]
-    assert hooks == [line.split(" => ")[0] for line in lines("hook") if not line.endswith("=> trap")]
+    assert hooks == [line.split(" => ")[0] for line in lines("hook") if not line.endswith(("trap", "stray-pass"))]
     assert runs == [line.split(" ", 1)[1] for line in lines("run")]
     seen = ("returned=", "raised=", "notice=", "cancelled")
     assert list(filter(None, answer)) == [word for word in lines("answer")[0].split(" ") if word.startswith(seen)]

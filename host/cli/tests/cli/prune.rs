@@ -68,7 +68,8 @@ fn old_closed_writes_and_their_log_go_and_an_unknown_one_stays_whole() {
 
     assert_eq!(lines(&desk, "list").len(), 2);
     assert_eq!(lines(&desk, "log")[..story.len()], story);
-    assert_eq!(write(&desk, 0, "lost", 1, &done), "needs-release");
+    // After so long, an equal call is asked whether it is the same action.
+    assert_eq!(write(&desk, 0, "lost", 1, &done), "needs-confirmation");
     desk.run(&["prune", "--ledger", "l.db", "--older-than", "1 day"]).exits(0).prints("pruned 1 write and 0 lines");
 }
 

@@ -107,15 +107,16 @@ impl Recording {
                 json!({"command": "confirm", "id": details["hold"]}),
                 json!({"command": "approve", "id": write}),
                 json!({"command": "reconcile", "id": write}),
+                json!({"command": "drop", "id": write}),
                 json!({"command": "resolve", "id": write, "outcome": outcome}),
             ];
-            if let Some(command) = commands.get(random.usize(..8)) {
+            if let Some(command) = commands.get(random.usize(..10)) {
                 self.guard.review(&command.to_string(), &self.service).await.deliver().await.unwrap();
             }
             let (tool, args) = match random.choice(["charge", "post", "post", "mail", "mail", "onceguard"]).unwrap() {
                 "onceguard" if self.guard.settings().tools.is_empty() => continue,
                 tool @ "onceguard" => {
-                    let action = random.choice(["check", "release"]);
+                    let action = random.choice(["check", "wait", "release"]);
                     (tool, json!({"action": action, "id": write, "outcome": outcome, "evidence": "I looked"}))
                 }
                 tool => (tool, json!({"n": random.u8(1..3), "text": random.choice(["a b", "a b", "c d"])})),

@@ -78,8 +78,8 @@ impl Scene {
         self.desk.run(&[args, &["--ledger", LEDGER]].concat())
     }
 
-    /// Pastes the command of a notice that holds these words into a shell, in another folder.
-    fn paste(&self, answer: &Answer, words: &str) {
+    /// Pastes the command of a notice that holds `word` into a shell, in another folder, with `typed` in that word's place.
+    fn paste(&self, answer: &Answer, word: &str, typed: &str) {
         let notice = answer.notice.as_deref().unwrap();
         let commands = notice.match_indices("`onceguard ").map(|(start, _)| {
             let (mut quoted, mut escaped) = (false, false);
@@ -90,7 +90,7 @@ impl Scene {
             };
             notice[start + 1..].chars().take_while(is_inside).collect::<String>()
         });
-        let command = { commands }.find(|command| command.contains(words)).expect(notice);
+        let command = { commands }.find(|command| command.contains(word)).expect(notice).replacen(word, typed, 1);
         self.desk.shell(&format!("cd / && {command}"), "").exits(0);
     }
 }
@@ -101,12 +101,13 @@ fn write_of(answer: &Answer) -> String {
 
 #[test]
 fn a_notice_s_command_settles_the_write_either_way() {
-    for (verdict, code, effects) in [(" not-applied", "ok", 2), (" applied", "joined", 1)] {
+    for (verdict, code, effects) in [("not-applied", "ok", 2), ("applied", "joined", 1)] {
         let scene = Scene::new();
         scene.lose("s", "charge", "{}");
         let held = scene.call("s", "charge", "{}");
         assert_eq!((held.code.as_str(), scene.effects()), ("needs-person", 1));
-        scene.paste(&held, verdict);
+        assert!(held.notice.as_deref().unwrap().contains("`not-applied`"));
+        scene.paste(&held, "applied", verdict);
         assert_eq!((scene.call("s", "charge", "{}").code.as_str(), scene.effects()), (code, effects));
     }
 }
@@ -116,7 +117,7 @@ fn a_notice_s_command_approves_a_write() {
     let scene = Scene::new();
     let held = scene.call("s", "charge", r#"{"amount": 500}"#);
     scene.run(&["list", "--open"]).exits(0).prints("waiting");
-    scene.paste(&held, "approve");
+    scene.paste(&held, "approve", "approve");
     assert_eq!(scene.effects(), 0);
     assert_eq!((scene.call("s", "charge", r#"{"amount": 500}"#).code.as_str(), scene.effects()), ("ok", 1));
     scene.run(&["show", &write_of(&held)]).exits(0).prints("approved (operator)").prints("asked for by large");

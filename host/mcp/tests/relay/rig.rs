@@ -162,9 +162,13 @@ impl Rig {
         json!({"jsonrpc": "2.0", "id": id.into(), "method": method, "params": params})
     }
 
-    /// The same call each time, but for its id.
+    /// The same call each time, but for its id. Each tool has its own amount, since equal arguments would look alike.
     pub fn call(&self, id: impl Into<Value>, tool: &str) -> Value {
-        self.request(id, "tools/call", json!({"name": tool, "arguments": {"amount": 5}}))
+        self.request(
+            id,
+            "tools/call",
+            json!({"name": tool, "arguments": {"amount": if tool == "charge" { 5 } else { 6 }}}),
+        )
     }
 
     /// Sends a request, and gives it as the server got it.

@@ -89,8 +89,8 @@ async fn a_changed_list_ends_an_old_hint() {
 #[tokio::test]
 async fn a_known_server_gets_its_pack_unless_that_is_turned_off() {
     let known = ["read_query", "write_query", "create_table", "list_tables", "describe_table", "append_insight"];
-    // Only the pack knows that this server reports a refused statement as a success.
-    for (listed, recognise, state) in [(6, true, "not-applied"), (6, false, "applied"), (2, true, "applied")] {
+    // Only the pack knows that this server's error, which has no flag, proves that nothing was written.
+    for (listed, recognise, state) in [(6, true, "not-applied"), (6, false, "failed"), (2, true, "failed")] {
         let mut setup = Setup::new(LEGACY, NO_CONTRACT);
         setup.options.recognise = recognise;
         let mut rig = setup.start_with(known[..listed].iter().map(|name| json!({"name": name})).collect()).await;

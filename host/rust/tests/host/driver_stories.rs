@@ -106,7 +106,7 @@ fn tell(component: &Component, story: &str) {
                 assert_eq!(started, request);
                 running.insert(name, end);
             }
-            ["hook", ..] if line.ends_with("=> trap") => {}
+            ["hook", ..] if line.ends_with("=> trap") || line.ends_with("=> stray-pass") => {}
             ["hook", ..] => expected_hooks.extend(line["hook ".len()..].split(" => ").next()),
             ["answer", ..] => {
                 let expected = line.split(' ').skip(1).filter(|word| !word.starts_with("function="));

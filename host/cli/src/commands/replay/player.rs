@@ -5,8 +5,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use anyhow::Result;
-use onceguard::{Guard, Outcome, Step};
+use anyhow::{Result, bail};
+use onceguard::{Call, Guard, Outcome, Step};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -17,6 +17,8 @@ use crate::write::Instant;
 
 /// More than the guard takes to give up on a read that gets no answer.
 const MAX_NUDGES: usize = 8;
+/// The guard bounds its own recovery, so only a broken one takes this many steps.
+const MAX_RECOVERY_STEPS: usize = 10_000;
 
 #[derive(Default)]
 pub struct Findings {
@@ -86,6 +88,8 @@ struct Player<'a> {
     holds: HashMap<&'a str, Value>,
     /// For a ticket that its host was slow to finish, or never did: the last line that found it so.
     unfinished_until: HashMap<&'a str, usize>,
+    /// The tickets whose call is still to come in the log. Their lines so far are about a write that stood in its way.
+    to_arrive: HashSet<&'a str>,
     scopes_with_task: HashSet<&'a str>,
     /// Servers and tools whose writes may have parted from the record for want of a fact.
     astray: HashSet<(&'a Option<String>, &'a Option<String>)>,
@@ -102,6 +106,7 @@ pub fn play(lines: &[Line], record: &Guard, scratch: Scratch, scope: Option<&str
         writes: HashMap::new(),
         holds: HashMap::new(),
         unfinished_until: mentions.collect(),
+        to_arrive: lines.iter().filter(|line| line.call.is_some()).map(|line| &*line.ticket).collect(),
         scopes_with_task: HashSet::new(),
         astray: HashSet::new(),
     };
@@ -119,6 +124,7 @@ impl<'a> Player<'a> {
         let mut visit = match (&line.call, self.visits.remove(&*line.ticket)) {
             (Some(arrived), _) => self.arrive(line, arrived)?,
             (None, Some(visit)) => visit,
+            (None, None) if self.to_arrive.contains(&*line.ticket) => return self.settle_as_recorded(line),
             (None, None) => match self.take_other(line)? {
                 Some(check) => check,
                 None => return Ok(()),
@@ -142,9 +148,8 @@ impl<'a> Player<'a> {
     fn arrive(&mut self, line: &'a Line, arrived: &Arrived) -> Result<Visit> {
         let guard = self.scratch.host(line.would.is_some(), arrived)?;
         let (call, doubt) = line.rebuilt(arrived);
-        self.scratch.latest_line()?;
-        let step = guard.before_call(&line.ticket, &call, line.at)?;
-        let new = self.scratch.latest_line()?;
+        self.to_arrive.remove(&*line.ticket);
+        let (step, new) = self.take_in(&guard, line, &call)?;
         let reads_context = new.as_ref().and_then(|new| new.call.as_ref()).is_some_and(|call| call.context_read);
         let doubt = doubt
             .or(reads_context.then_some("the policy reads `context`, which is recorded only in part"))
@@ -165,6 +170,26 @@ impl<'a> Player<'a> {
             self.writes.entry(was).or_insert((is, line.call_id.as_deref()));
         }
         Ok(Visit::new(guard, step, doubt))
+    }
+
+    /// Gives the call's first step of its own, and its line. Before that the guard may try to recover a write in its
+    /// way. What the recorded guard learned by that has been settled already, so here it learns nothing.
+    fn take_in(&mut self, guard: &Guard, line: &Line, call: &Call) -> Result<(Step, Option<Line>)> {
+        self.scratch.latest_line()?;
+        let (mut step, mut now) = (guard.before_call(&line.ticket, call, line.at)?, line.at);
+        for _ in 0..MAX_RECOVERY_STEPS {
+            let new = self.scratch.latest_line()?;
+            step = match step {
+                _ if new.as_ref().is_some_and(|new| new.call.is_some()) => return Ok((step, new)),
+                Step::Pass | Step::Reply(_) => return Ok((step, new)),
+                Step::Send(request) => guard.on_timeout(&line.ticket, request.number, "not-recorded", now)?,
+                Step::Wait(until) => {
+                    now = now.max(until);
+                    guard.resume(&line.ticket, now)?
+                }
+            };
+        }
+        bail!("the guard never took in the call of `{}`", call.tool)
     }
 
     /// Whether the scratch guard had a request out for this answer, and so came to a verdict of its own.
@@ -256,15 +281,16 @@ impl<'a> Player<'a> {
                 }
             }
             (_, None) => {}
-            ("approve" | "reject", Some((id, _))) => {
+            ("approve" | "reject" | "drop", Some((id, _))) => {
                 self.scratch.command(&json!({ "command": decision, "id": id }), at)?;
             }
             ("release", Some((id, _))) => {
                 let args = json!({ "action": "release", "id": id, "outcome": line.settled_as(), "evidence": "replay" });
-                if matches!(self.scratch.ask_as_agent(line, &args)?, Step::Reply(it) if it.code == "needs-person") {
-                    self.compare(line, Occasion::Release, ["ok", "needs-person"], None, None);
-                } else {
-                    self.settle_as_recorded(line)?;
+                match self.scratch.ask_as_agent(line, &args)? {
+                    Step::Reply(reply) if matches!(&*reply.code, "needs-person" | "refused") => {
+                        self.compare(line, Occasion::Release, ["ok", &reply.code], None, None);
+                    }
+                    _ => self.settle_as_recorded(line)?,
                 }
             }
             // A check is a call of the agent's, with an id of its own. A person's command borrows the write's.

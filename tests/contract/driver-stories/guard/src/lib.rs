@@ -22,12 +22,19 @@ fn hear(hook: &str, now: u64) -> Step {
     let told = ledger::get(TOLD).and_then(|count| count.parse().ok()).unwrap_or(0);
     let lines = STORY.get().into_iter().flat_map(|story| story.lines()).filter_map(|line| line.strip_prefix("hook "));
     let lines = lines.map(|line| line.split_once(" => ").unwrap_or((line, "late")));
-    // A trap takes its transaction with it, so the count cannot have passed its line.
-    let next = lines.enumerate().skip(told).find(|(_, (expected, step))| *expected == hook || *step != "trap");
-    ledger::log(&format!(r#"{{"hook":{hook:?}}}"#));
-    let Some((at, (_, step))) = next.filter(|(_, (expected, _))| *expected == hook) else { return parse("late", now) };
-    ledger::put(TOLD, Some(&(at + 1).to_string()));
+    let next = lines.enumerate().skip(told).find(|(_, (expected, step))| *expected == hook || !is_fault(step));
+    let next = next.filter(|(_, (expected, _))| *expected == hook);
+    let step = next.map_or("late", |(_, (_, step))| step);
+    if !is_fault(step) {
+        ledger::log(&format!(r#"{{"hook":{hook:?}}}"#));
+        next.inspect(|(at, _)| ledger::put(TOLD, Some(&(at + 1).to_string())));
+    }
     parse(step, now)
+}
+
+/// A host may drop such a hook's transaction, so it is neither logged nor counted.
+fn is_fault(step: &str) -> bool {
+    matches!(step, "trap" | "stray-pass")
 }
 
 fn parse(step: &str, now: u64) -> Step {
@@ -35,7 +42,7 @@ fn parse(step: &str, now: u64) -> Step {
     let named = |name: &str| words.iter().find_map(|word| word.strip_prefix(name)?.strip_prefix('='));
     let recorded = |kind, value| Body::Recorded(Outcome { kind, value, lossy: false });
     match *words.as_slice() {
-        ["pass"] => Step::Pass,
+        ["pass" | "stray-pass"] => Step::Pass,
         ["late"] => parse("reply late unknown", now),
         ["wait", ms] => Step::Wait(now + u64::from(number(ms))),
         ["send", request, whose, tool, args, ..] => Step::Send(Request {
