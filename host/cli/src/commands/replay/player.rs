@@ -88,8 +88,8 @@ struct Player<'a> {
     holds: HashMap<&'a str, Value>,
     /// For a ticket that its host was slow to finish, or never did: the last line that found it so.
     unfinished_until: HashMap<&'a str, usize>,
-    /// The tickets whose call is still to come in the log. Their lines so far are about a write that stood in its way.
-    to_arrive: HashSet<&'a str>,
+    /// The tickets whose call is still to come in the log, with their lines so far: the recovery of a write in its way.
+    to_arrive: HashMap<&'a str, Vec<&'a Line>>,
     scopes_with_task: HashSet<&'a str>,
     /// Servers and tools whose writes may have parted from the record for want of a fact.
     astray: HashSet<(&'a Option<String>, &'a Option<String>)>,
@@ -106,7 +106,7 @@ pub fn play(lines: &[Line], record: &Guard, scratch: Scratch, scope: Option<&str
         writes: HashMap::new(),
         holds: HashMap::new(),
         unfinished_until: mentions.collect(),
-        to_arrive: lines.iter().filter(|line| line.call.is_some()).map(|line| &*line.ticket).collect(),
+        to_arrive: lines.iter().filter(|line| line.call.is_some()).map(|line| (&*line.ticket, Vec::new())).collect(),
         scopes_with_task: HashSet::new(),
         astray: HashSet::new(),
     };
@@ -124,7 +124,10 @@ impl<'a> Player<'a> {
         let mut visit = match (&line.call, self.visits.remove(&*line.ticket)) {
             (Some(arrived), _) => self.arrive(line, arrived)?,
             (None, Some(visit)) => visit,
-            (None, None) if self.to_arrive.contains(&*line.ticket) => return self.settle_as_recorded(line),
+            (None, None) if let Some(recovery) = self.to_arrive.get_mut(&*line.ticket) => {
+                recovery.push(line);
+                return Ok(());
+            }
             (None, None) => match self.take_other(line)? {
                 Some(check) => check,
                 None => return Ok(()),
@@ -148,7 +151,6 @@ impl<'a> Player<'a> {
     fn arrive(&mut self, line: &'a Line, arrived: &Arrived) -> Result<Visit> {
         let guard = self.scratch.host(line.would.is_some(), arrived)?;
         let (call, doubt) = line.rebuilt(arrived);
-        self.to_arrive.remove(&*line.ticket);
         let (step, new) = self.take_in(&guard, line, &call)?;
         let reads_context = new.as_ref().and_then(|new| new.call.as_ref()).is_some_and(|call| call.context_read);
         let doubt = doubt
@@ -173,12 +175,14 @@ impl<'a> Player<'a> {
     }
 
     /// Gives the call's first step of its own, and its line. Before that the guard may try to recover a write in its
-    /// way. What the recorded guard learned by that has been settled already, so here it learns nothing.
+    /// way, and then learns only what the recorded recovery settled.
     fn take_in(&mut self, guard: &Guard, line: &Line, call: &Call) -> Result<(Step, Option<Line>)> {
+        let recovery = self.to_arrive.remove(&*line.ticket).unwrap_or_default();
         self.scratch.latest_line()?;
-        let (mut step, mut now) = (guard.before_call(&line.ticket, call, line.at)?, line.at);
+        let mut step = guard.before_call(&line.ticket, call, recovery.first().map_or(line.at, |first| first.at))?;
+        let (mut new, mut now) = (self.scratch.latest_line()?, line.at);
+        recovery.iter().try_for_each(|line| self.settle_as_recorded(line))?;
         for _ in 0..MAX_RECOVERY_STEPS {
-            let new = self.scratch.latest_line()?;
             step = match step {
                 _ if new.as_ref().is_some_and(|new| new.call.is_some()) => return Ok((step, new)),
                 Step::Pass | Step::Reply(_) => return Ok((step, new)),
@@ -188,6 +192,7 @@ impl<'a> Player<'a> {
                     guard.resume(&line.ticket, now)?
                 }
             };
+            new = self.scratch.latest_line()?;
         }
         bail!("the guard never took in the call of `{}`", call.tool)
     }
