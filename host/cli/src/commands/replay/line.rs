@@ -46,6 +46,9 @@ pub struct Standing {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Arrived {
+    /// These two are given if the line's own are those of another tool's write, which the call looked like.
+    server: Option<String>,
+    tool: Option<String>,
     args: Value,
     args_cut: bool,
     identity: String,
@@ -92,7 +95,9 @@ pub fn read_after(ledger: &dyn Ledger, seen: &mut u64) -> Result<Vec<Line>> {
         *seen = last.seq;
         for entry in page {
             match serde_json::from_str(&entry.event) {
-                Ok(Versioned { v: VERSION, .. }) => lines.push(crate::review::parse(&entry.event)?),
+                Ok(Versioned { v: VERSION, .. }) => {
+                    lines.push(crate::review::parse::<Line>(&entry.event)?.named_for_its_call())
+                }
                 Ok(Versioned { v, .. }) => {
                     let message = format!("entry {} of the log has version {v}, not {VERSION}", entry.seq);
                     return Err(Problem::failed(message, "use a newer onceguard").into());
@@ -112,6 +117,13 @@ fn state(standing: &Option<Standing>) -> Option<&str> {
 }
 
 impl Line {
+    fn named_for_its_call(mut self) -> Self {
+        if let Some(arrived) = &mut self.call {
+            (self.server, self.tool) = (arrived.server.take().or(self.server), arrived.tool.take().or(self.tool));
+        }
+        self
+    }
+
     pub fn found_doubt(&self) -> bool {
         matches!(state(&self.before), Some("in-flight" | "unknown" | "partial"))
     }
