@@ -265,7 +265,7 @@ def test_the_agent_releases_a_write_with_the_guards_tool(framework, guard_with):
         return "clicked"
 
     def release(seen):
-        write = re.search(r"write (\w+)", seen[0])[1]
+        write = re.search(r'"release" and id "(\w+)"', seen[0])[1]
         args = {"action": "release", "id": write, "outcome": "not-applied", "evidence": "a banner covers the button"}
         return [("r", "onceguard", args)]
 

@@ -343,10 +343,10 @@ def test_a_loop_of_your_own_replays_by_id_and_serves_the_guards_tool(guard_with)
 
 def test_a_replayed_error_is_rebuilt(guard_with):
     guard = guard_with()
-    guard.tool(lambda: int("x"), name="post")
-    assert isinstance(guard.call("post", {}, id="1").error, ValueError)
+    guard.tool(lambda: int("x"), name="resize")
+    assert isinstance(guard.call("resize", {}, id="1").error, ValueError)
     with pytest.raises(CallFailedError) as raised:
-        guard.call("post", {}, id="1").unwrap()
+        guard.call("resize", {}, id="1").unwrap()
     assert isinstance(raised.value.__cause__, ToolError) and raised.value.__cause__.type == "ValueError"
 
 

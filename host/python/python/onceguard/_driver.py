@@ -73,6 +73,9 @@ class Driver:
         self._plan = plan
         self._read_recorded = read_recorded
         self._own: dict[int, Ending] = {}
+        self._latest_own = 0
+        self.failure: str | None = None
+        """Why the guard or its ledger broke, if it did."""
         self._ended = False
         self._stoppable: list[asyncio.Task[None]] = []
 
@@ -141,6 +144,8 @@ class Driver:
                 task.cancel()
 
     def _prepare(self, request: _native.Request) -> Job | None:
+        if request.for_agent:
+            self._latest_own = request.number
         try:
             return self._plan(request)
         except Exception as error:
@@ -203,6 +208,7 @@ class Driver:
 
     def _reply(self, answer: _native.Answer) -> Reply:
         if answer.failure:
+            self.failure = answer.failure
             log.error("%s", answer.failure)
         if answer.recorded is None:
             ending = self._own_ending(answer)
@@ -222,11 +228,10 @@ class Driver:
         return Reply(answer.code, answer.effect, ending.value, ending.error, answer.notice, details, recorded, is_error)
 
     def _own_ending(self, answer: _native.Answer) -> Ending:
-        own = self._own.copy()
         if answer.request is not None:
-            return own.get(answer.request, Ending())
+            return self._own.get(answer.request, Ending())
         # Where the notice says that a request never left, only the tool's own error says why.
-        return Ending(error=own[max(own)].error) if own and answer.is_error else Ending()
+        return Ending(error=self._own.get(self._latest_own, Ending()).error if answer.is_error else None)
 
 
 class _Attempt:

@@ -165,11 +165,13 @@ class Guard:
 
     def review(self, command: str, /, **members: Any) -> dict[str, Any]:
         """Runs a review command, such as "list", "resolve", "approve", "halt" or "undo", and gives its details."""
-        return _details(command, self._reviewer(command, members).drive())
+        driver = self._reviewer(command, members)
+        return _details(command, driver.drive(), driver.failure)
 
     async def areview(self, command: str, /, **members: Any) -> dict[str, Any]:
         """`review`, for asyncio."""
-        return _details(command, await self._reviewer(command, members).adrive())
+        driver = self._reviewer(command, members)
+        return _details(command, await driver.adrive(), driver.failure)
 
     def begin(self, task: File | Mapping[str, Any], scope: str | None = None) -> dict[str, Any]:
         """Starts a task in a scope, by default the current one. The task is a TOML file, or the same as a mapping."""
@@ -268,9 +270,9 @@ def _uncovered() -> AbstractContextManager[None]:
     return holding(running, request and replace(request, covered=None))
 
 
-def _details(command: str, reply: Reply) -> dict[str, Any]:
+def _details(command: str, reply: Reply, failure: str | None) -> dict[str, Any]:
     if command == "undo":
         reply.unwrap()
     elif reply.code != "ok":
-        raise command_error(reply.code, reply.notice or reply.code)
+        raise command_error(reply.code, failure or reply.notice or reply.code)
     return reply.details
