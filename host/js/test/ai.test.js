@@ -30,7 +30,7 @@ test("the model retries after a lost answer, and the run cannot end in silence",
   const { guard, shown } = await twiceThenOnce(t, undefined, ["lose-answer"], (bank, wrap) =>
     run(wrap(bankTools(bank)), [CHARGE, CHARGE]),
   );
-  assert.match(shown[0], /timed out\n\nonceguard: the outcome of write \w+ \(`charge`\) is unknown/);
+  assert.match(shown[0], /timed out\n\nonceguard: Next, look .* outcome of write \w+ \(`charge`, .*\) is unknown/);
   assert.match(shown[1], /not itself sent/);
   assert.match((await guard.certify("chat")).notice, /`charge`/);
 });
@@ -64,7 +64,7 @@ test("the model rewords its retry", async (t) => {
   const { shown } = await twiceThenOnce(t, undefined, ["lose-answer"], (bank, wrap) =>
     run(wrap(bankTools(bank)), steps),
   );
-  assert.match(shown[1], /same target/);
+  assert.match(shown[1], /not sent: it looks like write/);
 });
 
 test("retry middleware above the guard", async (t) => {

@@ -241,7 +241,7 @@ test("in shadow every call goes as it came", async (t) => {
 test("an error that shows a retry inside the tool is reported once", async (t) => {
   const guard = await open(t);
   const send = guard.tool("send", () => Promise.reject(Object.assign(new Error("no"), { $metadata: { attempts: 3 } })));
-  await Promise.allSettled([send({ to: 1 }), send({ to: 2 })]);
+  await Promise.allSettled([1, 2].map((to) => send({ to }, { onNotice: () => {} })));
   assert.equal(guard.warnings.length, 1);
   assert.match(guard.warnings[0], /the tool `send` retries below the guard/);
 });

@@ -65,7 +65,7 @@ for (const [version, { connect, options }] of Object.entries(clients)) {
         await first;
         return client.callTool(noted("other words")).finally(bank.land);
       });
-      assert.match(textOf(result), /same target/);
+      assert.match(textOf(result), /not sent: it looks like write/);
     });
 
     test("two equal calls at once", async (t) => {
@@ -88,7 +88,7 @@ for (const [version, { connect, options }] of Object.entries(clients)) {
         return client.callTool(noted("misshapen")).catch(() => {});
       });
       assert.deepEqual(await states(guard), ["applied"]);
-      assert.match(textOf(result), /it repeats write/);
+      assert.match(textOf(result), /"ch_1".*was applied.*taken for a retry/s);
     });
 
     test("a retry inside the client is not sent, and is reported", async (t) => {

@@ -78,7 +78,10 @@ fn print(out: &mut Out, scope: &str, certificate: &Certificate) -> Result<()> {
     let named = [
         ("outcome unknown", &certificate.unknown),
         ("did not happen, and still owed; `onceguard drop ID` gives one up", &certificate.owed_writes),
-        ("sent again on the presumption that an earlier attempt was lost", &certificate.presumed),
+        (
+            "sent again on the presumption that an earlier attempt was lost; `onceguard resolve ID applied` signs one off",
+            &certificate.presumed,
+        ),
         ("happened more than once", &certificate.duplicates),
         ("reported as applied, but a read did not show it", &certificate.contradicted),
         ("still to be verified by a read; `onceguard reconcile` makes it", &certificate.unverified),

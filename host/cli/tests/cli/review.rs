@@ -27,6 +27,11 @@ name = "insert"
 effect = "write"
 items = "rows"
 
+[[tool]]
+name = "post"
+presume_lost_after = "1ms"
+read_back = { tool = "list_posts", matches = "result.json.?posts.orValue([])", complete = "true" }
+
 [[rule]]
 name = "large"
 when = "has(args.amount) && args.amount > 100"
@@ -160,6 +165,28 @@ fn a_batch_is_resolved_item_by_item() {
     let id = scene.lose("s", "insert", r#"{"rows": [1, 2, 3]}"#);
     scene.run(&["resolve", &id, "applied", "--items", "0,2"]).exits(0).prints("is now partial");
     scene.run(&["show", &id]).exits(0).prints("3, of which applied: [0, 2]");
+}
+
+#[test]
+fn a_write_that_happened_in_part_is_unfinished_until_a_person_says_otherwise() {
+    let scene = Scene::new();
+    let id = scene.lose("s", "charge", "{}");
+    scene.run(&["resolve", &id, "partly"]).exits(0).prints(&format!("`onceguard resolve {id} applied`"));
+    scene.run(&["certify", "--scope", "s"]).exits(1).prints(&format!("unfinished\n  {id}"));
+    scene.run(&["resolve", &id, "applied"]).exits(0);
+    scene.run(&["certify", "--scope", "s"]).exits(0);
+}
+
+#[test]
+fn a_write_that_was_sent_again_on_a_presumption_is_named_until_it_is_signed_off() {
+    let scene = Scene::new();
+    let id = scene.lose("s", "post", "{}");
+    std::thread::sleep(std::time::Duration::from_millis(5));
+    assert_eq!(scene.call("s", "post", "{}").code, "recovered");
+    scene.run(&["list"]).exits(0).prints("applied, presumed");
+    scene.run(&["certify", "--scope", "s"]).exits(1).prints("on the presumption").prints(&id);
+    scene.run(&["resolve", &id, "applied"]).exits(0);
+    scene.run(&["certify", "--scope", "s"]).exits(0);
 }
 
 #[test]

@@ -170,8 +170,8 @@ export class Guard implements AsyncDisposable {
     return this.review({ command: "show", id });
   }
 
-  /** Settles an unknown write on a person's word. */
-  resolve(id: string, outcome: "applied" | "not-applied", options: ResolveOptions = {}): Promise<Write> {
+  /** Settles an unknown write on a person's word. For a batch, "partly" needs `items`. */
+  resolve(id: string, outcome: "applied" | "not-applied" | "partly", options: ResolveOptions = {}): Promise<Write> {
     return this.review({ ...options, command: "resolve", id, outcome });
   }
 
