@@ -106,7 +106,11 @@ async fn the_retry_gets_a_success_if_the_recorded_result_can_be_made_to_fit() {
     rig.round_trip(rig.call(1, "post"), text_result("{\n  \"id\": \"p_1\"\n}")).await;
     let reply = rig.answered_alone(rig.call(2, "post")).await;
     assert_eq!((&reply["result"]["structuredContent"], is_error(&reply)), (&json!({"id": "p_1"}), false));
-    rig.forward(rig.call(3, "post")).await;
+    // The guard cannot see that the result was mended, so a second post takes the confirmation that its notice offers.
+    assert!(texts(&reply)[1].contains(r#"action "confirm""#), "{reply}");
+    rig.answered_alone(rig.call(3, "post")).await;
+    rig.review(json!({"command": "confirm", "id": rig.writes()[0]["id"]}));
+    rig.forward(rig.call(4, "post")).await;
 }
 
 #[tokio::test]
