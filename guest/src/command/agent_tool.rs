@@ -16,7 +16,7 @@ use crate::record::contract::Release;
 use crate::record::loaded::LoadedWrite;
 use crate::record::reply::{Code, StoredBody, StoredReply};
 use crate::record::ticket::{CallOrigin, Role};
-use crate::record::write::{Caller, State};
+use crate::record::write::Caller;
 use crate::report::{audit, notice, summary};
 use crate::rules::release::{Claim, Ruling};
 use crate::rules::task;
@@ -47,6 +47,7 @@ struct Arguments {
     items: Option<Vec<usize>>,
     evidence: Option<String>,
     attempt: Option<usize>,
+    seconds: Option<f64>,
 }
 
 pub fn definition(name: &str) -> Value {
@@ -69,6 +70,10 @@ pub fn definition(name: &str) -> Value {
                     "type": "array",
                     "items": { "type": "integer" },
                     "description": "For outcome partly: the positions, from 0, of the batch's items that applied.",
+                },
+                "seconds": {
+                    "type": "number",
+                    "description": "For wait, optional: how long. Without it, waiting ends once the write is not expected to land any more.",
                 },
                 "evidence": { "type": "string", "description": "For release: the read that you made and what it showed." },
             },
@@ -97,8 +102,7 @@ pub fn serve(tx: &mut Tx, raw: &RawCall) -> Result<Step, Fault> {
         (Action::Certify, _) => StoredReply::done(certify::scope(tx, &raw.call.scope, Some(raw.tenant()))?),
         (Action::Confirm, _) => decisions::confirm(tx, id, &by, Some(raw))?
             .with("next", "make the held call again, as a new call. That sends it."),
-        (Action::Wait, Some(loaded)) => return look_into(tx, raw, loaded, &by, true),
-        (Action::Check, Some(loaded)) => return look_into(tx, raw, loaded, &by, false),
+        (Action::Wait | Action::Check, Some(loaded)) => return look_into(tx, raw, loaded, &by, &arguments),
         (Action::Release, Some(loaded)) => release(tx, &raw.call.scope, loaded, &arguments, by)?,
         (_, None) => refusal(Code::NotFound, &notice::refusal::no_such("write", id)),
     };
@@ -116,8 +120,15 @@ fn status(tx: &mut Tx, raw: &RawCall) -> Result<StoredReply, Fault> {
     Ok(StoredReply::done(json!({ "open": listed, "count": open.len() })))
 }
 
-/// Serves `check`, and `wait` if `only_waits` is set. Both make the agent a caller of the write and run its recovery.
-fn look_into(tx: &mut Tx, raw: &RawCall, mut loaded: LoadedWrite, by: &str, only_waits: bool) -> Result<Step, Fault> {
+/// Serves `check` and `wait`. Both make the agent a caller of the write and run its recovery.
+fn look_into(
+    tx: &mut Tx,
+    raw: &RawCall,
+    mut loaded: LoadedWrite,
+    by: &str,
+    arguments: &Arguments,
+) -> Result<Step, Fault> {
+    let only_waits = matches!(arguments.action, Some(Action::Wait));
     let RawCall { call, context, .. } = raw;
     if !call.server.is_empty() && call.server != loaded.write.server {
         return run::answer(
@@ -130,6 +141,7 @@ fn look_into(tx: &mut Tx, raw: &RawCall, mut loaded: LoadedWrite, by: &str, only
         key_arrives: key::still_arrives(&context.drops, &loaded.write),
         prompts: false,
         only_waits,
+        waits_in_full: arguments.seconds.is_some(),
         ..raw.origin()
     };
     loaded.write.add_event(
@@ -140,6 +152,7 @@ fn look_into(tx: &mut Tx, raw: &RawCall, mut loaded: LoadedWrite, by: &str, only
     task::link_to_scope(tx, &call.scope, &mut loaded)?;
     let mut call = begin::arrive(tx, loaded, Role::Check, origin);
     let patience_ms = context.patience_ms.unwrap_or(USUAL_PATIENCE_MS).min(LONGEST_PATIENCE_MS);
+    let patience_ms = arguments.seconds.map_or(patience_ms, |seconds| patience_ms.min((seconds * 1000.0) as u64));
     call.ticket.progress.patience_ends = only_waits.then(|| tx.now.saturating_add(patience_ms));
     run::proceed(tx, call)
 }
@@ -174,8 +187,8 @@ fn release(
     if reply.code != Code::Ok {
         return Ok(reply);
     }
-    let LoadedWrite { write, .. } = writes::load(tx, &id)?;
-    let state = if write.is_partly_applied() { State::Partial } else { write.state() };
+    let LoadedWrite { write, contract, .. } = writes::load(tx, &id)?;
+    let state = write.shown_state(&contract, tx.now);
     let next = notice::outcome::after_release(&write);
     Ok(StoredReply::done(json!({ "id": id, "tool": write.tool, "state": state, "next": next })))
 }

@@ -153,7 +153,8 @@ fn take_success(tx: &mut Tx, loaded: &mut LoadedWrite, attempt: &Attempt, outcom
         duplicates += usize::from(twin.is_some_and(|twin| twin.loaded.write.state() == State::Applied));
     }
     if let Some(LoadedWrite { write: other, .. }) = twins::stand_in(tx, &loaded.write)? {
-        let key_stopped_it = attempt.key.is_some() && other.key.value == loaded.write.key.value;
+        let successor = if loaded.write.replaced_by.is_some() { &other } else { &loaded.write };
+        let key_stopped_it = attempt.key.is_some() && successor.key.used_since.is_some();
         duplicates += usize::from(other.state() == State::Applied && !key_stopped_it);
     }
     if duplicates > 0 && loaded.contract.class == Class::Write && !loaded.contract.conditional {

@@ -161,6 +161,12 @@ pub fn index_first_call(tx: &mut Tx, call: &mut CallState) -> Result<(), Fault> 
     }
     let Some(mut replaced) = call.first_call.replaced.take() else { return Ok(()) };
     replaced.write.replaced_by = Some(id.clone());
+    // Release 0.1.0 does not know of the replacement, and would send this write for an equal call. It must then not
+    // have the key or the marker that it has passed on.
+    if call.loaded.write.key.used_since.is_some() {
+        key::replace(&mut replaced.write, &replaced.contract);
+    }
+    replaced.write.marked &= call.loaded.write.marker_of.is_none();
     if replaced.is_told_through(&call.ticket.origin.scope) {
         replaced.write.callers.retain(|caller| !caller.has_left());
     }

@@ -3,6 +3,7 @@
 use crate::call::state::CallState;
 use crate::flow::next::Next;
 use crate::ledger::tx::Tx;
+use crate::record::contract::Release;
 use crate::record::loaded::LoadedWrite;
 use crate::record::scan::ReadPurpose;
 use crate::report::reply;
@@ -27,7 +28,10 @@ fn pause_ms(loaded: &LoadedWrite, now: u64) -> u64 {
 /// Reads and waits until the host's patience ends, or until the agent has something better to do. It never sends.
 pub fn next(tx: &Tx, call: &mut CallState) -> Next {
     call.ticket.progress.doubted = true;
-    let settles_at = call.loaded.settles_at().filter(|at| *at > call.ticket.at);
+    // A person who must still decide may do so at any moment. But if the agent can act already, it should not wait.
+    let agent_can_act = call.loaded.contract.release == Release::Agent;
+    let settles_at = call.loaded.settles_at().filter(|at| agent_can_act || *at > call.ticket.at);
+    let settles_at = settles_at.filter(|_| !call.ticket.origin.waits_in_full);
     let until = call.patience_ends(tx.now).min(settles_at.unwrap_or(u64::MAX));
     let read_at = call.loaded.contract.read_back.as_ref().and_then(|_| match call.ticket.progress.read {
         None => Some(tx.now),

@@ -65,13 +65,14 @@ impl LoadedWrite {
         self.last_event_at().saturating_add(DAY_MS.max(until_settled))
     }
 
-    /// The instant from which a call may be a reworded retry of this write, where 0 means at once. An owed write gives
-    /// 0, since it waits for just such a call. A caller that has waited long may have died with its host, but builds
-    /// and other commands are simply slow. So a long wait counts only if the write must not double, or its outcome is
-    /// unknown.
+    /// From when a call may be this write in other words. An owed write waits for just such a call.
     pub fn retried_from(&self) -> Option<u64> {
-        let from = if self.write.is_owed() { Some(0) } else { self.write.abandoned_from(&self.contract) };
-        from.filter(|from| *from == 0 || self.must_not_double() || self.write.state() == State::Unknown)
+        if self.write.is_owed() { Some(0) } else { self.write.abandoned_from(&self.contract) }
+    }
+
+    /// Its caller has not been seen to leave. It may have died with its host, or the tool may simply be slow.
+    pub fn may_be_slow(&self) -> bool {
+        self.write.state() != State::Unknown && self.retried_from() != Some(0)
     }
 
     /// Whether a call that arrives now may be this write in other words.
@@ -111,7 +112,7 @@ impl LoadedWrite {
     fn retried_entry(&self, from: u64) -> Option<RetriedEntry> {
         let LoadedWrite { write, contract, .. } = self;
         let is_plain_failure = matches!(write.state(), State::NotApplied | State::Failed) && !write.is_owed();
-        if contract.class != Class::Write || is_plain_failure {
+        if contract.class != Class::Write || is_plain_failure || (self.may_be_slow() && !self.must_not_double()) {
             return None;
         }
         // Early by the skew, so that a host whose clock is behind finds it too.

@@ -136,7 +136,14 @@ impl StoredReply {
         let evidence_kind = write.evidence().map(|evidence| evidence.kind);
         let details =
             Details { write: &write.id, state, key: &write.key.value, attempts: write.attempts.len(), evidence_kind };
-        StoredReply { code, state, body, notice, details: json::text(&details), tells_outcome: state.is_settled() }
+        StoredReply {
+            code,
+            state,
+            body,
+            notice,
+            details: json::text(&details),
+            tells_outcome: write.state().is_settled(),
+        }
     }
 
     /// Adds a detail, unless it is null.

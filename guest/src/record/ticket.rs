@@ -132,6 +132,9 @@ pub struct CallOrigin {
     /// The agent asked to wait, so nothing is sent for it.
     #[serde(skip_serializing_if = "is_default")]
     pub only_waits: bool,
+    /// It named the time to wait, as it does for a read that lags, so only an outcome ends the wait sooner.
+    #[serde(skip_serializing_if = "is_default")]
+    pub waits_in_full: bool,
     /// What the tool's `outputSchema` demands of a success. It is kept until the call has finished.
     #[serde(skip_serializing_if = "is_default")]
     pub output: Option<Rc<Shape>>,

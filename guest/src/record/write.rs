@@ -258,6 +258,7 @@ impl Write {
     pub fn shown_state(&self, contract: &Contract, now: u64) -> State {
         match self.state() {
             State::InFlight if self.abandoned_from(contract).is_some_and(|from| from <= now) => State::Unknown,
+            State::Applied if self.is_partly_applied() => State::Partial,
             state => state,
         }
     }

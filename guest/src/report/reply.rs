@@ -40,6 +40,10 @@ pub fn applied(tx: &mut Tx, call: &CallState) -> Result<StoredReply, Fault> {
     if write.undone_by.is_some() {
         return Ok(about(tx, call, Code::Undone, StoredBody::Nothing, Some(notice::outcome::undone(tx, write))));
     }
+    // An agent or a program that goes by the code must not take half of a write for the whole.
+    if write.is_partly_applied() {
+        return Ok(about(tx, call, Code::NotApplied, StoredBody::Nothing, Some(notice::outcome::partly(tx, write))));
+    }
     let is_own_success = call.own_attempt().is_some_and(|own| own.status == AttemptStatus::Applied);
     let (body, source) = match is_own_success && ticket.progress.holds_answer {
         true => (StoredBody::AsReturned, ResultSource::Missing),

@@ -9,7 +9,7 @@ use crate::record::contract::{Class, Contract, Repeat};
 use crate::record::hold::{CallRecord, HoldReason, Relation};
 use crate::record::loaded::LoadedWrite;
 use crate::record::ticket::Role;
-use crate::record::write::{State, Write};
+use crate::record::write::{Caller, State, Write};
 use crate::rules::look_alike::LookAlikes;
 use crate::rules::twins::Twin;
 use crate::rules::{confirmation, look_alike, twins};
@@ -231,7 +231,9 @@ pub fn happened(twins: &[Twin]) -> Vec<WriteId> {
 fn is_unfinished(Twin { loaded, covers, exact }: &Twin, now: u64) -> bool {
     match loaded.write.state() {
         // It is not sent again. The call only joins it to be told so, if its caller has not heard that yet.
-        _ if loaded.write.replaced_by.is_some() => *exact && loaded.is_open(now) && now < loaded.retried_until(),
+        _ if loaded.write.replaced_by.is_some() => {
+            *exact && loaded.write.callers.iter().any(Caller::has_left) && now < loaded.retried_until()
+        }
         State::Suspended => *exact || (*covers && loaded.write.items.is_empty()),
         State::Waiting => *exact,
         State::Rejected => *exact && loaded.write.is_recent(&loaded.contract, now),

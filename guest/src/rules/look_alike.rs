@@ -12,7 +12,6 @@ use crate::ledger::{open, retried, writes};
 use crate::record::contract::Contract;
 use crate::record::index::OpenEntry;
 use crate::record::loaded::LoadedWrite;
-use crate::record::write::State;
 use crate::rules::twins;
 
 /// How many bytes of earlier writes' arguments one call is compared with. Past that, only targets are compared.
@@ -38,7 +37,7 @@ pub fn of_call(tx: &mut Tx, identified: &IdentifiedCall, confirmed: &[WriteId]) 
     let (mut found, mut bytes_left) = (LookAlikes::default(), COMPARED_BYTES);
     for mut earlier in candidates.into_iter().rev() {
         let resemblance = compare(tx, identified, &mut earlier, &mut bytes_left)?;
-        if is_held_against(&earlier, resemblance, tx.now) {
+        if is_held_against(&earlier, &identified.contract, resemblance, tx.now) {
             found.held_against.insert(0, earlier);
         } else if found.owed.is_none() && is_made_by(&earlier, identified, resemblance, tx.now) {
             found.owed = Some(earlier);
@@ -48,11 +47,13 @@ pub fn of_call(tx: &mut Tx, identified: &IdentifiedCall, confirmed: &[WriteId]) 
 }
 
 /// Soon after a write, equal facts are enough, since a model may rewrite all of its text. Later, other wording is most
-/// likely other work. While the first caller may only be slow, a loose likeness is most likely a parallel call.
-fn is_held_against(earlier: &LoadedWrite, Resemblance { likeness, is_loose }: Resemblance, now: u64) -> bool {
-    let may_be_slow = earlier.write.state() == State::InFlight && earlier.retried_from() != Some(0);
+/// likely other work. While the first caller may only be slow, the call most likely runs beside it, as one build does
+/// beside another. It is then held only if a duplicate would do harm, and the likeness is not loose.
+fn is_held_against(earlier: &LoadedWrite, own: &Contract, resemblance: Resemblance, now: u64) -> bool {
+    let would_harm = earlier.must_not_double() || own.adds;
+    let runs_beside = earlier.may_be_slow() && !earlier.contract.declared && (resemblance.is_loose || !would_harm);
     let needed = if earlier.is_fresh(now) { Likeness::SameFacts } else { Likeness::Reworded };
-    earlier.write.state().may_stand() && likeness >= needed && !(is_loose && may_be_slow && !earlier.contract.declared)
+    earlier.write.state().may_stand() && resemblance.likeness >= needed && !runs_beside
 }
 
 /// Taking another write for an owed one would hide a loss, so this asks for more than a hold does. Equal facts are

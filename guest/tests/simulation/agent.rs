@@ -118,8 +118,10 @@ impl World<'_> {
         let (intent, is_first) = (caller.intent, caller.last.replace(call.clone()).is_none() && !caller.is_second);
         caller.may_replay = true;
         self.call(index, &call, key_is_read)?;
-        // The second caller comes while the first is still waiting.
-        if is_first && self.intents[intent].is_shared && self.is_waiting(index) {
+        // The second caller comes while the first is still waiting, unless that is only put aside: two calls that are
+        // both held, and both confirmed, have asked for two writes.
+        let is_taken_in = self.ledger.events.iter().any(|event| event.contains(r#""call":{"#));
+        if is_first && self.intents[intent].is_shared && self.is_waiting(index) && is_taken_in {
             self.add_caller(intent, true, 0);
             return self.act(self.callers.len() - 1);
         }

@@ -52,7 +52,8 @@ impl World<'_> {
     }
 
     pub fn ask_for_release(&mut self, write: &str, code: &str) -> Checked {
-        if self.setup.needs_nobody() {
+        // Release 0.1.0 cannot read back a write by a marker that it has taken over from an owed one.
+        if self.setup.needs_nobody() && !self.has_earlier_release() {
             return if code == "needs-person" && self.is_long_calm() {
                 Err(format!("G4: write {write} needs a person, though it is safe to finish"))
             } else {

@@ -14,6 +14,8 @@ const ONE_WAIT_MS: u64 = 60_000;
 /// After this long, a task that the tool accepted and never finished is treated as any other write in doubt.
 const LONGEST_TASK_MS: u64 = 60 * 60 * 1000;
 
+const LOOK: &str = "look for this write with one of the service's reads.";
+
 const NO_OTHER_WAY: &str = "Until it is settled, do not reword it, make it another way or report it as done.";
 
 const MAY_SEND: &str = "sends the write again only under the same key, or once a read shows it to be missing";
@@ -66,7 +68,6 @@ fn come_back(tx: &Tx, loaded: &LoadedWrite, pause_ms: u64) -> String {
 
 /// The guard can learn nothing more by itself, so the agent or a person must look.
 fn without_the_guard(tx: &Tx, loaded: &LoadedWrite, prompts: bool) -> String {
-    const LOOK: &str = "look for this write with one of the service's reads.";
     let LoadedWrite { write, contract, .. } = loaded;
     let wait_ms = loaded.expected_lost_at().and_then(|at| at.checked_sub(tx.now)).filter(|ms| *ms > 0);
     let is_accepted = write.doubtful().any(|attempt| {
@@ -75,23 +76,7 @@ fn without_the_guard(tx: &Tx, loaded: &LoadedWrite, prompts: bool) -> String {
     match action(tx, "wait", &write.id).zip(action(tx, "release", &write.id)) {
         Some((wait, _)) if is_accepted => format!("{wait}. That sends nothing."),
         Some((wait, release)) if contract.release == Release::Agent => {
-            let if_missing = match wait_ms {
-                Some(_) => format!("{wait}, and look again. Neither sends anything."),
-                None => format!(
-                    "{release}, with outcome \"not-applied\"; the same call is then sent. If the read may lag, let that time pass first."
-                ),
-            };
-            let if_no_read = match write.doubtful().all(|attempt| attempt.has_ended) {
-                true => {
-                    "If no read can show it, ask a person, unless the error itself makes plain that nothing was done."
-                }
-                false => "If no read can show it, ask a person.",
-            };
-            let by_key = shortcut_by_key(tx, loaded);
-            format!(
-                "{LOOK} If it is there, {release}, with outcome \"applied\" (or \"partly\") and what you read as evidence. \
-                 If it is not there, {if_missing} {if_no_read}{by_key}"
-            )
+            with_key(tx, loaded, &look_and_release(loaded, wait_ms.map(|_| wait.as_str()), &release))
         }
         None if prompts && !write.may_still_land(contract, tx.now) => {
             let later = wait_ms.map(|ms| format!(" look again now and then for {}, and then", duration(ms)));
@@ -104,18 +89,41 @@ fn without_the_guard(tx: &Tx, loaded: &LoadedWrite, prompts: bool) -> String {
     }
 }
 
-/// Tells the agent that it need not wait if the tool honours the write's key. With no contract the guard cannot know
-/// that, but the agent can read the tool's description.
-fn shortcut_by_key(tx: &Tx, loaded: &LoadedWrite) -> &'static str {
+/// `wait` is given while it is too early to say that the write, or a part of it, is missing.
+fn look_and_release(LoadedWrite { write, .. }: &LoadedWrite, wait: Option<&str>, release: &str) -> String {
+    let if_there = format!("If it is there, {release}, with outcome \"applied\" and what you read as evidence.");
+    let if_missing = match wait {
+        Some(wait) => format!(
+            "If it is not there, {wait}, and look again; do the same if only a part is there. Neither sends anything."
+        ),
+        None => format!(
+            "If it is not there, {release}, with outcome \"not-applied\", and then make the same call again, which sends it. \
+             If only a part is there, say \"partly\". If the read may lag, let that time pass first."
+        ),
+    };
+    let unless = match wait {
+        None if write.doubtful().all(|attempt| attempt.has_ended) => {
+            ", unless the error itself makes plain that nothing was done, or a duplicate would do no harm"
+        }
+        None => ", unless a duplicate would do no harm",
+        Some(_) => "",
+    };
+    format!("{LOOK} {if_there} {if_missing} If no read can show it, ask a person{unless}.")
+}
+
+/// Adds to `look` that the agent need not wait if the tool honours the write's key. With no contract the guard cannot
+/// know that, but the agent can read the tool's description.
+fn with_key(tx: &Tx, loaded: &LoadedWrite, look: &str) -> String {
     match (loaded.carries_listed_key(tx.now) && !loaded.contract.declared, loaded.write.key.from_caller) {
-        (false, _) => "",
-        (true, true) => {
-            " But if the tool says that it honours your key, you need not wait or read: the same call under that key is sent."
-        }
-        (true, false) => {
-            " But the write carried an idempotency key, and keeps it. If the tool says that it honours one, you need not \
-             wait or read: release it as \"not-applied\", and the same call is sent."
-        }
+        (false, _) => look.to_owned(),
+        (true, true) => format!(
+            "make the same call again under the same key, if the tool says that it honours your key. That sends it. \
+             Otherwise, {look}"
+        ),
+        (true, false) => format!(
+            "{look} But the write carried an idempotency key, and keeps it. If the tool says that it honours one, you \
+             need not wait or read: release it as \"not-applied\", and then make the same call again."
+        ),
     }
 }
 
@@ -130,7 +138,7 @@ pub(super) fn opening(tx: &Tx, call: &CallState) -> String {
 
 fn what_was_read(CallState { loaded, ticket, .. }: &CallState) -> String {
     let Some(read_back) = &loaded.contract.read_back else {
-        let was_asked = ticket.role == Role::Check;
+        let was_asked = ticket.role == Role::Check && !ticket.origin.only_waits;
         return if was_asked { "The guard read nothing, since it knows no read that shows this write." } else { "" }
             .into();
     };

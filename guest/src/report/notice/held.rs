@@ -31,7 +31,9 @@ impl Held<'_> {
         let why = format!("This call was not sent: {relation} {}.", self.writes(tx));
         let others = if overlaps { "Send any other items in a call of their own." } else { "" };
         let if_another = self.hold.map(|hold| format!("If it is another action, {}", how_to_confirm(tx, hold)));
-        let if_another = if_another.unwrap_or_default();
+        let by_key = self.reason == HoldReason::Repeat && write.key.from_caller;
+        let by_key = if by_key { " A new key does not show that, since retries bring new keys too." } else { "" };
+        let if_another = if_another.map(|if_another| if_another + by_key).unwrap_or_default();
         let (outlook, person) = match write.is_in_doubt() {
             true => (doubt::outlook(tx, self.earlier), doubt::for_a_person(tx, self.earlier)),
             false => Default::default(),

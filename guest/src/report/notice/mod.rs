@@ -118,7 +118,7 @@ fn resolve_command(tx: &Tx, write: &Write) -> String {
 /// Completes "If it is another action, ...".
 fn how_to_confirm(tx: &Tx, hold: &str) -> String {
     let by_person = || format!("ask a person to run {}", command(tx, &format!("confirm {hold}")));
-    format!("{}; the same call is then sent.", action(tx, "confirm", hold).unwrap_or_else(by_person))
+    format!("{}, and then make this call again, which sends it.", action(tx, "confirm", hold).unwrap_or_else(by_person))
 }
 
 fn shell_word(word: &str) -> String {

@@ -80,6 +80,10 @@ pub fn applied(
         (_, Some(own)) if own.license == License::NoDoubt && !write.was_cleared() => {
             "An earlier attempt did not go through, and the result shown is that of the resend."
         }
+        (_, Some(own)) if own.license == License::SameKey => {
+            "An earlier attempt had no clear answer, so it was sent again under the same key. The result shown is the \
+             answer to that, which may be the first attempt's result."
+        }
         _ if write.is_presumed() => {
             "An earlier attempt was presumed lost, without proof, and the result shown is that of the resend."
         }
@@ -92,6 +96,10 @@ pub fn applied(
 pub fn repeated(tx: &Tx, write: &Write, source: ResultSource, hold: &str) -> String {
     let why = format!("This call was not sent: it repeats write {}, which {}.", named(tx, write), standing(write));
     notice(GO_ON, [&why, label(source), &if_second(tx, write, hold)])
+}
+
+pub fn partly(tx: &Tx, write: &Write) -> String {
+    notice(after_success(write).0, [&fact(tx, write), "Nothing was sent for this call."])
 }
 
 pub fn undone(tx: &Tx, write: &Write) -> String {
