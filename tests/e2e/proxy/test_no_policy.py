@@ -81,8 +81,8 @@ def test_a_success_that_the_client_throws_away_is_made_once(client: str, tmp_pat
     unstructured = {"content": [{"type": "text", "text": '{"id": "o_1"}'}]}
     misshapen = {"content": [{"type": "text", "text": "made o_2"}], "structuredContent": {"id": 2}}
     calls = []
-    for answer in unstructured, misshapen:
-        order = call("create_order", answer=answer)
+    for customer, answer in ("c1", unstructured), ("c2", misshapen):
+        order = call("create_order", customer=customer, answer=answer)
         calls += [{**order, "is_thrown_away": True}, order]
     _, mended, _, explained = run(client, proxy(tmp_path) + server, calls)["results"]
     assert orders.read_text() == "order\n" * 2

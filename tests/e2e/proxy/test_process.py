@@ -81,16 +81,20 @@ def test_a_bad_policy_or_task_stops_the_proxy_before_the_server_starts(bench):
 
 
 def test_with_no_flags_the_names_are_stable_and_hold_no_secret(bench):
-    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "post", "arguments": {}}}
-    (bench.folder / "input").write_text(json.dumps(call) + "\n")
     (bench.folder / "other").mkdir()
     environment = {**os.environ, "ONCEGUARD_LEDGER": "", "XDG_DATA_HOME": str(bench.folder)}
     server = ["sh", "-c", 'read -r call && echo >>"$0"', bench.folder / "effects"]
-    for folder, token in (".", "hunter2"), (".", "hunter3"), ("other", "hunter2"):
-        with (bench.folder / "input").open() as stdin:
-            command = [os.environ["ONCEGUARD"], "proxy", "--", *server, "--token", token]
-            subprocess.run(command, stdin=stdin, cwd=bench.folder / folder, env=environment, check=False)
+    # The first write is left in doubt, so it holds an equal call from any folder.
+    for folder, token, to in (".", "hunter2", 1), (".", "hunter3", 1), ("other", "hunter2", 1), ("other", "hunter2", 2):
+        call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "post", "arguments": {"to": to}}}
+        command = [os.environ["ONCEGUARD"], "proxy", "--", *server, "--token", token]
+        line = json.dumps(call) + "\n"
+        subprocess.run(command, input=line, text=True, cwd=bench.folder / folder, env=environment, check=False)
     assert len((bench.folder / "effects").read_text()) == 2
+    listed = subprocess.check_output([os.environ["ONCEGUARD"], "list", "--json"], env=environment)
+    first, second = map(json.loads, listed.splitlines())
+    assert first["server"] == second["server"]
+    assert first["scope"] != second["scope"]
     stored = b"".join(file.read_bytes() for file in (bench.folder / "onceguard").iterdir())
     assert b"post" in stored
     assert b"hunter" not in stored
