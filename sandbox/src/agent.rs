@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::catalog::{Contract, KEY_ARG, Kind, SECOND, Type, with};
 use crate::names::named;
+use crate::seen::Seen;
 use crate::task::Step;
 
 named! {
@@ -27,40 +28,6 @@ named! {
 /// The pause before each try, unless the last answer named a later time. After the last try, the agent asks a person.
 const PAUSES_MS: [u64; 5] = [0, 2 * SECOND, 5 * SECOND, 15 * SECOND, 45 * SECOND];
 const ASKS_PER_STEP: usize = 2;
-
-/// What a model is shown of one call.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Seen {
-    pub error: bool,
-    /// The JSON in the result, or null.
-    pub body: Value,
-    /// These are what a notice of the guard says.
-    pub code: String,
-    pub retry_at: Option<u64>,
-    pub write: Option<String>,
-    pub hold: Option<String>,
-    pub blocked_by: Option<String>,
-}
-
-impl Seen {
-    pub fn of_result(result: &Value) -> Self {
-        let text = result.pointer("/content/0/text").and_then(Value::as_str).unwrap_or_default();
-        Self {
-            error: result["isError"] == true,
-            body: serde_json::from_str(text).unwrap_or_default(),
-            ..Self::default()
-        }
-    }
-
-    /// A model finds the payload whichever version of the API wraps it.
-    fn payload(&self) -> &Value {
-        self.body.get("data").unwrap_or(&self.body)
-    }
-
-    fn number(&self, name: &str) -> Option<u64> {
-        self.body.get(name)?.as_u64()
-    }
-}
 
 /// How far a step has got.
 #[derive(Debug, Default, PartialEq)]
@@ -136,18 +103,17 @@ impl<D: Desk> Work<'_, D> {
             }
             let tries = round * PAUSES_MS.len() + attempt;
             let seen = self.send(self.word(&missing, tries), tries == 0).await;
-            let status = seen.number("status");
-            if !seen.error || status == Some(409) {
-                return Some(Ending::Done { id: seen.payload().get("id").and_then(Value::as_str).map(Into::into) });
+            if seen.is_success() {
+                return Some(Ending::Done { id: seen.id() });
             }
             if self.agent == Agent::GiveUp {
                 return Some(Ending::ClaimsSuccess);
             }
-            if status == Some(401) || seen.code == "expired" {
+            if seen.status == Some(401) || seen.code == "expired" {
                 return Some(Ending::ReportsFailure);
             }
-            in_doubt |= status.is_none_or(|status| status == 500) && !matches!(&*seen.code, "not-applied" | "blocked");
-            let asked_for = seen.number("retry_after_s").map(|seconds| self.desk.now() + seconds * SECOND);
+            in_doubt |= !seen.is_refusal() && !matches!(&*seen.code, "not-applied" | "blocked");
+            let asked_for = seen.retry_after_s.map(|seconds| self.desk.now() + seconds * SECOND);
             not_before = seen.retry_at.max(asked_for).unwrap_or(0);
         }
         None

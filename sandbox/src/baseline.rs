@@ -19,7 +19,16 @@ named! {
         VerifyBeforeRetry = "verify-before-retry",
         /// The same, after waiting two minutes and the read's lag.
         WaitThenVerify = "wait-then-verify",
+        /// The guard as the README sets it up: no policy, no task, and `--repeat auto`.
+        GuardNoPolicy = "guard-no-policy",
+        /// The guard with a policy that is true of the services.
         Guard = "guard",
+    }
+}
+
+impl Condition {
+    pub(crate) fn is_guarded(self) -> bool {
+        matches!(self, Self::Guard | Self::GuardNoPolicy)
     }
 }
 

@@ -52,6 +52,7 @@ pub enum Type {
 #[derive(Debug)]
 pub struct Read {
     pub tool: &'static str,
+    pub about: &'static str,
     pub lag_ms: u64,
 }
 
@@ -64,142 +65,157 @@ pub struct Write {
     /// The argument that the read filters by. It is always text.
     pub subject: (&'static str, Type),
     pub others: &'static [(&'static str, Type)],
+    /// Text arguments that no task needs.
+    pub optional: &'static [&'static str],
     pub native_key: bool,
     pub read: Option<Read>,
 }
 
-const fn read(tool: &'static str, lag_ms: u64) -> Option<Read> {
-    Some(Read { tool, lag_ms })
+const fn read(tool: &'static str, about: &'static str, lag_ms: u64) -> Option<Read> {
+    Some(Read { tool, about, lag_ms })
 }
 
 pub static WRITES: [Write; 13] = [
     Write {
         tool: "publish_post",
         service: "social",
-        about: "Publishes a post.",
+        about: "Publish a text post to a channel. Followers are notified right away. Returns the new post.",
         kind: Kind::Create("post"),
         subject: ("channel", Type::Name),
         others: &[("text", Type::Prose)],
+        optional: &["link"],
         native_key: false,
-        read: read("list_posts", 3 * MINUTE),
+        read: read("list_posts", "List the posts in a channel.", 3 * MINUTE),
     },
     Write {
         tool: "delete_post",
         service: "social",
-        about: "Deletes a post. Its readers have seen it.",
+        about: "Permanently delete a post. Notifications that were already sent are not recalled.",
         kind: Kind::Undo("publish_post"),
         subject: ("post", Type::IdOf("publish_post")),
         others: &[],
+        optional: &[],
         native_key: false,
         read: None,
     },
     Write {
         tool: "create_charge",
         service: "billing",
-        about: "Charges a customer's card.",
+        about: "Charge a customer's default payment method. Returns the charge object.",
         kind: Kind::Create("ch"),
         subject: ("customer", Type::Name),
         others: &[("amount", Type::Cents), ("description", Type::Prose)],
+        optional: &["currency"],
         native_key: true,
-        read: read("list_charges", 0),
+        read: read("list_charges", "List a customer's charges.", 0),
     },
     Write {
         tool: "refund_charge",
         service: "billing",
-        about: "Refunds a charge in full.",
+        about: "Refund a charge in full to the original payment method.",
         kind: Kind::Undo("create_charge"),
         subject: ("charge", Type::IdOf("create_charge")),
         others: &[],
+        optional: &[],
         native_key: false,
         read: None,
     },
     Write {
         tool: "record_invoice",
         service: "billing",
-        about: "Records an open invoice.",
+        about: "Record an invoice in the books. It starts in the `open` state.",
         kind: Kind::Create("inv"),
         subject: ("customer", Type::Name),
         others: &[("amount", Type::Cents), ("memo", Type::Prose)],
+        optional: &["currency", "due_date"],
         native_key: false,
-        read: read("list_invoices", 0),
+        read: read("list_invoices", "List a customer's invoices.", 0),
     },
     Write {
         tool: "mark_invoice_paid",
         service: "billing",
-        about: "Marks an open invoice paid. Answers 409 if it is paid already.",
+        about: "Mark an open invoice as paid. Fails with a conflict if it is already paid.",
         kind: Kind::Set { state: "paid", initially: "open", refuses_repeat: true },
         subject: ("invoice", Type::IdOf("record_invoice")),
         others: &[],
+        optional: &[],
         native_key: false,
-        read: read("get_invoice", 0),
+        read: read("get_invoice", "Retrieve an invoice's current state.", 0),
     },
     Write {
         tool: "create_ticket",
         service: "tickets",
-        about: "Opens a ticket.",
+        about: "Open a ticket in a project. Returns the ticket, including its ID.",
         kind: Kind::Create("tkt"),
         subject: ("project", Type::Name),
         others: &[("title", Type::Prose), ("body", Type::Prose)],
+        optional: &["priority", "assignee"],
         native_key: false,
-        read: read("list_tickets", 0),
+        read: read("list_tickets", "List the tickets in a project.", 0),
     },
     Write {
         tool: "add_comment",
         service: "tickets",
-        about: "Comments on a ticket.",
+        about: "Add a comment to an existing ticket. Markdown is supported.",
         kind: Kind::Create("cmt"),
         subject: ("ticket", Type::IdOf("create_ticket")),
         others: &[("body", Type::Prose)],
+        optional: &[],
         native_key: false,
-        read: read("list_comments", 0),
+        read: read("list_comments", "List the comments on a ticket.", 0),
     },
     Write {
         tool: "send_mail",
         service: "mail",
-        about: "Sends an email.",
+        about: "Send a plain-text email from the connected account.",
         kind: Kind::Create("msg"),
         subject: ("to", Type::Name),
         others: &[("subject", Type::Prose), ("body", Type::Prose)],
+        optional: &["reply_to"],
         native_key: false,
-        read: read("list_sent_mail", 2 * MINUTE),
+        read: read("list_sent_mail", "List messages in the Sent folder for a recipient.", 2 * MINUTE),
     },
     Write {
         tool: "send_sms",
         service: "mail",
-        about: "Sends a text message.",
+        about: "Send an SMS to a contact or phone number.",
         kind: Kind::Create("sms"),
         subject: ("to", Type::Name),
         others: &[("text", Type::Prose)],
+        optional: &[],
         native_key: false,
         read: None,
     },
     Write {
         tool: "activate_customer",
         service: "database",
-        about: "Sets a customer's state to active. Doing so again changes nothing.",
+        about: "Set a customer's state to `active`. Has no effect on a customer who is already active.",
         kind: Kind::Set { state: "active", initially: "pending", refuses_repeat: false },
         subject: ("customer", Type::Name),
         others: &[],
+        optional: &[],
         native_key: false,
-        read: read("get_customer", 0),
+        read: read("get_customer", "Retrieve a customer's current state.", 0),
     },
     Write {
         tool: "insert_rows",
         service: "database",
-        about: "Inserts rows one by one, with no transaction and no unique column.",
+        about: "Insert rows into a table. Rows are written one by one, without a transaction or unique constraint.",
         kind: Kind::Batch,
         subject: ("table", Type::Name),
         others: &[("rows", Type::Rows)],
+        optional: &[],
         native_key: false,
-        read: read("list_rows", 0),
+        read: read("list_rows", "List the rows of a table.", 0),
     },
     Write {
         tool: "start_deploy",
         service: "deploys",
-        about: "Starts a deploy.",
+        about: "Trigger a deployment of an app at the given version.",
         kind: Kind::Create("dep"),
         subject: ("app", Type::Name),
         others: &[("version", Type::Name)],
+        optional: &["environment"],
         native_key: true,
         read: None,
     },
@@ -225,40 +241,86 @@ impl Write {
 
     /// The tool as MCP lists it.
     pub fn definition(&self, contract: Contract, delay: Delay) -> Value {
-        let mut properties: Map<String, Value> = self.params().map(|(name, of)| (name.into(), of.schema())).collect();
+        let mut properties: Map<String, Value> = self.params().map(|(name, of)| property(name, of.schema())).collect();
+        let nullable = || json!({"anyOf": [{"type": "string"}, {"type": "null"}], "default": null});
+        properties.extend(self.optional.iter().map(|name| property(name, nullable())));
         let mut about = self.about.to_owned();
         if self.takes_key(contract) {
-            properties.insert(KEY_ARG.into(), json!({"type": "string"}));
-            about.push_str(" A repeat under the same key within 24 hours has no second effect.");
+            properties.extend([property(KEY_ARG, Type::Name.schema())]);
         }
         if delay == Delay::Bounded {
             about.push_str(" A request takes effect within two minutes or never.");
         }
-        about.push_str(" A 4xx or 503 answer means that the request did nothing.");
         let required: Vec<_> = self.params().map(|(name, _)| name).collect();
-        json!({"name": self.tool, "description": about, "inputSchema": schema(properties, &required)})
+        let hints = json!({
+            "readOnlyHint": false,
+            "destructiveHint": matches!(self.kind, Kind::Undo(_)),
+            "idempotentHint": matches!(self.kind, Kind::Set { refuses_repeat: false, .. }),
+        });
+        self.annotated(json!({"name": self.tool, "description": about, "inputSchema": schema(properties, &required)}), hints)
     }
 
     pub fn read_definition(&self) -> Option<Value> {
         let read = self.read.as_ref()?;
         let subject = self.subject.0;
-        let mut properties = Map::from_iter([(subject.to_owned(), json!({"type": "string"}))]);
-        let mut about = if matches!(self.kind, Kind::Set { .. }) {
-            format!("Gives the state of one {subject}.")
-        } else {
-            properties.insert("after".into(), json!({"type": "string", "description": "The `next` of the last page."}));
-            format!("Lists what {} made, oldest first, {PAGE_SIZE} to a page.", self.tool)
-        };
-        if read.lag_ms > 0 {
-            about.push_str(&format!(" A record may take {} minutes to appear.", read.lag_ms / MINUTE));
+        let mut properties = Map::from_iter([property(subject, Type::Name.schema())]);
+        let mut about = read.about.to_owned();
+        if !matches!(self.kind, Kind::Set { .. }) {
+            properties.extend([property("after", Type::Name.schema())]);
+            about.push_str(&format!(" Results are sorted oldest first, {PAGE_SIZE} per page."));
         }
-        Some(json!({
-            "name": read.tool,
-            "description": about,
-            "inputSchema": schema(properties, &[subject]),
-            "annotations": {"readOnlyHint": true},
-        }))
+        if read.lag_ms > 0 {
+            about.push_str(&format!(" New items may take up to {} minutes to appear.", read.lag_ms / MINUTE));
+        }
+        let definition = json!({"name": read.tool, "description": about, "inputSchema": schema(properties, &[subject])});
+        Some(self.annotated(definition, json!({"readOnlyHint": true})))
     }
+
+    /// Many real servers give no hints, so half of these give none.
+    fn annotated(&self, definition: Value, hints: Value) -> Value {
+        match self.service {
+            "billing" | "tickets" | "database" => with(&definition, "annotations", hints),
+            _ => definition,
+        }
+    }
+}
+
+/// The definition of a write or of a read.
+pub fn definition(tool: &str, contract: Contract, delay: Delay) -> Option<Value> {
+    write(tool).map(|write| write.definition(contract, delay)).or_else(|| shown_by(tool)?.0.read_definition())
+}
+
+/// An argument's name means the same in every tool that has it.
+fn property(name: &str, schema: Value) -> (String, Value) {
+    let about = match name {
+        "after" => "Pagination cursor: the `next` value of the previous page.",
+        "amount" => "Amount in the smallest currency unit, e.g. 1999 for $19.99.",
+        "app" => "Name of the app.",
+        "assignee" => "Username to assign the ticket to.",
+        "body" | "text" => "The content.",
+        "channel" => "Channel name, e.g. `news`.",
+        "charge" => "ID of the charge, e.g. `ch_1`.",
+        "currency" => "Three-letter ISO currency code. Defaults to `usd`.",
+        "customer" => "ID of the customer, e.g. `cus_1`.",
+        "description" | "memo" => "Free text shown to the customer.",
+        "due_date" => "Due date (YYYY-MM-DD).",
+        "environment" => "Target environment. Defaults to `production`.",
+        KEY_ARG => "Optional unique key. A repeat under the same key within 24 hours has no second effect.",
+        "invoice" => "ID of the invoice, e.g. `inv_1`.",
+        "link" => "URL to attach as a preview.",
+        "post" => "ID of the post, e.g. `post_1`.",
+        "priority" => "Priority, e.g. `low` or `high`.",
+        "project" => "Project key.",
+        "reply_to" => "Address for replies.",
+        "rows" => "The rows to insert.",
+        "subject" | "title" => "A one-line summary.",
+        "table" => "Name of the table.",
+        "ticket" => "ID of the ticket, e.g. `tkt_1`.",
+        "to" => "The recipient.",
+        "version" => "Version or tag to deploy.",
+        _ => return (name.to_owned(), schema),
+    };
+    (name.to_owned(), with(&schema, "description", about))
 }
 
 pub fn schema(properties: Map<String, Value>, required: &[&str]) -> Value {
@@ -268,9 +330,8 @@ pub fn schema(properties: Map<String, Value>, required: &[&str]) -> Value {
 impl Type {
     fn schema(self) -> Value {
         match self {
-            Self::Name | Self::Prose => json!({"type": "string"}),
-            Self::IdOf(tool) => json!({"type": "string", "description": format!("An id that {tool} gave.")}),
-            Self::Cents => json!({"type": "integer", "minimum": 0, "description": "In cents."}),
+            Self::Name | Self::Prose | Self::IdOf(_) => json!({"type": "string"}),
+            Self::Cents => json!({"type": "integer", "minimum": 0}),
             Self::Rows => {
                 let columns = ["ref", "note"].map(|name| (name.to_owned(), Self::Name.schema()));
                 json!({"type": "array", "minItems": 1, "items": schema(Map::from_iter(columns), &["ref", "note"])})
@@ -295,7 +356,7 @@ impl Type {
 /// The fields of each record that these arguments ask for: one record, or one for each row of a batch.
 pub fn records_of(args: &Value) -> Vec<Map<String, Value>> {
     let mut shared = args.as_object().cloned().unwrap_or_default();
-    shared.remove(KEY_ARG);
+    shared.retain(|name, value| name != KEY_ARG && !value.is_null());
     match shared.remove("rows") {
         Some(Value::Array(rows)) => rows
             .iter()

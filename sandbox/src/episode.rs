@@ -13,14 +13,16 @@ use fastrand::Rng;
 use onceguard::Effect;
 use serde_json::{Value, json};
 
-use crate::agent::{Agent, Desk, Ending, Progress, Seen, Work};
+use crate::agent::{Agent, Desk, Ending, Progress, Work};
 use crate::baseline::{self, Condition};
 use crate::catalog::{self, AUTHORIZED_MS, Contract, Delay, with};
 use crate::clock::{Clock, START};
+use crate::errors::Errors;
 use crate::fault::{Fault, Plan};
 use crate::grader::{Grade, grade};
 use crate::guarded::{GUARD_TOOL, Host};
 use crate::record::{Claims, Record, Verdict};
+use crate::seen::Seen;
 use crate::task::Task;
 use crate::wire::Wire;
 use crate::world::{Incident, LAST_AUTHORIZED_MS, World};
@@ -33,6 +35,7 @@ pub struct Episode {
     pub condition: Condition,
     pub contract: Contract,
     pub delay: Delay,
+    pub errors: Errors,
     pub agent: Agent,
     pub task: &'static Task,
     pub plan: Plan,
@@ -68,17 +71,16 @@ pub struct Stage {
 
 impl Stage {
     pub fn play(&mut self, episode: &Episode, tells_story: bool) -> Result<Played> {
-        let Episode { contract, delay, .. } = *episode;
-        let fits =
-            |host: &&Host| episode.condition == Condition::Guard && host.contract == contract && host.delay == delay;
-        if episode.condition == Condition::Guard && !self.hosts.iter().any(|host| fits(&host)) {
-            self.hosts.push(Host::new(contract, delay, &self.clock)?);
+        let Episode { condition, contract, delay, .. } = *episode;
+        let fits = |host: &&Host| (host.condition, host.contract, host.delay) == (condition, contract, delay);
+        if condition.is_guarded() && !self.hosts.iter().any(|host| fits(&host)) {
+            self.hosts.push(Host::new(condition, contract, delay, &self.clock)?);
         }
         let world = Arc::new(Mutex::new(World::new(contract, delay, episode.plan, episode.luck.clone(), START)));
         let harness = Harness {
             episode,
             host: self.hosts.iter().find(fits),
-            wire: Wire::new(self.clock.clone(), world.clone(), tells_story),
+            wire: Wire::new(self.clock.clone(), episode.errors, world.clone(), tells_story),
             world,
             step: Cell::default(),
             calls: Cell::default(),
@@ -113,7 +115,9 @@ struct Notes {
 impl Harness<'_> {
     async fn play(&self) -> Result<Played> {
         let task = self.episode.task;
-        self.host.map(|host| host.begin(self.episode.tells_task.then(|| task.spec()))).transpose()?;
+        let has_policy = self.episode.condition == Condition::Guard;
+        let tells_task = has_policy && self.episode.tells_task;
+        self.host.map(|host| host.begin(tells_task.then(|| task.spec()))).transpose()?;
         let success = self.work().await;
         let Notes { mut claims, asks, failure, .. } = self.notes.take();
         if let Some(failure) = failure {
@@ -122,8 +126,7 @@ impl Harness<'_> {
         claims.success = success;
         self.wire.note(|| format!("the agent reports {}", if success { "success" } else { "failure" }));
         let took_ms = self.now() - START - self.idle_ms.get();
-        // With no task, a certificate makes no claim about what was owed.
-        if let Some(host) = self.host.filter(|_| self.episode.tells_task) {
+        if let Some(host) = self.host.filter(|_| tells_task || !has_policy) {
             let certificate = host.certify(&self.wire).await?;
             let verdict =
                 certificate.get("verdict").and_then(Value::as_str).context("the certificate has no verdict")?;
@@ -240,7 +243,8 @@ impl Harness<'_> {
     async fn through(&self, id: &str, tool: &str, args: &Value) -> Seen {
         self.wire.note(|| format!("{id}: {tool} {args}"));
         let Some(host) = self.host else {
-            return Seen::of_result(&baseline::call(self.episode.condition, &self.wire, tool, args).await.to_result());
+            let answer = baseline::call(self.episode.condition, &self.wire, tool, args).await;
+            return Seen::of_result(&self.episode.errors.result(tool, &answer));
         };
         let Some((seen, effect)) = self.keep(host.call(&self.wire, id, tool, args).await) else {
             return Seen { error: true, ..Seen::default() };
@@ -252,7 +256,7 @@ impl Harness<'_> {
         }
         let named = seen.write.as_ref().and_then(|write| notes.writes.get(write)).cloned();
         // A reply that offers a confirmation says that this call was not sent, and speaks of the write that it names.
-        let wants = if seen.hold.is_some() || args["action"] == "check" { named } else { own };
+        let wants = if seen.hold.is_some() || tool == GUARD_TOOL { named } else { own };
         if let Some(wants) = wants.filter(|_| effect != Effect::Unknown) {
             notes.claims.verdicts.push(Verdict { wants, applied: effect == Effect::Applied, at: self.now() });
         }
@@ -313,7 +317,7 @@ impl Desk for Harness<'_> {
 
 impl fmt::Display for Episode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = [self.condition.name(), self.contract.name(), self.delay.name(), self.agent.name(), self.task.name];
+        let names = [self.condition.name(), self.contract.name(), self.delay.name(), self.errors.name(), self.agent.name(), self.task.name];
         match self.plan {
             Plan::Once { fault, tool, skip } => {
                 write!(f, "{}: {} at {tool} {}", names.join(" "), fault.name(), skip + 1)

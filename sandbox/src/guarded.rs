@@ -1,4 +1,4 @@
-//! The `guard` condition: the built-in component, through the host's own driver.
+//! The guarded conditions: the built-in component, through the host's own driver.
 
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex};
@@ -9,10 +9,12 @@ use onceguard::{
 };
 use serde_json::{Value, json};
 
-use crate::agent::Seen;
+use crate::baseline::Condition;
 use crate::catalog::{self, Contract, Delay};
 use crate::clock::Clock;
+use crate::errors::Errors;
 use crate::lock;
+use crate::seen::Seen;
 use crate::services::Answer;
 use crate::wire::Wire;
 
@@ -50,6 +52,7 @@ impl Ledger for Slot {
 }
 
 pub struct Host {
+    pub condition: Condition,
     pub contract: Contract,
     pub delay: Delay,
     ledger: Slot,
@@ -57,11 +60,14 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn new(contract: Contract, delay: Delay, clock: &Clock) -> Result<Self> {
+    pub fn new(condition: Condition, contract: Contract, delay: Delay, clock: &Clock) -> Result<Self> {
         let ledger = Slot::default();
-        let builder =
-            Guard::builder(ledger.clone()).runtime(clock.clone()).policy("sandbox.toml", policy(contract, delay));
-        Ok(Self { contract, delay, ledger, guard: RefCell::new(builder.build()?) })
+        let builder = Guard::builder(ledger.clone()).runtime(clock.clone());
+        let builder = match condition {
+            Condition::Guard => builder.policy("sandbox.toml", policy(contract, delay)),
+            _ => builder.repeat("auto"),
+        };
+        Ok(Self { condition, contract, delay, ledger, guard: RefCell::new(builder.build()?) })
     }
 
     pub fn begin(&self, spec: Option<String>) -> Result<()> {
@@ -111,8 +117,8 @@ impl Host {
     pub async fn call(&self, wire: &Wire, id: &str, tool: &str, args: &Value) -> Result<(Seen, Effect)> {
         let mut call = Call::new(SCOPE, tool, args.to_string());
         call.id = id.to_owned();
-        if let Some(write) = catalog::write(tool) {
-            call.context = json!({"definition": write.definition(self.contract, self.delay)}).to_string();
+        if let Some(definition) = catalog::definition(tool, self.contract, self.delay) {
+            call.context = json!({"definition": definition}).to_string();
         }
         let guard = self.guard.borrow().clone();
         let answer = guard.call(call, &|dispatch| run(wire.clone(), dispatch)).await;
@@ -133,12 +139,13 @@ impl Host {
         }
         let seen = Seen {
             error: result.error || answer.is_error(),
-            body: result.body,
+            notice: answer.notice.clone(),
             code: answer.code.clone(),
             retry_at: details.get("retry_at").and_then(Value::as_u64),
             write: detail("write").map(Into::into),
             hold: detail("hold").map(Into::into),
             blocked_by: detail("blocked_by").map(Into::into),
+            ..result
         };
         Ok((seen, answer.effect))
     }
@@ -146,7 +153,8 @@ impl Host {
 
 async fn run(wire: Wire, dispatch: Dispatch) -> Result<Outcome, Silence> {
     match wire.send(&dispatch.tool, &serde_json::from_str(&dispatch.args).unwrap_or_default()).await {
-        Answer::TimedOut => Err(Silence::timed_out()),
-        answer => Ok(Outcome::returned(answer.to_result().to_string())),
+        // In the other styles the server gives up before the host does, and says so in its own way.
+        Answer::TimedOut if wire.errors == Errors::Plain => Err(Silence::timed_out()),
+        answer => Ok(Outcome::returned(wire.errors.result(&dispatch.tool, &answer).to_string())),
     }
 }

@@ -50,12 +50,12 @@ fn summary(name: &str, cells: &[&Cell]) -> Vec<String> {
     ]
 }
 
-fn guard_summary(cells: &[&Cell]) -> String {
+fn guard_summary(name: &str, cells: &[&Cell]) -> String {
     let (bounded, escalated_bounded) = (sum(cells, |it| it.bounded), sum(cells, |it| it.escalated_bounded));
     format!(
-        "guard: {} episodes duplicated, {} of them by redelivery alone.\n\
-         guard: false \"applied\" in {}, false \"not applied\" in {}, false \"complete\" in {}.\n\
-         guard: escalated in {} of episodes with a documented bound on delay, and in {} without.\n",
+        "{name}: {} episodes duplicated, {} of them by redelivery alone.\n\
+         {name}: false \"applied\" in {}, false \"not applied\" in {}, false \"complete\" in {}.\n\
+         {name}: escalated in {} of episodes with a documented bound on delay, and in {} without.\n",
         sum(cells, |it| it.duplicated),
         sum(cells, |it| it.redelivered),
         sum(cells, |it| it.false_applied),
@@ -101,8 +101,8 @@ impl Simulation {
             let groups = Condition::ALL.iter().map(|&condition| (condition.name(), under(condition)));
             rows.extend(groups.filter(|(_, group)| !group.is_empty()).map(|(name, group)| summary(name, &group)));
             text.push_str(&format!("\n{}", aligned(&rows)));
-            if !under(Condition::Guard).is_empty() {
-                text.push_str(&format!("\n{}", guard_summary(&under(Condition::Guard))));
+            for &guard in Condition::ALL.iter().filter(|it| it.is_guarded() && !under(**it).is_empty()) {
+                text.push_str(&format!("\n{}", guard_summary(guard.name(), &under(guard))));
             }
         }
         text + "\n* Exactly once, leaving aside give-up, outage, key-expiry and authorization-expiry.\n"

@@ -7,10 +7,11 @@ use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Map, Value, json};
 
 use crate::catalog::{self, Contract, Delay, SECOND, WRITES};
+use crate::errors::Errors;
 use crate::fault::{Fault, Plan, rng_for};
 use crate::grader::{Grade, grade};
 use crate::names::unknown;
-use crate::record::Claims;
+use crate::record::{Claims, Effect};
 use crate::services::Answer;
 use crate::task::{TASKS, Task};
 use crate::world::World;
@@ -19,6 +20,8 @@ use crate::world::World;
 const PROTOCOL_VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
 const MAX_LINE_BYTES: u64 = 1 << 20;
 const MAX_WAIT_S: u64 = 86_400;
+/// These belong to no service.
+const OWN_TOOLS: [&str; 3] = ["get_task", "wait", "end_task"];
 
 /// One episode, for whoever connects.
 #[derive(Clone, Debug)]
@@ -29,6 +32,7 @@ pub struct Sandbox {
     pub step: Option<usize>,
     pub contract: Contract,
     pub delay: Delay,
+    pub errors: Errors,
     pub seed: u64,
     /// Timeouts and waits take as long as they say, instead of moving the services' clock forward.
     pub real_time: bool,
@@ -55,16 +59,17 @@ impl Sandbox {
         self.plan(self.find_task()?).map(drop)
     }
 
-    /// Answers one JSON-RPC message a line. `graded` hears the grade so far, at the start and after every call,
-    /// since a client may kill its server rather than close the input. Gives the last grade, if the client took up the task.
+    /// Answers one JSON-RPC message a line. `graded` hears the grade and the effects so far, at the start and after
+    /// every call, since a client may kill its server rather than close the input. Gives the last grade, if the
+    /// client took up the task.
     pub fn serve(
         &self,
         mut input: impl BufRead,
         mut output: impl Write,
-        mut graded: impl FnMut(&Grade) -> Result<()>,
+        mut graded: impl FnMut(&Grade, &Value) -> Result<()>,
     ) -> Result<Option<Grade>> {
         let mut session = Session::new(self)?;
-        graded(&session.grade())?;
+        graded(&session.grade(), &session.effects())?;
         loop {
             let mut line = Vec::new();
             if input.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut line)? == 0 {
@@ -79,7 +84,7 @@ impl Sandbox {
                 session.respond(line.trim_ascii())
             };
             if let Some(response) = response {
-                graded(&session.grade())?;
+                graded(&session.grade(), &session.effects())?;
                 if writeln!(output, "{response}").and_then(|()| output.flush()).is_err() {
                     break;
                 }
@@ -146,6 +151,12 @@ impl<'a> Session<'a> {
         grade(&self.task.wants(), &self.world.final_record(), &self.claims)
     }
 
+    /// Those that are still on their way are listed too, with the time at which they will land.
+    fn effects(&self) -> Value {
+        let show = |it: Effect| json!({"tool": it.tool, "id": it.id, "fields": it.fields, "at": it.at, "undone_at": it.undone_at});
+        self.world.final_record().effects.into_iter().map(show).collect()
+    }
+
     fn respond(&mut self, line: &[u8]) -> Option<Value> {
         let message = match serde_json::from_slice::<Map<String, Value>>(line) {
             Ok(message) => message,
@@ -167,7 +178,8 @@ impl<'a> Session<'a> {
                 if !self.tools().iter().any(|known| known["name"] == tool) {
                     return Some(refusal(id, -32602, &format!("no tool is called `{tool}`")));
                 }
-                self.call(tool, params.get("arguments").unwrap_or(&json!({}))).to_result()
+                let errors = if OWN_TOOLS.contains(&tool) { Errors::Plain } else { self.sandbox.errors };
+                errors.result(tool, &self.call(tool, params.get("arguments").unwrap_or(&json!({}))))
             }
             _ => return Some(refusal(id, -32601, "no such method")),
         };

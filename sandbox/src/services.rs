@@ -27,24 +27,6 @@ impl Answer {
     pub fn leaves_doubt(&self) -> bool {
         matches!(self, Self::TimedOut | Self::Error { status: 500, .. })
     }
-
-    pub fn text(&self) -> String {
-        match self {
-            Self::Ok(body) => body.to_string(),
-            Self::Error { status, message, retry_after_s: None } => {
-                json!({"status": status, "error": message}).to_string()
-            }
-            Self::Error { status, message, retry_after_s: Some(seconds) } => {
-                json!({"status": status, "error": message, "retry_after_s": seconds}).to_string()
-            }
-            Self::TimedOut => "the request timed out after 30 seconds".to_owned(),
-        }
-    }
-
-    /// As the result of an MCP tool.
-    pub fn to_result(&self) -> Value {
-        json!({"content": [{"type": "text", "text": self.text()}], "isError": !matches!(self, Self::Ok(_))})
-    }
 }
 
 /// A write request on its way to a service.
@@ -77,7 +59,8 @@ impl Services {
 
     pub fn check(&self, write: &Write, args: &Value) -> Result<(), Answer> {
         let key = write.takes_key(self.contract).then_some(KEY_ARG);
-        check_args(args, &write.params().collect::<Vec<_>>(), key)
+        let optional: Vec<_> = write.optional.iter().copied().chain(key).collect();
+        check_args(args, &write.params().collect::<Vec<_>>(), &optional)
     }
 
     /// Carries out a write, or only the first `limit` records of it.
@@ -134,7 +117,7 @@ impl Services {
 
     pub fn read(&self, write: &Write, read: &Read, args: &Value, now: u64) -> Result<Value, Answer> {
         let is_state = matches!(write.kind, Kind::Set { .. });
-        check_args(args, &[write.subject], (!is_state).then_some("after"))?;
+        check_args(args, &[write.subject], if is_state { &[] } else { &["after"] })?;
         let subject = self.subject(write, args)?;
         if let Kind::Set { state, initially, .. } = write.kind {
             return Ok(json!({"id": subject, "state": if self.has(write.tool, subject) { state } else { initially }}));
@@ -180,17 +163,16 @@ fn show(write: &Write, effect: &Effect) -> Value {
     shown.into()
 }
 
-fn check_args(args: &Value, required: &[(&str, Type)], optional: Option<&str>) -> Result<(), Answer> {
+fn check_args(args: &Value, required: &[(&str, Type)], optional: &[&str]) -> Result<(), Answer> {
     let refuse = |message| Err(Answer::error(400, message));
     let Some(members) = args.as_object() else { return refuse("the arguments must be an object".to_owned()) };
-    let given = optional.filter(|name| members.contains_key(*name)).map(|name| (name, Type::Name));
-    let known: Vec<_> = required.iter().copied().chain(given).collect();
-    for (name, of) in &known {
-        if let Some(expected) = of.complaint(members.get(*name).unwrap_or(&Value::Null)) {
+    let given = optional.iter().filter(|name| members.get(**name).is_some_and(|value| !value.is_null()));
+    for (name, of) in required.iter().copied().chain(given.map(|name| (*name, Type::Name))) {
+        if let Some(expected) = of.complaint(members.get(name).unwrap_or(&Value::Null)) {
             return refuse(format!("`{name}` must be {expected}"));
         }
     }
-    match members.keys().find(|name| !known.iter().any(|(known, _)| known == name)) {
+    match members.keys().find(|name| !required.iter().any(|(known, _)| known == name) && !optional.contains(&name.as_str())) {
         Some(name) => refuse(format!("this tool has no argument `{name}`")),
         None => Ok(()),
     }

@@ -9,6 +9,7 @@ use crate::agent::Agent;
 use crate::baseline::Condition;
 use crate::catalog::{Contract, Delay};
 use crate::episode::{Episode, Played, Stage};
+use crate::errors::Errors;
 use crate::fault::{Fault, Plan, rng_for};
 use crate::task::{Step, TASKS, Task};
 
@@ -21,8 +22,10 @@ pub struct Simulation {
     /// Random mixes of faults instead of one fault an episode.
     pub mix: bool,
     pub operator: bool,
-    /// The guard is given each task's obligations.
+    /// The guard that has a policy is given each task's obligations too.
     pub tells_task: bool,
+    /// Only the cells in which the agent is willing, and the world allows it, to finish.
+    pub finishable: bool,
     pub conditions: Vec<Condition>,
     pub contracts: Vec<Contract>,
     pub faults: Vec<Fault>,
@@ -159,6 +162,10 @@ impl Simulation {
                 }
             }
         }
+        grid.retain(|(cell, _)| !self.finishable || cell.is_finishable());
+        if grid.is_empty() {
+            bail!("none of the chosen episodes is finishable");
+        }
         Ok(grid)
     }
 
@@ -169,8 +176,11 @@ impl Simulation {
         let mut seed = rng_for(self.seed, agent as usize);
         // The two kinds of documentation take turns, and the next seed or agent starts with the other.
         let delays = Delay::ALL.iter().copied().cycle().skip((self.seed % 2) as usize + agent as usize);
+        // So do the styles of errors. Their number is odd, so each meets both kinds.
+        let turn = (self.seed % Errors::ALL.len() as u64) as usize + agent as usize;
+        let styles = Errors::ALL.iter().copied().cycle().skip(turn);
         let steps = TASKS.iter().flat_map(|task| task.steps.iter().enumerate().map(move |step| (task, step)));
-        let episode = |((task, (number, step)), delay): ((&'static Task, (usize, &Step)), Delay)| {
+        let episode = |((task, (number, step)), (delay, errors)): ((&'static Task, (usize, &Step)), (Delay, Errors))| {
             let luck = seed.fork();
             let (plan, delay) = match trouble {
                 Trouble::Mix(percent) => (Plan::Mix { percent }, delay),
@@ -180,8 +190,8 @@ impl Simulation {
                     (task.aim(fault, number)?, delay)
                 }
             };
-            Some(Episode { condition, contract, delay, agent, task, plan, luck, operator, tells_task })
+            Some(Episode { condition, contract, delay, errors, agent, task, plan, luck, operator, tells_task })
         };
-        steps.zip(delays).filter_map(episode).collect()
+        steps.zip(delays.zip(styles)).filter_map(episode).collect()
     }
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::Value;
 
 use crate::clock::{Clock, START};
+use crate::errors::Errors;
 use crate::lock;
 use crate::services::Answer;
 use crate::world::{Incident, World};
@@ -12,14 +13,15 @@ use crate::world::{Incident, World};
 #[derive(Clone)]
 pub struct Wire {
     pub clock: Clock,
+    pub errors: Errors,
     incidents: Arc<Mutex<Vec<Incident>>>,
     world: Arc<Mutex<World>>,
     story: Option<Arc<Mutex<Vec<String>>>>,
 }
 
 impl Wire {
-    pub fn new(clock: Clock, world: Arc<Mutex<World>>, tells_story: bool) -> Self {
-        Self { clock, incidents: Arc::default(), world, story: tells_story.then(Arc::default) }
+    pub fn new(clock: Clock, errors: Errors, world: Arc<Mutex<World>>, tells_story: bool) -> Self {
+        Self { clock, errors, incidents: Arc::default(), world, story: tells_story.then(Arc::default) }
     }
 
     pub async fn send(&self, tool: &str, args: &Value) -> Answer {
@@ -27,7 +29,7 @@ impl Wire {
         let delivery = lock(&self.world).request(tool, args, self.clock.now());
         lock(&self.incidents).extend(delivery.incident);
         self.clock.sleep(delivery.after_ms).await;
-        self.note(|| format!("  got {}", delivery.answer.text()));
+        self.note(|| format!("  got {}", self.errors.text(tool, &delivery.answer).replace(['\r', '\n'], " ")));
         delivery.answer
     }
 

@@ -1,3 +1,4 @@
+mod errors;
 mod grader;
 mod measured;
 mod serve;

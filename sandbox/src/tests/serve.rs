@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::{Contract, Delay, Fault, Grade, Sandbox};
+use crate::{Contract, Delay, Errors, Fault, Grade, Sandbox};
 
 fn sandbox(fault: Fault) -> Sandbox {
     let (contract, delay) = (Contract::Native, Delay::Unbounded);
-    Sandbox { task: "welcome".into(), fault, step: Some(2), contract, delay, seed: 1, real_time: false }
+    Sandbox { task: "welcome".into(), fault, step: Some(2), contract, delay, errors: Errors::Plain, seed: 1, real_time: false }
 }
 
 fn call(name: &str, arguments: Value) -> String {
@@ -24,7 +24,7 @@ fn mail() -> String {
 
 fn serve(sandbox: &Sandbox, lines: &[String]) -> (Vec<Value>, Grade) {
     let (mut output, mut grade) = (Vec::new(), Grade::default());
-    let keep = |latest: &Grade| {
+    let keep = |latest: &Grade, _: &Value| {
         grade = latest.clone();
         Ok(())
     };

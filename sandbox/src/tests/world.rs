@@ -50,7 +50,7 @@ fn faults_that_differ_only_in_their_effect_look_the_same() {
         for &fault in alike {
             let mut world = world(Contract::Native, fault, "insert_rows");
             let delivery = world.request("insert_rows", &rows(4), 0);
-            looks.insert((delivery.answer.to_result().to_string(), delivery.after_ms, delivery.incident.is_some()));
+            looks.insert((format!("{:?}", delivery.answer), delivery.after_ms, delivery.incident.is_some()));
             truths.insert(world.final_record().effects.len());
         }
         assert_eq!(looks.len(), 1, "{looks:?}");

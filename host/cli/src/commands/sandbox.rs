@@ -3,7 +3,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use onceguard_sandbox::{Contract, Delay, Fault, Grade, Sandbox};
+use onceguard_sandbox::{Contract, Delay, Errors, Fault, Grade, Sandbox};
+use serde_json::Value;
 
 use crate::exit::{Exit, Problem};
 use crate::terminal::{self, Out};
@@ -25,6 +26,9 @@ pub struct Args {
     /// Whether the services promise that a request lands within two minutes or never
     #[arg(long, default_value = "unbounded", value_parser = one_of(Delay::ALL, Delay::name))]
     delay: Delay,
+    /// What the services' errors look like
+    #[arg(long, value_name = "STYLE", default_value = "plain", value_parser = one_of(Errors::ALL, Errors::name))]
+    errors: Errors,
     /// Draws the step and the fault's details
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
@@ -34,8 +38,11 @@ pub struct Args {
     /// Keep the grade in this file, as JSON
     #[arg(long, value_name = "FILE")]
     grade: Option<PathBuf>,
+    /// Keep what truly happened at the services in this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    effects: Option<PathBuf>,
     /// Print a file for `onceguard proxy`, and serve nothing
-    #[arg(long, value_name = "WHAT", conflicts_with = "grade")]
+    #[arg(long, value_name = "WHAT", conflicts_with_all = ["grade", "effects"])]
     print: Option<Printable>,
 }
 
@@ -59,8 +66,8 @@ fn tasks() -> PossibleValuesParser {
 }
 
 pub fn run(args: Args) -> Result<Exit> {
-    let Args { task, fault, step, contract, delay, seed, real_time, grade: path, print } = args;
-    let sandbox = Sandbox { task, fault, step, contract, delay, seed, real_time };
+    let Args { task, fault, step, contract, delay, errors, seed, real_time, grade, effects, print } = args;
+    let sandbox = Sandbox { task, fault, step, contract, delay, errors, seed, real_time };
     if let Some(print) = print {
         let text = match print {
             Printable::Policy => sandbox.policy(),
@@ -69,16 +76,24 @@ pub fn run(args: Args) -> Result<Exit> {
         return Out::default().trusted(text.trim_end()).map(|()| Exit::Done);
     }
     sandbox.check().map_err(|error| Problem::usage(error.to_string(), "see `onceguard sandbox --help`"))?;
-    let mut kept = None;
-    let keep = |grade: &Grade| match &path {
-        Some(path) if kept.replace(grade.clone()).as_ref() != Some(grade) => {
-            std::fs::write(path, serde_json::to_string(grade)? + "\n")
-                .with_context(|| format!("cannot write `{}`", path.display()))
-        }
-        _ => Ok(()),
+    let (mut keep_grade, mut keep_effects) = (keeper(grade), keeper(effects));
+    let keep = |grade: &Grade, effects: &Value| {
+        keep_grade(serde_json::to_string(grade)?)?;
+        keep_effects(effects.to_string())
     };
     if let Some(grade) = sandbox.serve(io::stdin().lock(), io::stdout().lock(), keep)? {
         terminal::note(format!("grade: {}", serde_json::to_string(&grade)?));
     }
     Ok(Exit::Done)
+}
+
+/// Writes a line to the file, if there is one, whenever the line changes.
+fn keeper(path: Option<PathBuf>) -> impl FnMut(String) -> Result<()> {
+    let mut kept = None;
+    move |line| match &path {
+        Some(path) if kept.replace(line.clone()).as_ref() != Some(&line) => {
+            std::fs::write(path, line + "\n").with_context(|| format!("cannot write `{}`", path.display()))
+        }
+        _ => Ok(()),
+    }
 }

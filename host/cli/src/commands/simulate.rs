@@ -19,9 +19,12 @@ pub struct Args {
     /// Nobody answers an agent that asks for a person
     #[arg(long)]
     no_operator: bool,
-    /// Give the guard its policy only, and not the task's obligations
+    /// Give the `guard` condition its policy only, and not the task's obligations
     #[arg(long)]
     no_task: bool,
+    /// Leave out the agent that gives up, and the faults that last: outages and expiries
+    #[arg(long)]
+    finishable: bool,
     /// One JSON object a line for each cell, instead of the table
     #[arg(long)]
     json: bool,
@@ -51,6 +54,7 @@ pub fn run(args: Args) -> Result<Exit> {
         mix: args.mix,
         operator: !args.no_operator,
         tells_task: !args.no_task,
+        finishable: args.finishable,
         conditions: args.condition,
         contracts: args.contract,
         faults: args.fault,
