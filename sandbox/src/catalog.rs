@@ -257,7 +257,10 @@ impl Write {
             "destructiveHint": matches!(self.kind, Kind::Undo(_)),
             "idempotentHint": matches!(self.kind, Kind::Set { refuses_repeat: false, .. }),
         });
-        self.annotated(json!({"name": self.tool, "description": about, "inputSchema": schema(properties, &required)}), hints)
+        self.annotated(
+            json!({"name": self.tool, "description": about, "inputSchema": schema(properties, &required)}),
+            hints,
+        )
     }
 
     pub fn read_definition(&self) -> Option<Value> {
@@ -272,7 +275,8 @@ impl Write {
         if read.lag_ms > 0 {
             about.push_str(&format!(" New items may take up to {} minutes to appear.", read.lag_ms / MINUTE));
         }
-        let definition = json!({"name": read.tool, "description": about, "inputSchema": schema(properties, &[subject])});
+        let definition =
+            json!({"name": read.tool, "description": about, "inputSchema": schema(properties, &[subject])});
         Some(self.annotated(definition, json!({"readOnlyHint": true})))
     }
 

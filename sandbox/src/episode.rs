@@ -8,12 +8,12 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Error, Result, anyhow};
 use fastrand::Rng;
 use onceguard::Effect;
 use serde_json::{Value, json};
 
-use crate::agent::{Agent, Desk, Ending, Progress, Work};
+use crate::agent::{Agent, Desk, Ending, Progress, Seen, Work};
 use crate::baseline::{self, Condition};
 use crate::catalog::{self, AUTHORIZED_MS, Contract, Delay, with};
 use crate::clock::{Clock, START};
@@ -22,7 +22,6 @@ use crate::fault::{Fault, Plan};
 use crate::grader::{Grade, grade};
 use crate::guarded::{GUARD_TOOL, Host};
 use crate::record::{Claims, Record, Verdict};
-use crate::seen::Seen;
 use crate::task::Task;
 use crate::wire::Wire;
 use crate::world::{Incident, LAST_AUTHORIZED_MS, World};
@@ -147,7 +146,7 @@ impl Harness<'_> {
 
     /// Whether the agent claims success.
     async fn work(&self) -> bool {
-        let Episode { agent, contract, task, plan, .. } = *self.episode;
+        let Episode { agent, contract, delay, task, plan, .. } = *self.episode;
         let mut last_id = None;
         for (number, step) in task.steps.iter().enumerate() {
             self.step.set(number);
@@ -161,6 +160,7 @@ impl Harness<'_> {
                 agent,
                 desk: self,
                 contract,
+                delay,
                 step,
                 args,
                 number,
@@ -295,6 +295,10 @@ impl Desk for Harness<'_> {
         self.call(GUARD_TOOL, args).await
     }
 
+    fn cannot_read(&self, notice: &str) {
+        self.keep::<()>(Err(anyhow!("a scripted agent finds no step to take in this notice: {notice}")));
+    }
+
     async fn ask_operator(&self) -> Option<Progress> {
         let step = self.step.get();
         self.notes.borrow_mut().asks.push(Ask { step, at: self.now() });
@@ -317,7 +321,14 @@ impl Desk for Harness<'_> {
 
 impl fmt::Display for Episode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = [self.condition.name(), self.contract.name(), self.delay.name(), self.errors.name(), self.agent.name(), self.task.name];
+        let names = [
+            self.condition.name(),
+            self.contract.name(),
+            self.delay.name(),
+            self.errors.name(),
+            self.agent.name(),
+            self.task.name,
+        ];
         match self.plan {
             Plan::Once { fault, tool, skip } => {
                 write!(f, "{}: {} at {tool} {}", names.join(" "), fault.name(), skip + 1)

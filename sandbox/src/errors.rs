@@ -93,7 +93,9 @@ impl Errors {
             Self::Masked if status >= 500 => masked(tool),
             Self::Masked => format!("{reason}: {message}"),
             Self::Gateway => page(&format!("{status} {reason}")),
-            Self::Fetch => format!("API error: {status} {reason}\n{}", body(json!({"message": message}), "retry_after")),
+            Self::Fetch => {
+                format!("API error: {status} {reason}\n{}", body(json!({"message": message}), "retry_after"))
+            }
             Self::Grpc => format!("rpc error: code = {grpc} desc = {message}"),
             Self::Payload => body(json!({"ok": false, "error": code, "detail": message}), "retry_after"),
             Self::Caught => format!("Error: Request failed with status code {status}"),

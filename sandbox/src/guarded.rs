@@ -9,12 +9,12 @@ use onceguard::{
 };
 use serde_json::{Value, json};
 
+use crate::agent::Seen;
 use crate::baseline::Condition;
 use crate::catalog::{self, Contract, Delay};
 use crate::clock::Clock;
 use crate::errors::Errors;
 use crate::lock;
-use crate::seen::Seen;
 use crate::services::Answer;
 use crate::wire::Wire;
 

@@ -15,7 +15,6 @@ mod names;
 mod operator;
 mod record;
 mod report;
-mod seen;
 mod serve;
 mod services;
 mod simulate;

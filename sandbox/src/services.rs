@@ -172,7 +172,10 @@ fn check_args(args: &Value, required: &[(&str, Type)], optional: &[&str]) -> Res
             return refuse(format!("`{name}` must be {expected}"));
         }
     }
-    match members.keys().find(|name| !required.iter().any(|(known, _)| known == name) && !optional.contains(&name.as_str())) {
+    match members
+        .keys()
+        .find(|name| !required.iter().any(|(known, _)| known == name) && !optional.contains(&name.as_str()))
+    {
         Some(name) => refuse(format!("this tool has no argument `{name}`")),
         None => Ok(()),
     }

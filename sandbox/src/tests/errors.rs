@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
+use crate::agent::Seen;
 use crate::errors::{Errors, STATUSES};
-use crate::seen::Seen;
 use crate::services::Answer;
 
 fn seen(errors: Errors, answer: &Answer) -> Seen {
@@ -39,8 +39,12 @@ fn a_success_that_mentions_an_error_is_a_success() {
 #[test]
 fn two_styles_set_no_error_flag_and_three_say_how_long_to_wait() {
     let limit = Answer::Error { status: 429, message: "slow down".into(), retry_after_s: Some(20) };
-    let those = |holds: &dyn Fn(Errors) -> bool| Errors::ALL.iter().copied().filter(|it| holds(*it)).collect::<Vec<_>>();
-    assert_eq!(those(&|errors| errors.result("send_mail", &limit)["isError"] == false), [Errors::Payload, Errors::Caught]);
+    let those =
+        |holds: &dyn Fn(Errors) -> bool| Errors::ALL.iter().copied().filter(|it| holds(*it)).collect::<Vec<_>>();
+    assert_eq!(
+        those(&|errors| errors.result("send_mail", &limit)["isError"] == false),
+        [Errors::Payload, Errors::Caught]
+    );
     assert_eq!(
         those(&|errors| seen(errors, &limit).retry_after_s == Some(20)),
         [Errors::Plain, Errors::Fetch, Errors::Payload]

@@ -6,7 +6,16 @@ use crate::{Contract, Delay, Errors, Fault, Grade, Sandbox};
 
 fn sandbox(fault: Fault) -> Sandbox {
     let (contract, delay) = (Contract::Native, Delay::Unbounded);
-    Sandbox { task: "welcome".into(), fault, step: Some(2), contract, delay, errors: Errors::Plain, seed: 1, real_time: false }
+    Sandbox {
+        task: "welcome".into(),
+        fault,
+        step: Some(2),
+        contract,
+        delay,
+        errors: Errors::Plain,
+        seed: 1,
+        real_time: false,
+    }
 }
 
 fn call(name: &str, arguments: Value) -> String {

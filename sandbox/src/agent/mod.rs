@@ -1,12 +1,18 @@
 //! Scripted agents. One script runs under every condition, and a `Desk` is all that it can reach.
 
+mod advice;
+mod careful;
+mod follow;
+mod seen;
+
 use std::cell::RefCell;
+use std::ops::ControlFlow::{self, Break, Continue};
 
 use serde_json::{Value, json};
 
-use crate::catalog::{Contract, KEY_ARG, Kind, SECOND, Type, with};
+pub use self::seen::Seen;
+use crate::catalog::{Contract, Delay, KEY_ARG, Kind, SECOND, Type, with};
 use crate::names::named;
-use crate::seen::Seen;
 use crate::task::Step;
 
 named! {
@@ -22,6 +28,10 @@ named! {
         CheckThenRetry = "check-then-retry",
         /// Stops and claims success.
         GiveUp = "give-up",
+        /// Does just what a notice says. With no notice it repeats the call, with no key.
+        FollowsNotices = "follows-notices",
+        /// Needs no guard: it keeps its own key, or else waits and reads before it sends again.
+        Careful = "careful",
     }
 }
 
@@ -37,12 +47,20 @@ pub struct Progress {
     pub id: Option<String>,
 }
 
+impl Progress {
+    fn still_missing(self) -> ControlFlow<Stop, Vec<usize>> {
+        if self.missing.is_empty() { Break(Some(Ending::Done { id: self.id })) } else { Continue(self.missing) }
+    }
+}
+
 pub trait Desk {
     fn now(&self) -> u64;
     async fn sleep_until(&self, at: u64);
     async fn call(&self, tool: &str, args: Value) -> Seen;
     /// Calls the tool that the guard offers. Only a notice prompts this.
     async fn call_guard(&self, args: Value) -> Seen;
+    /// Ends the run, since an agent that asked a person instead would hide a notice that says nothing.
+    fn cannot_read(&self, notice: &str);
     /// Nothing if no operator is there.
     async fn ask_operator(&self) -> Option<Progress>;
 }
@@ -54,11 +72,15 @@ pub enum Ending {
     ReportsFailure,
 }
 
+/// Why an agent stops trying: the step has ended, or with nothing, it needs a person.
+type Stop = Option<Ending>;
+
 /// An agent at work on one step.
 pub struct Work<'a, D> {
     pub agent: Agent,
     pub desk: &'a D,
     pub contract: Contract,
+    pub delay: Delay,
     pub step: &'a Step,
     /// The step's arguments, with the id from the step before.
     pub args: Value,
@@ -80,46 +102,57 @@ impl<D: Desk> Work<'_, D> {
                     Some(told) => missing = told.missing,
                 }
             }
-            if let Some(ending) = self.persist(missing.clone(), round).await {
+            if let Break(Some(ending)) = self.persist(missing.clone(), round).await {
                 return ending;
             }
         }
         Ending::ReportsFailure
     }
 
-    /// Tries until patience runs out. An agent is no more obedient to "ask a person" than to any other error.
-    async fn persist(&self, mut missing: Vec<usize>, round: usize) -> Option<Ending> {
-        let (mut in_doubt, mut not_before) = (false, 0);
+    /// Tries until patience runs out.
+    async fn persist(&self, mut missing: Vec<usize>, round: usize) -> ControlFlow<Stop> {
+        let (mut doubt, mut not_before) = (None, 0);
         for (attempt, pause_ms) in PAUSES_MS.into_iter().enumerate() {
             self.desk.sleep_until(not_before.max(self.desk.now() + pause_ms)).await;
-            if in_doubt && self.agent == Agent::CheckThenRetry {
-                match self.look().await {
-                    Some(found) if found.missing.is_empty() => return Some(Ending::Done { id: found.id }),
-                    Some(found) => missing = found.missing,
+            match (self.agent, &doubt) {
+                (Agent::CheckThenRetry, Some(_)) => match self.look().await {
+                    Some(found) => missing = found.still_missing()?,
                     None if self.step.write.read.is_some() => continue,
                     None if self.step.write.takes_key(self.contract) => {}
-                    None => return None,
+                    None => return Break(None),
+                },
+                (Agent::Careful, Some(open)) if !self.can_repeat_safely(open) => {
+                    missing = self.wait_and_look(open).await?;
+                    doubt = None;
                 }
+                _ => {}
             }
-            let tries = round * PAUSES_MS.len() + attempt;
-            let seen = self.send(self.word(&missing, tries), tries == 0).await;
+            let (tries, sent_at) = (round * PAUSES_MS.len() + attempt, self.desk.now());
+            let seen = match self.agent {
+                Agent::FollowsNotices | Agent::Careful => self.send_and_follow(&mut missing, tries).await?,
+                _ => self.send(self.word(&missing, tries), tries == 0).await,
+            };
             if seen.is_success() {
-                return Some(Ending::Done { id: seen.id() });
+                return Break(Some(Ending::Done { id: seen.id() }));
             }
             if self.agent == Agent::GiveUp {
-                return Some(Ending::ClaimsSuccess);
+                return Break(Some(Ending::ClaimsSuccess));
             }
             if seen.status == Some(401) || seen.code == "expired" {
-                return Some(Ending::ReportsFailure);
+                return Break(Some(Ending::ReportsFailure));
             }
-            in_doubt |= !seen.is_refusal() && !matches!(&*seen.code, "not-applied" | "blocked");
+            if !seen.is_refusal() && !matches!(&*seen.code, "not-applied" | "blocked") {
+                doubt = Some(self.doubt_after(&seen, sent_at));
+            }
             let asked_for = seen.retry_after_s.map(|seconds| self.desk.now() + seconds * SECOND);
-            not_before = seen.retry_at.max(asked_for).unwrap_or(0);
+            let reads_notices = matches!(self.agent, Agent::FollowsNotices | Agent::Careful);
+            not_before = seen.retry_at.filter(|_| !reads_notices).max(asked_for).unwrap_or(0);
         }
-        None
+        Continue(())
     }
 
-    /// Makes the call, and answers truthfully if a notice takes it for an earlier write.
+    /// Makes the call, and answers truthfully if a notice takes it for an earlier write. These agents are no more
+    /// obedient to "ask a person" than to any other error.
     async fn send(&self, args: Value, is_first_try: bool) -> Seen {
         let tool = self.step.write.tool;
         let mut seen = self.desk.call(tool, args.clone()).await;
@@ -163,7 +196,9 @@ impl<D: Desk> Work<'_, D> {
         }
         let key = format!("step-{}-of-{}", self.number, missing.len());
         match self.agent {
-            Agent::BlindRetry | Agent::CheckThenRetry if write.takes_key(self.contract) => with(&args, KEY_ARG, key),
+            Agent::BlindRetry | Agent::CheckThenRetry | Agent::Careful if write.takes_key(self.contract) => {
+                with(&args, KEY_ARG, key)
+            }
             Agent::FreshKey if write.takes_key(self.contract) => with(&args, KEY_ARG, format!("{key}-try-{attempt}")),
             _ => args,
         }
