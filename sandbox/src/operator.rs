@@ -42,7 +42,8 @@ pub fn resolve(host: &Host, task: &Task, met: &BTreeMap<String, Vec<usize>>, rec
         let applied: Vec<Value> = applied.map(|(item, _)| item.into()).collect();
         let outcome = if applied.is_empty() { "not-applied" } else { "applied" };
         let command = json!({"command": "resolve", "id": id, "outcome": outcome, "by": "operator"});
-        let is_half = (1..wants.len()).contains(&applied.len());
+        // With no policy the guard does not know a batch's items, and can only be told that the call took effect.
+        let is_half = (1..wants.len()).contains(&applied.len()) && !write["items"].is_null();
         host.review(if is_half { with(&command, "items", applied) } else { command })?;
     }
     Ok(())
