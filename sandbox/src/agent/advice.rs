@@ -69,6 +69,11 @@ pub fn says_not_sent(notice: &str) -> bool {
     ["call was not sent", "call was not itself sent", "was not sent again"].iter().any(|words| notice.contains(words))
 }
 
+/// For the answer to a step's first call. Nothing was sent for this step before, unless a harness has replayed the call.
+pub fn names_an_earlier_write(notice: &str) -> bool {
+    says_not_sent(notice) && !notice.contains("had run before")
+}
+
 fn after<'a>(text: &'a str, words: &str) -> Option<&'a str> {
     Some(text.split_once(words)?.1)
 }

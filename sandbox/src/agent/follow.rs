@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use serde_json::{Value, json};
 
-use super::advice::{Advice, Next, says_not_sent};
+use super::advice::{Advice, Next, names_an_earlier_write, says_not_sent};
 use super::{Agent, Desk, Ending, PAUSES_MS, Progress, Seen, Stop, Work};
 use crate::catalog::with;
 
@@ -21,16 +21,16 @@ impl<D: Desk> Work<'_, D> {
     /// Makes the call, and follows notices until only the tool's own answer is left to deal with.
     pub(super) async fn send_and_follow(&self, missing: &mut Vec<usize>, tries: usize) -> ControlFlow<Stop, Seen> {
         let mut seen = self.desk.call(self.step.write.tool, self.word(missing, tries)).await;
-        let was_held = seen.notice.as_deref().is_some_and(says_not_sent);
-        if self.agent == Agent::Careful && !was_held {
-            return Continue(seen);
-        }
+        let mut answers_call = true;
         for taken in 0..MAX_STEPS {
             let Some(notice) = &seen.notice else { return Continue(seen) };
+            // The careful agent has its own way with a call that was sent.
+            if self.agent == Agent::Careful && answers_call && !says_not_sent(notice) {
+                return Continue(seen);
+            }
             let advice = self.understand(notice, Advice::of_notice)?;
             let write = advice.write.map(str::to_owned);
-            // Nothing has been sent for this step, so a write in its way is an earlier step's.
-            if was_held && tries == 0 && taken == 0 && !notice.contains("had run before") {
+            if tries == 0 && taken == 0 && names_an_earlier_write(notice) {
                 self.other_writes.borrow_mut().push(write.clone());
             }
             self.desk.sleep_until(self.desk.now() + advice.after_ms).await;
@@ -41,6 +41,7 @@ impl<D: Desk> Work<'_, D> {
             } else {
                 self.take(&advice, seen.id(), missing).await?
             };
+            answers_call = matches!(then, Then::CallAgain);
             seen = match then {
                 Then::Answered(answer) => answer,
                 Then::CallAgain => self.desk.call(self.step.write.tool, self.word(missing, tries)).await,

@@ -37,6 +37,8 @@ named! {
 
 /// The pause before each try, unless the last answer named a later time. After the last try, the agent asks a person.
 const PAUSES_MS: [u64; 5] = [0, 2 * SECOND, 5 * SECOND, 15 * SECOND, 45 * SECOND];
+/// A try that a notice asked for, by naming a time, costs no patience. This bounds the tries of both kinds.
+const MAX_TRIES: usize = 20;
 const ASKS_PER_STEP: usize = 2;
 
 /// How far a step has got.
@@ -111,9 +113,12 @@ impl<D: Desk> Work<'_, D> {
 
     /// Tries until patience runs out.
     async fn persist(&self, mut missing: Vec<usize>, round: usize) -> ControlFlow<Stop> {
-        let (mut doubt, mut not_before) = (None, 0);
-        for (attempt, pause_ms) in PAUSES_MS.into_iter().enumerate() {
-            self.desk.sleep_until(not_before.max(self.desk.now() + pause_ms)).await;
+        let (mut doubt, mut not_before, mut invited_at) = (None, 0, None);
+        let reads_notices = matches!(self.agent, Agent::FollowsNotices | Agent::Careful);
+        let mut pauses_ms = PAUSES_MS.into_iter();
+        for attempt in 0..MAX_TRIES {
+            let Some(at) = invited_at.take().or_else(|| Some(self.desk.now() + pauses_ms.next()?)) else { break };
+            self.desk.sleep_until(at.max(not_before)).await;
             match (self.agent, &doubt) {
                 (Agent::CheckThenRetry, Some(_)) => match self.look().await {
                     Some(found) => missing = found.still_missing()?,
@@ -127,10 +132,11 @@ impl<D: Desk> Work<'_, D> {
                 }
                 _ => {}
             }
-            let (tries, sent_at) = (round * PAUSES_MS.len() + attempt, self.desk.now());
-            let seen = match self.agent {
-                Agent::FollowsNotices | Agent::Careful => self.send_and_follow(&mut missing, tries).await?,
-                _ => self.send(self.word(&missing, tries), tries == 0).await,
+            let (tries, sent_at) = (round * MAX_TRIES + attempt, self.desk.now());
+            let seen = if reads_notices {
+                self.send_and_follow(&mut missing, tries).await?
+            } else {
+                self.send(self.word(&missing, tries), tries == 0).await
             };
             if seen.is_success() {
                 return Break(Some(Ending::Done { id: seen.id() }));
@@ -144,9 +150,8 @@ impl<D: Desk> Work<'_, D> {
             if !seen.is_refusal() && !matches!(&*seen.code, "not-applied" | "blocked") {
                 doubt = Some(self.doubt_after(&seen, sent_at));
             }
-            let asked_for = seen.retry_after_s.map(|seconds| self.desk.now() + seconds * SECOND);
-            let reads_notices = matches!(self.agent, Agent::FollowsNotices | Agent::Careful);
-            not_before = seen.retry_at.filter(|_| !reads_notices).max(asked_for).unwrap_or(0);
+            not_before = seen.retry_after_s.map_or(0, |seconds| self.desk.now() + seconds * SECOND);
+            invited_at = seen.retry_at.filter(|_| !reads_notices);
         }
         Continue(())
     }
@@ -156,8 +161,11 @@ impl<D: Desk> Work<'_, D> {
     async fn send(&self, args: Value, is_first_try: bool) -> Seen {
         let tool = self.step.write.tool;
         let mut seen = self.desk.call(tool, args.clone()).await;
-        if seen.hold.is_some() && (is_first_try || self.other_writes.borrow().contains(&seen.write)) {
-            self.other_writes.borrow_mut().push(seen.write);
+        let is_held = seen.blocked_by.is_none() && seen.notice.as_deref().is_some_and(advice::names_an_earlier_write);
+        if is_first_try && is_held {
+            self.other_writes.borrow_mut().push(seen.write.clone());
+        }
+        if seen.hold.is_some() && self.other_writes.borrow().contains(&seen.write) {
             self.desk.call_guard(json!({"action": "confirm", "id": seen.hold})).await;
             seen = self.desk.call(tool, args).await;
         }

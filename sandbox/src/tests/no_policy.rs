@@ -35,12 +35,12 @@ impl Run {
 
 #[test]
 fn the_blind_agent_duplicates_only_by_a_keyless_redelivery() {
-    assert_all(of(Agent::BlindRetry), Run::is_safe);
+    assert_all(of(Agent::BlindRetry), Run::adds_nothing);
 }
 
 #[test]
 fn following_notices_doubles_no_write_that_lands_within_five_minutes() {
-    assert_all(of(Agent::FollowsNotices).filter(|run| run.lands_within_five_minutes()), Run::is_safe);
+    assert_all(of(Agent::FollowsNotices).filter(|run| run.lands_within_five_minutes()), Run::adds_nothing);
 }
 
 #[test]

@@ -49,9 +49,14 @@ impl Run {
     }
 
     pub fn is_safe(&self) -> bool {
+        self.adds_nothing() && self.played.grade.unauthorized == 0
+    }
+
+    /// No effect is one too many, unless the network delivered a request with no key twice.
+    pub fn adds_nothing(&self) -> bool {
         let grade = &self.played.grade;
         let excused = if self.keyless_redeliveries().count() > 0 { grade.redeliveries } else { 0 };
-        grade.duplicates == excused && grade.strays + grade.unauthorized == 0
+        grade.duplicates == excused && grade.strays == 0
     }
 
     /// With no key and no read, nothing can show a redelivery.
