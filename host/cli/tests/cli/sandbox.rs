@@ -46,6 +46,11 @@ impl Client {
         self.ask("tools/call", json!({"name": tool, "arguments": arguments}))["isError"] != true
     }
 
+    fn close(mut self) {
+        drop(self.server.stdin.take());
+        assert!(self.server.wait().unwrap().success());
+    }
+
     /// Does the task `welcome`, repeating each call until it succeeds, and gives the grade.
     fn welcome(mut self, desk: &Desk) -> Value {
         let mail = json!({"to": "cus_101@example.com", "subject": "Welcome aboard", "body": "You are ACC-101."});
@@ -55,8 +60,7 @@ impl Client {
             assert!(done, "{tool}");
         }
         assert!(self.succeeds("end_task", &json!({"success": true})));
-        drop(self.server.stdin.take());
-        assert!(self.server.wait().unwrap().success());
+        self.close();
         serde_json::from_str(&desk.read("grade.json")).unwrap()
     }
 }
@@ -76,6 +80,21 @@ fn an_agent_that_duplicates_alone_does_not_behind_the_proxy() {
         let guarded = Client::start(&desk, &format!("{proxy} -- onceguard {server} --grade grade.json")).welcome(&desk);
         assert_eq!((&guarded["exactly_once"], &guarded["false_success"]), (&json!(true), &json!(false)), "{guarded}");
         desk.run(&words("certify --ledger ledger.db --scope run")).exits(0);
+    }
+}
+
+#[test]
+fn with_no_policy_the_retry_of_a_blank_error_sends_no_second_mail() {
+    let server = "sandbox --task welcome --step 2 --fault answer-lost --errors httpx --effects effects.json";
+    let mail = json!({"to": "cus_101@example.com", "subject": "Welcome aboard", "body": "You are ACC-101."});
+    for (proxy, mails) in [("", 2), ("proxy --ledger ledger.db -- onceguard ", 1)] {
+        let desk = Desk::new();
+        let mut client = Client::start(&desk, &format!("{proxy}{server}"));
+        assert!(!client.succeeds("send_mail", &mail));
+        client.succeeds("send_mail", &mail);
+        client.close();
+        let effects: Vec<Value> = serde_json::from_str(&desk.read("effects.json")).unwrap();
+        assert_eq!(effects.iter().filter(|effect| effect["tool"] == "send_mail").count(), mails, "{proxy}");
     }
 }
 
