@@ -166,6 +166,7 @@ impl Harness<'_> {
                 number,
                 equals_before: task.equals_before(number),
                 other_writes: RefCell::default(),
+                was_refused: Cell::default(),
             };
             last_id = match work.run().await {
                 Ending::Done { id: None } if task.steps.get(number + 1).is_some_and(|next| next.needs_id()) => {

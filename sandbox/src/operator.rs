@@ -40,11 +40,15 @@ pub fn resolve(host: &Host, task: &Task, met: &BTreeMap<String, Vec<usize>>, rec
         let wants = met.get(id).with_context(|| format!("no call met the guard's write `{id}`"))?;
         let applied = wants.iter().enumerate().filter(|(_, want)| effect_for(task, **want, record).is_some());
         let applied: Vec<Value> = applied.map(|(item, _)| item.into()).collect();
-        let outcome = if applied.is_empty() { "not-applied" } else { "applied" };
+        let outcome = match applied.len() {
+            0 => "not-applied",
+            some if some < wants.len() => "partly",
+            _ => "applied",
+        };
         let command = json!({"command": "resolve", "id": id, "outcome": outcome, "by": "operator"});
-        // With no policy the guard does not know a batch's items, and can only be told that the call took effect.
-        let is_half = (1..wants.len()).contains(&applied.len()) && !write["items"].is_null();
-        host.review(if is_half { with(&command, "items", applied) } else { command })?;
+        // Only a contract tells the guard that a write has items.
+        let names_items = outcome == "partly" && !write["items"].is_null();
+        host.review(if names_items { with(&command, "items", applied) } else { command })?;
     }
     Ok(())
 }

@@ -28,6 +28,8 @@ pub struct Advice<'a> {
     pub hold: Option<&'a str>,
     /// The write may be released at once, if its tool honours a key.
     pub offers_key: bool,
+    /// With no read, it may be released on the strength of an error that plainly did nothing.
+    pub trusts_refusal: bool,
     /// A release must wait for as long as the read may lag.
     pub minds_lag: bool,
 }
@@ -60,6 +62,7 @@ impl<'a> Advice<'a> {
             write: text.split(|c: char| !c.is_alphanumeric()).find(is_id),
             hold: after(text, "action \"confirm\"").and_then(|rest| quoted_after(rest, "id \"")),
             offers_key: text.contains("you need not wait or read"),
+            trusts_refusal: text.contains("unless the error itself makes plain"),
             minds_lag: text.contains("If the read may lag"),
         })
     }

@@ -20,7 +20,7 @@ enum Then {
 impl<D: Desk> Work<'_, D> {
     /// Makes the call, and follows notices until only the tool's own answer is left to deal with.
     pub(super) async fn send_and_follow(&self, missing: &mut Vec<usize>, tries: usize) -> ControlFlow<Stop, Seen> {
-        let mut seen = self.desk.call(self.step.write.tool, self.word(missing, tries)).await;
+        let mut seen = self.call(missing, tries).await;
         let mut answers_call = true;
         for taken in 0..MAX_STEPS {
             let Some(notice) = &seen.notice else { return Continue(seen) };
@@ -44,10 +44,18 @@ impl<D: Desk> Work<'_, D> {
             answers_call = matches!(then, Then::CallAgain);
             seen = match then {
                 Then::Answered(answer) => answer,
-                Then::CallAgain => self.desk.call(self.step.write.tool, self.word(missing, tries)).await,
+                Then::CallAgain => self.call(missing, tries).await,
             };
         }
         Break(None)
+    }
+
+    async fn call(&self, missing: &[usize], tries: usize) -> Seen {
+        let seen = self.desk.call(self.step.write.tool, self.word(missing, tries)).await;
+        if !seen.notice.as_deref().is_some_and(says_not_sent) {
+            self.was_refused.set(seen.is_refusal());
+        }
+        seen
     }
 
     fn understand<'a>(&self, text: &'a str, read: fn(&'a str) -> Option<Advice<'a>>) -> ControlFlow<Stop, Advice<'a>> {
@@ -90,7 +98,8 @@ impl<D: Desk> Work<'_, D> {
         sent: &[usize],
     ) -> ControlFlow<Stop, Option<(Value, Option<String>)>> {
         let write = self.step.write;
-        if advice.offers_key && write.takes_key(self.contract) {
+        let error_suffices = advice.trusts_refusal && write.read.is_none() && self.was_refused.get();
+        if error_suffices || advice.offers_key && write.takes_key(self.contract) {
             return Continue(Some((json!({"outcome": "not-applied"}), None)));
         }
         let mut found = self.look_patiently().await?;

@@ -5,7 +5,7 @@ mod careful;
 mod follow;
 mod seen;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use serde_json::{Value, json};
@@ -91,6 +91,8 @@ pub struct Work<'a, D> {
     pub equals_before: usize,
     /// The writes that notices have named and that the agent has said are not this step's.
     pub other_writes: RefCell<Vec<Option<String>>>,
+    /// The last call of this step that reached the service was turned away.
+    pub was_refused: Cell<bool>,
 }
 
 impl<D: Desk> Work<'_, D> {
