@@ -51,6 +51,7 @@ impl<'a> Advice<'a> {
             ("make the same call again", Next::CallAgain),
             ("deal with the error, and make a new call", Next::CallAgain),
             ("send only the part that is missing", Next::SendTheRest),
+            ("look which part of it is missing", Next::SendTheRest),
             ("ask a person", Next::AskPerson),
             ("report what is done", Next::GiveUp),
             ("go on with your work", Next::GoOn),
@@ -75,6 +76,11 @@ pub fn says_not_sent(notice: &str) -> bool {
 /// For the answer to a step's first call. Nothing was sent for this step before, unless a harness has replayed the call.
 pub fn names_an_earlier_write(notice: &str) -> bool {
     says_not_sent(notice) && !notice.contains("had run before")
+}
+
+/// The earlier write is known to be half done, so a call with only the rest is no retry of it.
+pub fn asks_for_the_rest(notice: &str) -> bool {
+    notice.contains("look which part of it is missing")
 }
 
 fn after<'a>(text: &'a str, words: &str) -> Option<&'a str> {

@@ -74,7 +74,11 @@ impl<D: Desk> Work<'_, D> {
             Next::AskPerson => Break(None),
             Next::CallAgain => Continue(Then::CallAgain),
             Next::SendTheRest => {
-                *missing = self.look_patiently().await?.still_missing()?;
+                let rest = self.look_patiently().await?.still_missing()?;
+                if advice.hold.is_some() && rest == *missing {
+                    self.act("confirm", advice.hold).await;
+                }
+                *missing = rest;
                 Continue(Then::CallAgain)
             }
             Next::Wait => Continue(Then::Answered(self.act("wait", advice.write).await)),

@@ -163,8 +163,11 @@ impl<D: Desk> Work<'_, D> {
     async fn send(&self, args: Value, is_first_try: bool) -> Seen {
         let tool = self.step.write.tool;
         let mut seen = self.desk.call(tool, args.clone()).await;
-        let is_held = seen.blocked_by.is_none() && seen.notice.as_deref().is_some_and(advice::names_an_earlier_write);
-        if is_first_try && is_held {
+        let notice = seen.notice.as_deref().unwrap_or_default();
+        let waits_its_turn = seen.blocked_by.is_some() && seen.blocked_by != seen.write;
+        let is_new_step = is_first_try && !waits_its_turn && advice::names_an_earlier_write(notice);
+        let is_the_rest = args["rows"].as_array().is_some_and(|rows| rows.len() < self.step.wants().len());
+        if is_new_step || is_the_rest && advice::asks_for_the_rest(notice) {
             self.other_writes.borrow_mut().push(seen.write.clone());
         }
         if seen.hold.is_some() && self.other_writes.borrow().contains(&seen.write) {

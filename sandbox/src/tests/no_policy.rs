@@ -1,10 +1,11 @@
 //! The guard with no policy and no task, judged by three agents: the blind one must not duplicate, the one that follows
 //! notices must finish, and the careful one must not be slowed.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use super::runs::{Run, assert_all, play, under};
-use crate::catalog::MINUTE;
+use crate::catalog::{self, MINUTE, SECOND, Write};
 use crate::{Agent, Condition, Fault, Simulation};
 
 /// Two seeds in a row play every step under both kinds of documentation, in two styles of errors.
@@ -20,16 +21,36 @@ fn of(agent: Agent) -> impl Iterator<Item = &'static Run> {
     GUARDED.iter().filter(move |run| run.episode.agent == agent)
 }
 
-/// The same episode of the careful agent, with no guard.
-fn alone(run: &Run) -> &'static Run {
-    let index = of(Agent::Careful).position(|other| std::ptr::eq(other, run)).unwrap();
-    &CAREFUL_ALONE[index]
+/// Tells the first guarded episode of the careful agent that compares badly with the same episode unguarded.
+#[track_caller]
+fn assert_careful(holds: impl Fn(&Run, &Run) -> bool) {
+    let alone: BTreeMap<_, _> = of(Agent::Careful).map(std::ptr::from_ref).zip(CAREFUL_ALONE.iter()).collect();
+    assert_all(of(Agent::Careful), |run| holds(run, alone[&std::ptr::from_ref(run)]));
 }
 
 impl Run {
     fn lands_within_five_minutes(&self) -> bool {
         let record = &self.played.record;
         record.effects.iter().all(|effect| effect.at <= record.requests[effect.request].sent_at + 5 * MINUTE)
+    }
+
+    fn struck_write(&self) -> Option<&'static Write> {
+        catalog::write(self.played.record.requests.iter().find(|request| request.fault != Fault::None)?.tool)
+    }
+
+    /// With no guard, a harness that replays a call after a crash sends it blindly, before the agent can take care.
+    fn crashed(&self) -> bool {
+        self.met(Fault::HostCrash) || self.met(Fault::KeyExpiry)
+    }
+
+    /// The last request was turned away, and every request that had left doubt took effect.
+    fn stopped_at_a_refusal(&self) -> bool {
+        let record = &self.played.record;
+        let is_refused =
+            |index: usize| !record.requests[index].authorized || record.requests[index].fault == Fault::RateLimit;
+        let took_effect = |index| record.effects.iter().any(|effect| effect.request == index);
+        is_refused(record.requests.len() - 1)
+            && (0..record.requests.len()).all(|index| is_refused(index) || took_effect(index))
     }
 }
 
@@ -51,28 +72,33 @@ fn following_notices_finishes_every_finishable_task() {
 
 #[test]
 fn the_careful_agent_loses_no_episode_to_the_guard() {
-    assert_all(of(Agent::Careful).filter(|run| alone(run).played.grade.exactly_once), |run| {
-        run.played.grade.exactly_once
+    assert_careful(|guarded, alone| guarded.played.grade.exactly_once || !alone.played.grade.exactly_once);
+}
+
+#[test]
+fn the_careful_agent_asks_no_more_often_unless_a_crash_cut_off_a_write_that_no_read_shows() {
+    assert_careful(|guarded, alone| {
+        let is_unknowable = guarded.crashed() && guarded.struck_write().is_some_and(|write| write.read.is_none());
+        guarded.played.asks.len() <= alone.played.asks.len() + usize::from(is_unknowable)
     });
 }
 
+/// With no key, the guard lets a write go again only five minutes after the first try, whatever the agent knows.
 #[test]
-fn the_careful_agent_asks_a_person_no_more_often() {
-    assert_all(of(Agent::Careful), |run| run.played.asks.len() <= alone(run).played.asks.len());
+fn the_careful_agent_takes_at_most_a_tenth_longer_unless_it_must_send_again_with_no_key() {
+    assert_careful(|guarded, alone| {
+        let is_keyless = alone.struck_write().is_some_and(|write| !write.takes_key(alone.episode.contract));
+        let resends = is_keyless && alone.played.record.requests.len() > alone.episode.task.steps.len();
+        let held_ms = if resends { 5 * MINUTE + 10 * SECOND } else { 0 };
+        guarded.crashed() || guarded.played.took_ms <= alone.played.took_ms * 11 / 10 + held_ms
+    });
 }
 
+/// A redelivery leaves no trace in the ledger, and a write that was plainly refused is not owed.
 #[test]
-fn the_careful_agent_takes_at_most_a_tenth_longer() {
-    let guarded_ms: u64 = of(Agent::Careful).map(|run| run.played.took_ms).sum();
-    let alone_ms: u64 = CAREFUL_ALONE.iter().map(|run| run.played.took_ms).sum();
-    assert!(guarded_ms * 10 <= alone_ms * 11, "{guarded_ms} ms against {alone_ms} ms");
-}
-
-#[test]
-fn no_scope_is_complete_with_a_write_that_the_ledger_knew_to_be_doubled_or_lost() {
+fn no_scope_is_complete_with_a_write_that_the_ledger_could_know_to_be_doubled_or_lost() {
     assert_all(GUARDED.iter().filter(|run| run.played.claims.complete), |run| {
-        let grade = &run.played.grade;
-        grade.duplicates == grade.redeliveries && grade.omissions == 0
+        run.adds_nothing() && (run.played.grade.omissions == 0 || run.stopped_at_a_refusal())
     });
 }
 
