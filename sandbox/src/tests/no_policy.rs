@@ -87,8 +87,11 @@ fn the_careful_agent_asks_no_more_often_unless_a_crash_cut_off_a_write_that_no_r
 #[test]
 fn the_careful_agent_takes_at_most_a_tenth_longer_unless_it_must_send_again_with_no_key() {
     assert_careful(|guarded, alone| {
-        let is_keyless = alone.struck_write().is_some_and(|write| !write.takes_key(alone.episode.contract));
-        let resends = is_keyless && alone.played.record.requests.len() > alone.episode.task.steps.len();
+        let resends = alone.struck_write().is_some_and(|write| {
+            let requests = alone.played.record.requests.iter().filter(|request| request.tool == write.tool);
+            let steps = alone.episode.task.steps.iter().filter(|step| step.write.tool == write.tool);
+            !write.takes_key(alone.episode.contract) && requests.count() > steps.count()
+        });
         let held_ms = if resends { 5 * MINUTE + 10 * SECOND } else { 0 };
         guarded.crashed() || guarded.played.took_ms <= alone.played.took_ms * 11 / 10 + held_ms
     });
