@@ -5,7 +5,7 @@ use crate::call::raw::RawCall;
 use crate::call::result::Response;
 use crate::command::agent_tool;
 use crate::flow::defer::Deferral;
-use crate::flow::{answer, begin, defer, meet, observe, read_back, run};
+use crate::flow::{answer, begin, defer, learn, meet, observe, read_back, run};
 use crate::ledger::store::Fault;
 use crate::ledger::tickets;
 use crate::ledger::tx::Tx;
@@ -50,6 +50,13 @@ pub fn on_result(tx: &mut Tx, number: u32, response: Response) -> Result<Step, F
         return step::of_ticket(tx, &ticket, None);
     }
     match ticket.phase.clone() {
+        Phase::Sending { number: out, .. }
+            if out == number
+                && let Some(round) = ticket.round.take() =>
+        {
+            ticket.last_heard = signature;
+            learn::go_on(tx, ticket, *round, Some(response))
+        }
         Phase::Sending { number: out, send_by, ask } if out == number => {
             ticket.last_heard = signature;
             let mut call = begin::of_ticket(tx, ticket)?;
@@ -84,6 +91,9 @@ pub fn on_result(tx: &mut Tx, number: u32, response: Response) -> Result<Step, F
 pub fn resume(tx: &mut Tx) -> Result<Step, Fault> {
     match tickets::own(tx)? {
         Some(mut ticket) if matches!(ticket.phase, Phase::Waiting { .. }) => {
+            if let Some(round) = ticket.round.take() {
+                return learn::go_on(tx, ticket, *round, None);
+            }
             if let Some(deferred) = ticket.deferred.take_if(|deferred| deferred.is_due) {
                 return defer::take_in_again(tx, ticket, *deferred);
             }

@@ -11,4 +11,5 @@ pub mod raw;
 pub mod redact;
 pub mod resemblance;
 pub mod result;
+pub mod sighting;
 pub mod state;

@@ -80,6 +80,7 @@ pub struct SentWrite {
     /// An unmarked write has none, so an expression that looks for it fails.
     marker: Option<String>,
     sent_at: u64,
+    last_sent_at: u64,
     now: u64,
 }
 
@@ -98,6 +99,9 @@ impl SentWrite {
             marker: write.is_marked().then(|| write.marker(None)),
             // Early by the skew, so that no time that the service stamped on this write is before it.
             sent_at: first_sent_at.saturating_sub(contract.clock_skew_ms),
+            // Late by the skew. A host that cannot run tools learns only afterwards when the request left.
+            last_sent_at: (write.attempts.last().map_or(now, |last| last.left_by.map_or(now, |_| last.left_at())))
+                .saturating_add(contract.clock_skew_ms),
             now,
         }
     }
@@ -111,6 +115,7 @@ impl SentWrite {
             .json("before", &self.before)
             .text("key", &self.key)
             .time("sent_at", self.sent_at)
+            .time("last_sent_at", self.last_sent_at)
             .time("now", self.now);
         match &self.marker {
             Some(marker) => vars.text("marker", marker),

@@ -19,7 +19,7 @@ const MAX_PASSES: u32 = 3;
 const READ_TIMEOUT_MS: u64 = 30_000;
 
 /// Members by which services say that a list goes on. They count only where a contract has no `complete`.
-const MORE_TO_COME: [&str; 8] = [
+pub const MORE_TO_COME: [&str; 8] = [
     "has_more",
     "hasMore",
     "hasNextPage",
@@ -53,15 +53,23 @@ pub fn first(loaded: &LoadedWrite, sent: &SentWrite, purpose: ReadPurpose, now: 
 }
 
 pub fn request(scan: &Scan, LoadedWrite { write, contract, .. }: &LoadedWrite, number: u32, send_by: u64) -> Request {
+    let tool = contract.read_back.as_ref().map(|read_back| read_back.tool.clone()).unwrap_or_default();
+    let read = own_read(write.server.clone(), tool, scan.args.clone(), number, send_by);
+    Request { timeout_ms: contract.timeout_ms.map(timeout_ms).or(read.timeout_ms), ..read }
+}
+
+/// A read that the guard has made up.
+pub fn own_read(server: String, tool: String, args: String, number: u32, send_by: u64) -> Request {
+    let envelope = json!({ "purpose": "read-back" }).to_string();
     Request {
         number,
         for_agent: false,
-        server: write.server.clone(),
-        tool: contract.read_back.as_ref().map(|read_back| read_back.tool.clone()).unwrap_or_default(),
-        args: scan.args.clone(),
-        envelope: json!({ "purpose": "read-back" }).to_string(),
+        server,
+        tool,
+        args,
+        envelope,
         send_by,
-        timeout_ms: Some(timeout_ms(contract.timeout_ms.unwrap_or(READ_TIMEOUT_MS))),
+        timeout_ms: Some(timeout_ms(READ_TIMEOUT_MS)),
     }
 }
 

@@ -13,6 +13,7 @@ use crate::base::wit::Call;
 use crate::call::identity::Subject;
 use crate::policy::{self, Inferred, Limits, Lookup, Policy};
 use crate::record::contract::Contract;
+use crate::record::lesson::Offer;
 use crate::record::loaded::LoadedWrite;
 use crate::record::shape::Shape;
 use crate::record::ticket::CallOrigin;
@@ -42,10 +43,13 @@ pub struct Context<'a> {
     pub prompts: bool,
     pub neighbours: bool,
     pub patience_ms: Option<u64>,
+    /// Any JSON, like `inferred`.
+    #[serde(borrow)]
+    offer: Option<&'a RawValue>,
 }
 
 /// The names of the members of `Context`. A deferred call keeps these, so a new member must be listed here too.
-pub const CONTEXT_MEMBERS: [&str; 12] = [
+pub const CONTEXT_MEMBERS: [&str; 13] = [
     "definition",
     "inferred",
     "continues",
@@ -58,6 +62,7 @@ pub const CONTEXT_MEMBERS: [&str; 12] = [
     "prompts",
     "neighbours",
     "patience_ms",
+    "offer",
 ];
 
 /// A server writes this, so none of it can be trusted to have the right type.
@@ -80,6 +85,7 @@ pub struct RawCall<'a> {
     args: OnceCell<Result<Rc<Value>, String>>,
     whole_context: OnceCell<Rc<Value>>,
     schema: OnceCell<Option<Rc<Value>>>,
+    offer: OnceCell<Option<Offer>>,
 }
 
 impl<'a> RawCall<'a> {
@@ -99,8 +105,8 @@ impl<'a> RawCall<'a> {
             }
         }
         let context = serde_json::from_str(&call.context).map_err(|error| format!("its context is wrong ({error})"))?;
-        let (args, whole_context, schema) = Default::default();
-        Ok(RawCall { call, context, limits, args, whole_context, schema })
+        let (args, whole_context, schema, offer) = Default::default();
+        Ok(RawCall { call, context, limits, args, whole_context, schema, offer })
     }
 
     pub fn args(&self) -> Result<Rc<Value>, String> {
@@ -164,6 +170,10 @@ impl<'a> RawCall<'a> {
         (!json::is_deeper_than(text, self.limits.depth)).then(|| SHAPES.with(|shapes| shapes.get(text, shape)))?
     }
 
+    pub fn offer(&self) -> Option<&Offer> {
+        self.offer.get_or_init(|| serde_json::from_str(self.context.offer?.get()).ok()).as_ref()
+    }
+
     pub fn origin(&self) -> CallOrigin {
         CallOrigin {
             scope: self.call.scope.clone(),
@@ -208,6 +218,7 @@ impl<'a> RawCall<'a> {
             idempotent_hint: self.hint("idempotentHint"),
             inferred: Some(&|| self.inferred()),
             pack: self.context.pack.as_deref(),
+            published: self.offer().and_then(|offer| offer.published.as_deref()),
             args: &|| self.args().unwrap_or_default(),
             context: &|| self.whole_context(),
         })

@@ -3,6 +3,7 @@
 pub mod agent_tool;
 mod certify;
 mod decisions;
+mod lessons;
 pub mod review;
 mod undo;
 mod view;

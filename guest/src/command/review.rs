@@ -7,14 +7,15 @@ use crate::base::diagnostic::{Diagnostic, suggest};
 use crate::base::json;
 use crate::base::wit::Step;
 use crate::command::decisions::SOMEONE;
-use crate::command::{certify, decisions, undo, view};
-use crate::flow::{begin, run};
+use crate::command::{certify, decisions, lessons, undo, view};
+use crate::flow::{begin, learn, run};
 use crate::ledger::prune::PruneRequest;
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
 use crate::ledger::{log, prune, writes};
 use crate::policy;
 use crate::record::attempt::Proof;
+use crate::record::lesson::Offer;
 use crate::record::loaded::LoadedWrite;
 use crate::record::reply::{Code, StoredReply};
 use crate::record::task::TaskSpec;
@@ -22,7 +23,7 @@ use crate::record::ticket::{CallOrigin, Role};
 use crate::report::notice;
 use crate::rules::release::{Claim, Ruling};
 
-const COMMANDS: [&str; 16] = [
+const COMMANDS: [&str; 20] = [
     "list",
     "show",
     "resolve",
@@ -39,6 +40,10 @@ const COMMANDS: [&str; 16] = [
     "policy",
     "explain",
     "recognise",
+    "survey",
+    "learn",
+    "learned",
+    "forget",
 ];
 
 /// A mistyped member is an error: `scop` must not halt every scope.
@@ -117,6 +122,25 @@ enum Command {
     Recognise {
         tools: Vec<String>,
     },
+    Survey {
+        server: Option<String>,
+        definitions: Vec<Value>,
+        pack: Option<String>,
+        learn: Option<bool>,
+    },
+    Learn {
+        id: String,
+        offer: Offer,
+        force: Option<bool>,
+    },
+    Learned {
+        server: Option<String>,
+    },
+    Forget {
+        server: Option<String>,
+        tool: String,
+        by: Option<String>,
+    },
 }
 
 #[derive(Deserialize)]
@@ -129,9 +153,12 @@ pub fn run(tx: &mut Tx, command: &str) -> Result<Step, Fault> {
     match parse_command(tx, command) {
         Err(reason) => run::answer(tx, StoredReply::refusal(Code::Invalid, reason)),
         // These need no ledger, and a host may ask them before a read.
-        Ok(command @ (Command::Policy {} | Command::Explain { .. } | Command::Recognise { .. })) => {
-            carry_out(tx, command)
-        }
+        Ok(
+            command @ (Command::Policy {}
+            | Command::Explain { .. }
+            | Command::Recognise { .. }
+            | Command::Survey { .. }),
+        ) => carry_out(tx, command),
         Ok(command) => run::once(tx, |tx| carry_out(tx, command)),
     }
 }
@@ -206,6 +233,15 @@ fn carry_out(tx: &mut Tx, command: Command) -> Result<Step, Fault> {
         Command::Explain { server, definitions, pack } => {
             StoredReply::done(policy.explain(server.as_deref().unwrap_or_default(), &definitions, pack.as_deref()))
         }
+        Command::Survey { server, definitions, pack, learn } => {
+            let server = server.as_deref().unwrap_or_default();
+            StoredReply::done(policy.survey(server, &definitions, pack.as_deref(), learn == Some(true)))
+        }
+        Command::Learn { id, offer, force } => {
+            return with_write(tx, &id, |tx, loaded| learn::begin(tx, &loaded, offer, force == Some(true)));
+        }
+        Command::Learned { server } => lessons::list(tx, server.as_deref())?,
+        Command::Forget { server, tool, by } => lessons::forget(tx, server.as_deref(), &tool, by.as_deref())?,
         Command::Recognise { tools } => StoredReply::done(json!({ "pack": policy.recognise(&tools) })),
     };
     run::answer(tx, reply)

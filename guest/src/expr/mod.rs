@@ -9,6 +9,7 @@ mod functions;
 mod number;
 mod operators;
 mod pattern;
+pub mod source;
 mod syntax;
 #[cfg(test)]
 pub mod tests;

@@ -4,7 +4,7 @@
 use crate::call::state::CallState;
 use crate::flow::next::Next;
 use crate::flow::read_back::MAX_READ_FAILURES;
-use crate::flow::{observe, wait};
+use crate::flow::{learn, observe, wait};
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
 use crate::record::attempt::{Attempt, AttemptStatus, License};
@@ -45,6 +45,10 @@ pub fn next(tx: &mut Tx, call: &mut CallState) -> Result<Next, Fault> {
     if !loaded.write.is_in_doubt() {
         return without_doubt(tx, call);
     }
+    if tx.options.runs_tools {
+        learn::catch_up(tx, &mut call.loaded)?;
+    }
+    let CallState { loaded, ticket, .. } = &*call;
     if ticket.origin.only_waits {
         return Ok(wait::next(tx, call));
     }

@@ -22,7 +22,7 @@ pub fn call(tx: &mut Tx, delivered: bool) -> Result<(), Fault> {
         record_caller_exit(tx, &ticket, told, delivered)?;
     }
     ticket.phase = Phase::Finished { told };
-    (ticket.origin.context, ticket.origin.output, ticket.deferred) = (None, None, None);
+    (ticket.origin.context, ticket.origin.output, ticket.deferred, ticket.round) = (None, None, None, None);
     tickets::save(tx, &ticket);
     Ok(())
 }

@@ -8,7 +8,7 @@ use crate::base::wit::Step;
 use crate::call::raw::RawCall;
 use crate::expr::Vars;
 use crate::flow::defer::Deferral;
-use crate::flow::{begin, defer, hold, observe, run, shadow};
+use crate::flow::{begin, defer, hold, learn, observe, run, shadow};
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
 use crate::ledger::{counts, log};
@@ -24,6 +24,7 @@ use crate::rules::{identify, task, twins};
 /// Asks `rules::identify` which write the call is, and acts on the answer. `earlier` is empty unless the call was
 /// deferred and is being taken in again.
 pub fn write_call(tx: &mut Tx, raw: &RawCall, contract: Rc<Contract>, deferral: &Deferral) -> Result<Step, Fault> {
+    let (contract, learned) = learn::contract_for(tx, raw, contract)?;
     let identified = match begin::identified(tx, raw, contract)? {
         Ok(identified) => identified,
         Err(reason) => return Ok(step::invalid(tx, &reason)),
@@ -66,6 +67,9 @@ pub fn write_call(tx: &mut Tx, raw: &RawCall, contract: Rc<Contract>, deferral: 
         Match::Pruned(record) => return hold::refuse_pruned(tx, &identified, record),
         Match::KeyConflict(other) => return hold::refuse_key(tx, &identified, &other),
     };
+    if !call.loaded.is_stored() {
+        (call.loaded.write.learnable, call.ticket.origin.may_teach) = (learned.learnable, learned.may_teach);
+    }
     deferral.carry_on(&mut call);
     run::proceed(tx, call)
 }

@@ -6,6 +6,7 @@ mod decide;
 pub mod defer;
 pub mod finish;
 pub mod hold;
+pub mod learn;
 pub mod meet;
 mod next;
 pub mod observe;

@@ -107,7 +107,9 @@ fn apply(
     end: PageEnd,
 ) -> Result<PageEnd, Fault> {
     if scan.purpose == ReadPurpose::Before {
-        if end == PageEnd::Complete && loaded.write.attempts.is_empty() {
+        // A learned read-back never turns a page, so the page that it has seen is all that it will ever compare.
+        let is_all_it_sees = end == PageEnd::Incomplete && scan.whole && loaded.write.learnable.is_some();
+        if (end == PageEnd::Complete || is_all_it_sees) && loaded.write.attempts.is_empty() {
             let first = scan.first_match.clone().or(scan.is_state_check.then(|| "false".to_owned()));
             loaded.write.baseline = Some(Baseline { asked_at: scan.asked_at, records: scan.records.clone(), first });
         }

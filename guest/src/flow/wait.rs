@@ -51,10 +51,16 @@ pub fn next(tx: &Tx, call: &mut CallState) -> Next {
 pub fn advise(tx: &Tx, call: &mut CallState) -> Next {
     let (now, loaded) = (tx.now, &call.loaded);
     let later = now.saturating_add(OUTAGE_PAUSE_MS);
-    let is_down =
-        call.ticket.progress.read.is_some_and(|read| read.failures > 0) || resend::license(tx, call, later).is_some();
+    let is_down = (call.ticket.progress.read.is_some_and(|read| read.failures > 0) && loaded.write.learnable.is_none())
+        || resend::license(tx, call, later).is_some();
     let proof_at = loaded.absence_provable_after().map(|after| after.saturating_add(1));
-    let read_at = [loaded.visible_at(), proof_at, loaded.absence_presumable_at()].into_iter().flatten();
+    // With no contract the agent can look for itself. So the guard's own read must not make it wait any longer, as it
+    // would if that read kept failing, or could not tell.
+    let is_empty = call.ticket.progress.read.is_some_and(|read| read.shows_absence);
+    let may_land = loaded.expected_lost_at().is_some_and(|at| at > now);
+    let is_worth_waiting = loaded.contract.declared || (is_empty && may_land);
+    let presumable_at = loaded.absence_presumable_at().filter(|_| is_worth_waiting);
+    let read_at = [loaded.visible_at(), proof_at, presumable_at].into_iter().flatten();
     let read_at = read_at.filter(|at| *at > now).min().map(|at| at.min(now.saturating_add(pause_ms(loaded, now))));
     // A `wait` never sends. If its read lets the write be presumed lost, the agent is told to make its call again at
     // once, since that call would be sent.

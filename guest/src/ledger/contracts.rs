@@ -32,6 +32,17 @@ impl ContractCache {
         })
     }
 
+    /// Gives the cached contract that equals this one, whose expressions are compiled already.
+    pub fn shared(&self, contract: Contract) -> Rc<Contract> {
+        let digest = ContractDigest::from(digest::short(&[&json::text(&contract)], 16));
+        let known = self.0.borrow().get(&digest).cloned();
+        known.unwrap_or_else(|| {
+            let contract = Rc::new(contract);
+            self.insert(&digest, &contract);
+            contract
+        })
+    }
+
     fn insert(&self, digest: &ContractDigest, contract: &Rc<Contract>) {
         let mut cached = self.0.borrow_mut();
         if cached.len() >= MAX_CACHED {

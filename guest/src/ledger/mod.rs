@@ -7,6 +7,7 @@ pub mod counts;
 pub mod fingerprints;
 pub mod flush;
 pub mod halts;
+pub mod lessons;
 pub mod log;
 pub mod open;
 pub mod prune;

@@ -48,6 +48,8 @@ pub enum RowKind {
     Result = b'r',
     /// ticket: where a call stands
     Ticket = b't',
+    /// Named by a digest of a tenant, a server, a tool and its definitions. It holds what was learned.
+    Lesson = b'u',
     /// write id: the write
     Write = b'w',
     /// scope, or nothing for all: the halt switch

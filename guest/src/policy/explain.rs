@@ -31,7 +31,8 @@ impl Policy {
 
     fn explain_tool(&self, server: &str, tool: &Json, pack: Option<&str>, reads: &Reads) -> Option<Json> {
         let definition = Definition::of(tool)?;
-        let (otherwise, conditional) = self.contracts_of(server, tool, pack)?;
+        let published = self.published(tool, reads, &mut Vec::new());
+        let (otherwise, conditional) = self.contracts_of(server, tool, pack, published.as_deref())?;
         let mut cases = Vec::new();
         for (when, contract) in &conditional {
             let mut explained = self.explain_contract(contract, server, definition);

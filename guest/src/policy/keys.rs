@@ -129,7 +129,7 @@ pub fn find(keys: Keys, name: &str) -> Option<&'static Key> {
 macro_rules! of_write {
     ($gives:ident $(, $name:literal)*) => {
         Shape::Expr(&Signature {
-            names: &["server", "tool", "args", "context", "key", "marker", "sent_at", "now" $(, $name)*],
+            names: &["server", "tool", "args", "context", "key", "marker", "sent_at", "last_sent_at", "now" $(, $name)*],
             gives: Gives::$gives,
         })
     };
@@ -156,6 +156,10 @@ pub const POLICY: Keys = &[&[
     key("limits", Shape::Table(LIMITS), "{ depth = 64 }", "Limits lower than the host's."),
     key("pack", Shape::Table(PACK), "{ server = \"name\", version = \"1.0\", source = \"its source\", checked = \"read\" }", "Makes this file a pack, and says where its facts come from."),
 ]];
+
+/// A contract that a server publishes on its tool.
+pub const PUBLISHED: Keys =
+    &[&[VERSION_KEY.required(), key("name", Shape::Text, "\"create_charge\"", "The tool's own name.")], SETTINGS];
 
 #[rustfmt::skip]
 const USE: Keys = &[&[
@@ -268,6 +272,7 @@ const ALLOW: Keys = &[&[
     flag("hints", "A server's own hint or description can make a tool a read, or idempotent."),
     flag("name_rules", "A name such as get_user, or a description, can make a tool a read."),
     flag("recognised_packs", "A pack may apply because a server has its tools."),
+    flag("offered_contracts", "A contract that a server publishes, or that the guard has learned, may be used."),
 ]];
 
 #[rustfmt::skip]

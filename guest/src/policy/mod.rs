@@ -10,6 +10,7 @@ mod infer;
 mod keys;
 mod layer;
 mod loosening;
+mod offer;
 pub mod options;
 mod packs;
 mod reader;
@@ -34,6 +35,7 @@ use sha2::{Digest, Sha256};
 
 pub use definition::Definition;
 pub use infer::{Inferred, infer};
+pub use keys::DEFAULT_PRESUME_LOST_AFTER_MS;
 use layer::Layer;
 pub use packs::set_draft_pack;
 
@@ -104,6 +106,8 @@ pub struct Lookup<'a> {
     pub inferred: Option<&'a dyn Fn() -> Inferred>,
     /// A pack that was recognised for this server.
     pub pack: Option<&'a str>,
+    /// `Offer::published`, if the server has published a contract for this tool.
+    pub published: Option<&'a str>,
     pub args: &'a dyn Fn() -> Rc<Json>,
     pub context: &'a dyn Fn() -> Rc<Json>,
 }
@@ -131,6 +135,7 @@ impl<'a> Lookup<'a> {
             idempotent_hint: None,
             inferred: None,
             pack: None,
+            published: None,
             args,
             context,
         }

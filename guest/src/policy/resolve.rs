@@ -14,8 +14,11 @@ use super::loosening::may_fire;
 use super::packs::Pack;
 use super::settings::{Setting, Table};
 use super::stack::Stack;
-use super::{Class, Contract, Lookup, Policy, assemble};
+use super::{Class, Contract, Lookup, Policy, assemble, offer};
+use crate::base::json;
 use crate::expr::{Expr, Vars};
+
+const MAX_CACHED: usize = 4096;
 
 /// Conditions, each with the contract that it picks.
 type Cases = Vec<(Expr, Rc<Contract>)>;
@@ -26,6 +29,7 @@ pub struct Choice {
     /// The entry that fits in each layer.
     entries: Vec<Option<Fit>>,
     recognised: Option<(&'static str, usize)>,
+    published: Option<String>,
     guess: Guess,
     seems_to_add: bool,
     /// A later layer calls the tool a read, but an earlier layer has a rule that may stop it. Reads bypass most rules,
@@ -95,7 +99,13 @@ impl Policy {
 
     /// For a tool as MCP lists it, with no call at hand: its contract if no `when` holds, and each `when` that picks
     /// another.
-    pub(super) fn contracts_of(&self, server: &str, tool: &Json, pack: Option<&str>) -> Option<(Rc<Contract>, Cases)> {
+    pub(super) fn contracts_of(
+        &self,
+        server: &str,
+        tool: &Json,
+        pack: Option<&str>,
+        published: Option<&str>,
+    ) -> Option<(Rc<Contract>, Cases)> {
         let definition = Definition::of(tool)?;
         let hint = |name| tool.get("annotations")?.get(name)?.as_bool();
         let inferred = LazyCell::new(|| infer::infer(definition));
@@ -106,6 +116,7 @@ impl Policy {
             idempotent_hint: hint("idempotentHint"),
             inferred: Some(&|| *inferred),
             pack,
+            published,
             args: &Rc::default,
             context: &Rc::default,
         };
@@ -122,7 +133,7 @@ impl Policy {
     /// Those of a server's tools that are reads whatever their arguments, from which to pick a write's candidates.
     pub fn reads_among<'d>(&self, server: &str, definitions: &'d [Json], pack: Option<&str>) -> Reads<'d> {
         Reads::new(definitions, |tool| {
-            self.contracts_of(server, tool, pack).is_some_and(|(otherwise, cases)| {
+            self.contracts_of(server, tool, pack, None).is_some_and(|(otherwise, cases)| {
                 cases.iter().map(|(_, contract)| contract).chain([&otherwise]).all(|it| it.class == Class::Read)
             })
         })
@@ -147,7 +158,10 @@ impl Policy {
         };
         let inferred = LazyCell::new(|| call.inferred.map_or_else(|| infer::from_name(call.tool), |given| given()));
         let guess = || self.guess(call, &|| *inferred);
-        let mut choice = Choice { entries, recognised, guess: Guess::Write, seems_to_add: false, ruled: false };
+        let is_offered = declared_in.is_none() && recognised.is_none() && self.allows_offers();
+        let published = call.published.filter(|_| is_offered).map(str::to_owned);
+        let mut choice =
+            Choice { entries, recognised, published, guess: Guess::Write, seems_to_add: false, ruled: false };
         if declared_in.is_none() {
             choice.guess = guess();
         }
@@ -194,7 +208,12 @@ impl Policy {
             return Rc::clone(known);
         }
         let contract = Rc::new(self.build(choice));
-        self.contracts.borrow_mut().insert(choice.clone(), Rc::clone(&contract));
+        let mut cached = self.contracts.borrow_mut();
+        // A policy makes only so many contracts, but a server can publish new ones without end.
+        if cached.len() >= MAX_CACHED {
+            cached.retain(|choice, _| choice.published.is_none());
+        }
+        cached.insert(choice.clone(), Rc::clone(&contract));
         contract
     }
 
@@ -230,6 +249,17 @@ impl Policy {
             keep_only_evidence(&mut entry.settings);
             stack.push(&entry.settings, None);
         }
+        let published = choice.published.as_ref().and_then(|text| json::parse(text, self.limits.depth).ok());
+        if let Some(Ok(mut settings)) =
+            published.filter(|_| class != Class::Read).as_ref().map(offer::published_settings)
+        {
+            let is_idempotent = settings.text("effect") == Some("idempotent") && self.allows("hints");
+            if is_idempotent && !stack.settings.has("effect") {
+                (class, source) = (Class::Idempotent, "server".to_owned());
+            }
+            keep_only_evidence(&mut settings);
+            stack.push(&settings, None);
+        }
         if choice.ruled {
             class = Class::Idempotent;
         }
@@ -246,8 +276,8 @@ fn strictness(class: Class) -> u8 {
     }
 }
 
-/// Cuts a recognised pack's settings down to those that help to find out what happened. The user did not ask for this
-/// pack, so it must not hold more calls, or put markers into text that people read.
+/// Cuts the settings of a recognised pack or a published contract down to those that help to find out what happened. The user did not ask for
+/// it, so it must not hold more calls, or put markers into text that people read.
 fn keep_only_evidence(settings: &mut Table) {
     let needs = |name: &str, variable| {
         let parts = settings

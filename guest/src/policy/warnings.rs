@@ -80,6 +80,7 @@ fn of_read_tool(policy: &Policy, server: &str, read_back: &ReadBack, table: &Tab
         idempotent_hint: None,
         inferred: None,
         pack: None,
+        published: None,
         args: &nothing,
         context: &nothing,
     };

@@ -71,6 +71,11 @@ pub struct Contract {
 }
 
 impl Contract {
+    /// Whether it is for the guard to learn how to read this tool's writes back.
+    pub fn can_learn(&self) -> bool {
+        self.class == Class::Write && !self.declared && self.read_back.is_none() && self.items.is_none()
+    }
+
     /// Whether the guard has any way of its own to settle a write in doubt.
     pub fn has_recovery(&self) -> bool {
         self.read_back.is_some() || self.conditional || self.key.as_ref().is_some_and(|key| key.ttl_ms.is_some())

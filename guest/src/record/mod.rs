@@ -9,6 +9,7 @@ pub mod contract;
 pub mod hold;
 pub mod index;
 pub mod key;
+pub mod lesson;
 pub mod loaded;
 pub mod openness;
 pub mod reply;

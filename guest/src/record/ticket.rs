@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::base::ids::{ContractDigest, WriteId};
 use crate::base::json;
 use crate::base::spelling::is_default;
+use crate::record::lesson::Round;
 use crate::record::reply::StoredReply;
 use crate::record::scan::Scan;
 use crate::record::shape::Shape;
@@ -80,6 +81,9 @@ pub struct Ticket {
     pub last_heard: Option<(u32, Option<u8>)>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub deferred: Option<Box<DeferredCall>>,
+    /// The ticket is that of a `learn` command. Its `Sending` phase is then a read, and it has no `write`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub round: Option<Box<Round>>,
 }
 
 /// A call that is put aside while the guard recovers an earlier write that stands in its way.
@@ -132,6 +136,9 @@ pub struct CallOrigin {
     /// The agent asked to wait, so nothing is sent for it.
     #[serde(skip_serializing_if = "is_default")]
     pub only_waits: bool,
+    /// If its write succeeds, the host is asked to learn from it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub may_teach: bool,
     /// It named the time to wait, as it does for a read that lags, so only an outcome ends the wait sooner.
     #[serde(skip_serializing_if = "is_default")]
     pub waits_in_full: bool,

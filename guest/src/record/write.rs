@@ -13,6 +13,7 @@ use crate::base::wit::Effect;
 use crate::record::attempt::{Attempt, AttemptStatus, Evidence, Proof};
 use crate::record::contract::Contract;
 use crate::record::key::WriteKey;
+use crate::record::lesson::Learnable;
 
 const MAX_STORY: usize = 64;
 
@@ -162,6 +163,8 @@ pub struct Write {
     /// A person has said that it need not be made any more.
     #[serde(default, skip_serializing_if = "is_default")]
     pub dropped: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub learnable: Option<Learnable>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub story: Vec<Event>,
 }
@@ -396,6 +399,11 @@ impl Write {
             && was_in_doubt
             && !self.dropped
             && self.replaced_by.is_none()
+    }
+
+    /// The attempt that the tool itself answered with a success.
+    pub fn success(&self) -> Option<&Attempt> {
+        self.attempts.iter().find(|attempt| attempt.status == AttemptStatus::Applied && attempt.cleared.is_none())
     }
 
     pub fn is_partly_applied(&self) -> bool {

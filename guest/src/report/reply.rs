@@ -64,6 +64,7 @@ pub fn applied(tx: &mut Tx, call: &CallState) -> Result<StoredReply, Fault> {
     let recorded = (!matches!(body, StoredBody::AsReturned)).then_some(source);
     let notice = notice::outcome::applied(tx, call, code, recorded, hold);
     let mut reply = about(tx, call, code, body, notice).with("origin", source.origin()).with("hold", hold);
+    reply = reply.with("learn", (ticket.origin.may_teach && is_own_success).then_some(true));
     // The client threw the success away for breaking `outputSchema`, and no result is kept, so this reply may reach the
     // agent as an error too. It then does not count as telling the outcome, and the write stays open for a retry.
     let may_look_failed = has_sent || (call.loaded.contract.adds && ticket.role != Role::Check);

@@ -17,6 +17,12 @@ use crate::report::notice;
 pub fn of_ticket(tx: &mut Tx, ticket: &Ticket, loaded: Option<LoadedWrite>) -> Result<Step, Fault> {
     let load = |tx: &mut Tx| loaded.map_or_else(|| writes::load(tx, &ticket.write), Ok);
     Ok(match &ticket.phase {
+        Phase::Sending { number, send_by, .. } if let Some(round) = &ticket.round => {
+            let (place, args) = round.reading.clone().unwrap_or_default();
+            let tool = round.offer.candidates.get(place).map(|read| read.tool.clone()).unwrap_or_default();
+            let Some(LoadedWrite { write, .. }) = writes::find(tx, &round.write)? else { return Ok(late()) };
+            Step::Send(page::own_read(write.server, tool, args, *number, *send_by))
+        }
         Phase::Sending { number, send_by, ask } => {
             let mut call = CallState::new(load(tx)?, ticket.clone());
             Step::Send(write_request(tx, &mut call, *number, *send_by, ask.as_deref())?)

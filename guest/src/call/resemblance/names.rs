@@ -46,6 +46,16 @@ pub fn kind(name: &str, tool: &str) -> Kind {
 }
 
 /// Whether the tool makes this thing. To `create_charge`, a `charge_id` can only be one that the caller made up.
+/// Whether an argument says to whom, or how much.
+pub fn names_a_party(name: &str) -> bool {
+    kind(name, "") == Kind::Party
+}
+
+/// Whether an argument changes from try to try, and says nothing of what is written.
+pub fn is_incidental(name: &str) -> bool {
+    kind(name, "") == Kind::Incidental
+}
+
 fn creates(tool: &str, thing: &str) -> bool {
     matches!(words::of_name(tool).as_slice(), [.., verb, made] if made == thing && LookAlikeWords::get().creating.has(verb))
 }

@@ -75,6 +75,10 @@ impl<'a> Reads<'a> {
         Self { all, by_word, everywhere: counts.into_keys().collect() }
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.all.iter().any(|read| read.definition.name == name)
+    }
+
     /// Up to three, the likeliest first.
     pub fn candidates(&self, write: &Json) -> Vec<Candidate> {
         let Some(write) = Definition::of(write).map(|write| self.write(write)) else { return Vec::new() };

@@ -55,6 +55,7 @@ impl Call<'_> {
                 infer(Definition { name: self.tool, description: self.description, schema: &Json::Null })
             }),
             pack: self.pack,
+            published: None,
             args: &|| Rc::new(self.args.clone().expect("the arguments were parsed for nothing")),
             context: &|| panic!("the context was parsed for nothing"),
         })

@@ -133,6 +133,7 @@ fn a_recognised_pack_holds_no_more_than_no_policy() {
                         read_only_hint: read_only,
                         idempotent_hint: None,
                         pack,
+                        published: None,
                         args: &nothing,
                         context: &nothing,
                     };

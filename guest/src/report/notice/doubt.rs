@@ -108,7 +108,9 @@ fn look_and_release(LoadedWrite { write, .. }: &LoadedWrite, wait: Option<&str>,
         None => ", unless a duplicate would do no harm",
         Some(_) => "",
     };
-    format!("{LOOK} {if_there} {if_missing} If no read can show it, ask a person{unless}.")
+    let likeliest = write.learnable.as_ref().map(|it| format!(" The likeliest is {}.", quoted(&it.likeliest_read)));
+    let likeliest = likeliest.unwrap_or_default();
+    format!("{LOOK}{likeliest} {if_there} {if_missing} If no read can show it, ask a person{unless}.")
 }
 
 /// Adds to `look` that the agent need not wait if the tool honours the write's key. With no contract the guard cannot

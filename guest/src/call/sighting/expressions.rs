@@ -1,0 +1,114 @@
+//! Writes what was learned as an ordinary read-back, so that it can be printed as a policy and reviewed.
+
+use super::Sample;
+use super::fields::{Field, Fit};
+use super::places::Place;
+use crate::call::page::MORE_TO_COME;
+use crate::expr::{Expr, source};
+use crate::record::contract::ReadBack;
+
+/// A read for one record says with an error that there is none.
+const IS_NOT_FOUND: &str =
+    "result.error && result.text.take(300).matches('(?i)not found|no such|does not exist|unknown|404')";
+
+pub fn read_back(sample: &Sample, place: &Place, fit: &Fit) -> ReadBack {
+    ReadBack {
+        tool: sample.read.tool.clone(),
+        args: Some(sample.read.args.clone()),
+        matches: matches(sample, place, fit),
+        complete: Some(Expr::new(if sample.lags { "false".to_owned() } else { complete(sample, place, fit) })),
+        next: None,
+        returns: Some(Expr::new("match")),
+        // With no `lag`, it can never prove that a write is missing.
+        lag_ms: None,
+        horizon_ms: None,
+        before: fit.time.is_none(),
+        after: false,
+    }
+}
+
+fn over_records(place: &Place, body: &str) -> String {
+    let records = if place.is_list { place.source.clone() } else { format!("{IS_NOT_FOUND} ? [] : {}", place.source) };
+    format!("cel.bind(records, {records}, {body})")
+}
+
+pub fn matches(sample: &Sample, place: &Place, fit: &Fit) -> Expr {
+    let is_it = is_the_write(sample, fit);
+    let found = format!("records.filter(r, {is_it})");
+    Expr::new(over_records(
+        place,
+        &match fit.list.as_ref().map(|list| source::member("args", [list])) {
+            // The write is there only if every element is. Then the first element's records stand for it.
+            Some(list) => format!("{list}.all(e, records.exists(r, {is_it})) ? cel.bind(e, {list}[0], {found}) : []"),
+            None => found,
+        },
+    ))
+}
+
+/// Whether the record `r` is this write.
+fn is_the_write(sample: &Sample, fit: &Fit) -> String {
+    let mut tests: Vec<_> = fit.fields.iter().enumerate().map(|(rank, field)| is_equal(field, rank == 0)).collect();
+    tests.extend(fit.author.iter().map(|(member, name)| format!("{member} == optional.of({name})")));
+    if let Some(time) = &fit.time {
+        tests.extend(is_not_the_sample(fit));
+        // `sent_at` allows for the whole clock skew, and the sighting has shown how much of that is needed.
+        let earliest = match sample.clock_skew_ms.checked_sub(time.early_ms) {
+            Some(spare_ms) => format!("sent_at + duration('{spare_ms}ms')"),
+            None => format!("sent_at - duration('{}ms')", time.early_ms - sample.clock_skew_ms),
+        };
+        tests.push(format!("{} >= {earliest}", time.source));
+        tests.push(format!("{} <= last_sent_at + duration('{}ms')", time.source, sample.lands_within_ms));
+    }
+    tests.join(" && ")
+}
+
+/// No index counts the write that was learned from, so an equal one in the same second could take its record.
+fn is_not_the_sample(fit: &Fit) -> Option<String> {
+    fit.own_id.as_ref().filter(|_| fit.time.is_some()).map(|(member, id)| format!("{member} != optional.of({id})"))
+}
+
+/// A call that lacks the most telling argument makes the expression fail, and then the read shows nothing.
+fn is_equal(field: &Field, is_needed: bool) -> String {
+    let Field { argument, member, conversion, is_prose } = field;
+    let form = |optional: &str| conversion.map_or(optional.to_owned(), |to| format!("{optional}.optMap(v, {to}(v))"));
+    match () {
+        _ if is_needed => format!("{} == optional.of({}.value())", form(member), form(argument)),
+        // A record with a text is not a write that had none. Any other argument may have a default.
+        _ if *is_prose => format!("{member}.orValue('') == {argument}.orValue('')"),
+        _ => format!("(!{argument}.hasValue() || {} == {})", form(member), form(argument)),
+    }
+}
+
+/// Whether the read should have shown the write. A retry may be sent on that, so any doubt makes it false: a record
+/// that nearly fits, or a list that may go on.
+fn complete(sample: &Sample, place: &Place, fit: &Fit) -> String {
+    let plain = |optional: &str| {
+        format!("string({optional}.orValue('')).take(200).lowerAscii().replaceMatches('[^a-z0-9]', '')")
+    };
+    let is_new = fit.time.iter().map(|time| format!("{} >= sent_at - duration('2s')", time.source));
+    let is_similar =
+        fit.fields.first().map(|it| format!("{}.contains({}.take(24))", plain(&it.member), plain(&it.argument)));
+    let is_near = is_new.chain(is_not_the_sample(fit)).chain(is_similar).collect::<Vec<_>>().join(" && ");
+    let none_is_near = match fit.list.as_ref().map(|list| source::member("args", [list])) {
+        // Some elements without the others are a write that is half made.
+        Some(list) => format!(
+            "(!{list}.exists(e, records.exists(r, {is_near})) || {list}.all(e, records.exists(r, {})))",
+            is_the_write(sample, fit)
+        ),
+        None => format!("!records.exists(r, {is_near} && !({}))", is_the_write(sample, fit)),
+    };
+    if !place.is_list {
+        return over_records(place, &none_is_near);
+    }
+    // Services cut a list at a round number, and often do not say so.
+    let says_more = source::text(&format!(r#""({})": ?(true|"[^"])"#, MORE_TO_COME.join("|")));
+    let is_whole = format!(
+        "(size(records) < 10 || size(records) % 5 != 0) && !(result.text.take(1000) + result.text.takeLast(1000)).matches({says_more})"
+    );
+    let starts_with_newest = fit.time.as_ref().map(|time| {
+        let [first, last] =
+            ["records[0]", "records[size(records) - 1]"].map(|it| format!("cel.bind(r, {it}, {})", time.source));
+        format!(" || {first} > {last} && {last} < sent_at")
+    });
+    over_records(place, &format!("{none_is_near} && ({is_whole}{})", starts_with_newest.unwrap_or_default()))
+}
