@@ -28,6 +28,7 @@ mod ledger;
 mod review;
 mod runtime;
 mod signing;
+mod survey;
 mod types;
 
 pub use driver::{Answer, Dispatch, Polled, PolledCall, PolledRequest, Silence, Ticket, Tools};
@@ -39,6 +40,7 @@ pub use ledger::{
 pub use review::{Evidence, Listing, Page, Write};
 pub use runtime::{BoxFuture, Runtime, Tokio};
 pub use signing::{PublicKey, Signature, SigningKey};
+pub use survey::{Offers, Survey};
 pub use types::{Body, Call, Document, Effect, Outcome, OutcomeKind, Reply, Request, Step};
 
 /// No lock in this crate guards state that a panic could leave half changed, so poisoning is ignored.

@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{Diagnostic, Error, Guard};
+use crate::{Diagnostic, Error, Guard, Reply};
 
 /// One intended effect, as `list`, `show`, `resolve` and certificates give it.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -100,19 +100,7 @@ impl Guard {
     ///
     /// A command that was not carried out gives [`Error::Refused`], or [`Error::Policy`] if it holds a flawed task.
     pub fn command<T: DeserializeOwned>(&self, command: &str) -> Result<T, Error> {
-        #[derive(Deserialize)]
-        struct Flawed {
-            diagnostics: Vec<Diagnostic>,
-        }
-        let reply = self.review_blocking(command)?;
-        if reply.code == "ok" {
-            let malformed = |error| Error::Guest(format!("a command gave a malformed answer: {error}"));
-            return serde_json::from_str(&reply.details).map_err(malformed);
-        }
-        Err(match serde_json::from_str(&reply.details) {
-            Ok(Flawed { diagnostics }) => Error::Policy(diagnostics),
-            Err(_) => Error::Refused { code: reply.code, notice: reply.notice },
-        })
+        details_of(self.review_blocking(command)?)
     }
 
     /// One page of writes. It blocks.
@@ -136,4 +124,19 @@ impl Guard {
             writes.next().map(Ok)
         })
     }
+}
+
+pub(crate) fn details_of<T: DeserializeOwned>(reply: Reply) -> Result<T, Error> {
+    #[derive(Deserialize)]
+    struct Flawed {
+        diagnostics: Vec<Diagnostic>,
+    }
+    if reply.code == "ok" {
+        let malformed = |error| Error::Guest(format!("a command gave a malformed answer: {error}"));
+        return serde_json::from_str(&reply.details).map_err(malformed);
+    }
+    Err(match serde_json::from_str(&reply.details) {
+        Ok(Flawed { diagnostics }) => Error::Policy(diagnostics),
+        Err(_) => Error::Refused { code: reply.code, notice: reply.notice },
+    })
 }

@@ -15,7 +15,7 @@ pub trait Runtime: Send + Sync + 'static {
     /// Completes after `duration` on this clock.
     fn sleep(&self, duration: Duration) -> BoxFuture;
 
-    /// Runs a task that outlives its call: one that listens for a late result. This may be called from `drop`.
+    /// Runs a task that outlives its call: one that learns, or listens for a late result. This may be called from `drop`.
     fn spawn(&self, task: BoxFuture);
 
     /// Runs a hook that may wait for the ledger, somewhere that blocking does no harm. By default, here and now.

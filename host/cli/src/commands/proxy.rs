@@ -38,6 +38,9 @@ pub struct Args {
     /// Do not apply a pack to a server that is known by its tools
     #[arg(long)]
     no_auto_pack: bool,
+    /// Make no reads to learn how to find a write, and use nothing that the ledger has learned
+    #[arg(long)]
+    no_learn: bool,
     /// Prune the ledger at the start and every hour, as `onceguard prune` does
     #[arg(long)]
     prune: bool,
@@ -69,6 +72,7 @@ pub fn run(args: Args) -> Result<Exit> {
     options.holds_repeats = args.repeat.is_auto();
     options.patience = args.patience.unwrap_or(options.patience);
     options.recognise = !args.no_auto_pack;
+    options.learn = !args.no_learn;
     options.max_message_bytes = args.guard.component.max_message_bytes.unwrap_or(options.max_message_bytes);
 
     // Stamped before they are read, so that no change is missed.

@@ -5,3 +5,4 @@ pub(crate) mod naming;
 pub(crate) mod proxy;
 pub(crate) mod repeat;
 pub(crate) mod report;
+pub(crate) mod surveys;

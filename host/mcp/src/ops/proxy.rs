@@ -16,6 +16,7 @@ use crate::ops::metrics::Metrics;
 use crate::ops::naming;
 use crate::ops::repeat::build_holding_repeats;
 use crate::ops::report::log;
+use crate::ops::surveys::Surveys;
 use crate::recent::Recent;
 
 #[derive(Clone, Debug)]
@@ -29,6 +30,8 @@ pub struct Options {
     pub task: Option<Document>,
     /// Whether a known server gets its pack.
     pub recognise: bool,
+    /// Whether the guard learns to find writes, and uses what its ledger has learned.
+    pub learn: bool,
     pub shadow: bool,
     /// `--repeat auto`.
     pub holds_repeats: bool,
@@ -47,6 +50,7 @@ impl Options {
             default_scope,
             task: None,
             recognise: true,
+            learn: true,
             shadow: false,
             holds_repeats: false,
             // The official clients give up on a call after a minute.
@@ -64,6 +68,7 @@ impl Options {
 pub struct Proxy {
     pub(crate) options: Options,
     pub(crate) metrics: Metrics,
+    pub(crate) surveys: Surveys,
     stopping: AtomicBool,
     builder: Builder,
     /// The guard in force, and how many came before it.
@@ -80,8 +85,17 @@ impl Proxy {
         let suffix = naming::tool_suffix(&options.server);
         let builder = builder.runtime(executor.clone()).tool_suffix(&suffix).shadow(options.shadow);
         let guard = options.build(&builder)?;
-        let (metrics, stopping, begun) = Default::default();
-        Ok(Arc::new(Self { options, metrics, stopping, builder, guard: Mutex::new((guard, 0)), begun, executor }))
+        let (metrics, surveys, stopping, begun) = Default::default();
+        Ok(Arc::new(Self {
+            options,
+            metrics,
+            surveys,
+            stopping,
+            builder,
+            guard: Mutex::new((guard, 0)),
+            begun,
+            executor,
+        }))
     }
 
     /// Reads the policies and the component again, and blocks while it compiles. On failure nothing changes.

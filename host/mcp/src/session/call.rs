@@ -61,7 +61,11 @@ impl Session {
         let obstacle = self.proxy.begin(&guard, &scope).await.err();
         let pack = self.pack(&guard, generation);
         let definition = self.definition(&call.tool);
-        let context = self.context(&call, &scope, definition.as_deref(), pack.as_deref());
+        let offer = match self.survey(&guard, generation) {
+            Some(surveyed) => surveyed.offer_for(&call.tool).await,
+            None => None,
+        };
+        let context = self.context(&call, &scope, definition.as_deref(), pack.as_deref(), offer.as_deref());
 
         let mut asked = resumed.is_some();
         let exchange_id = || self.caller()?.call_id.clone();
@@ -104,11 +108,18 @@ impl Session {
             }
         };
         if let Some(response) = response {
-            self.hand_over(call, answer, response, runner.route).await;
+            self.hand_over(guard, call, answer, response, runner.route).await;
         }
     }
 
-    async fn hand_over(&self, call: &ToolCall, answer: Answer, response: Response, route: Route) {
+    async fn hand_over(
+        self: &Arc<Self>,
+        guard: &Guard,
+        call: &ToolCall,
+        answer: Answer,
+        response: Response,
+        route: Route,
+    ) {
         let still_working = !self.server.abandon(&call.id, |_| ()).is_empty();
         if let Some(token) = call.progress_token().filter(|_| still_working) {
             lock(&self.state).muted.insert(token, ());
@@ -128,9 +139,10 @@ impl Session {
             self.proxy.failed("cannot record that a reply was delivered", &error);
         }
         lock(&self.state).delivered.insert(call.id.clone(), answer.ticket().clone());
+        self.learn(guard, call, &answer);
     }
 
-    fn pack(&self, guard: &Guard, generation: u64) -> Option<Arc<str>> {
+    pub(super) fn pack(&self, guard: &Guard, generation: u64) -> Option<Arc<str>> {
         let command = {
             let catalog = &lock(&self.memory).catalog;
             match &catalog.pack {
@@ -148,7 +160,14 @@ impl Session {
         pack
     }
 
-    fn context(&self, call: &ToolCall, scope: &str, definition: Option<&str>, pack: Option<&str>) -> String {
+    fn context(
+        &self,
+        call: &ToolCall,
+        scope: &str,
+        definition: Option<&str>,
+        pack: Option<&str>,
+        offer: Option<&str>,
+    ) -> String {
         let mut context = Object::default();
         context.extend("drops", (!self.carriage.has_http_server).then_some(r#"["headers"]"#));
         if let Some(caller) = self.caller() {
@@ -163,6 +182,7 @@ impl Session {
         context.extend("definition", definition);
         context.extend("meta", call.meta.as_deref());
         context.extend("pack", pack.map(quote));
+        context.extend("offer", offer);
         context.extend("actor", self.client_name(call).as_deref().map(quote));
         context.extend("continues", self.continued(call, scope).as_deref().map(quote));
         let state = &mut lock(&self.state);

@@ -90,6 +90,9 @@ impl Session {
             memory.catalog.learn(&tools, first_page, next_cursor.is_none());
             memory.listed_at = Some(Instant::now());
         }
+        let (guard, generation) = self.proxy.guard();
+        // Now, so that the first call need not wait for it.
+        self.survey(&guard, generation).inspect(|surveyed| drop(surveyed.begin()));
         if self.proxy.options.shadow {
             return None;
         }
@@ -98,7 +101,6 @@ impl Session {
         if is_modern && self.carriage.has_http_server && self.caller().is_none() {
             tools.retain(|tool| can_be_mirrored(tool));
         }
-        let (guard, _) = self.proxy.guard();
         let added = if next_cursor.is_none() { guard.settings().tools.as_slice() } else { &[] };
         if added.is_empty() && tools.len() == listed {
             return None;

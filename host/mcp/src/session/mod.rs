@@ -6,6 +6,7 @@ mod caller;
 mod delivery;
 mod from_client;
 mod from_server;
+mod learning;
 mod listing;
 mod present;
 mod progress;
@@ -81,10 +82,12 @@ struct Memory {
     handshake: Option<Handshake>,
     catalog: Catalog,
     listed_at: Option<Instant>,
+    survey: Option<learning::Kept>,
     /// Each call that stopped for input, by a digest of what its continuation will hold.
     suspended: Recent<[u8; 32], call::Suspended, 1024>,
     approvals: approval::Asked,
     tasks: tasks::Tasks,
+    curfew: learning::Curfew,
 }
 
 /// What goes by the client's ids. Everything here is bounded, or ends with a request that the client is waiting for.

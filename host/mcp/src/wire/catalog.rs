@@ -56,6 +56,8 @@ pub(crate) struct Catalog {
     output_schemas: BTreeMap<String, Option<Arc<OutputSchema>>>,
     /// Every page was seen since the list last changed, or the proxy has asked in vain.
     settled: bool,
+    /// Stands for this list among all that the catalog has held.
+    edition: u64,
     /// The pack that was recognised from these tools, and the generation of the guard that was asked.
     pub pack: Option<(u64, Option<Arc<str>>)>,
 }
@@ -74,13 +76,21 @@ impl Catalog {
         self.output_schemas.entry(tool.to_owned()).or_insert_with(|| OutputSchema::of(definition).map(Arc::new)).clone()
     }
 
+    pub fn edition(&self) -> u64 {
+        self.edition
+    }
+
+    pub fn definitions(&self) -> Vec<Arc<str>> {
+        self.definitions.values().cloned().collect()
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.definitions.keys().map(String::as_str)
     }
 
     /// An old hint must not pass a tool that has become a write.
     pub fn forget(&mut self) {
-        *self = Self::default();
+        *self = Self { edition: self.edition + 1, ..Self::default() };
     }
 
     pub fn give_up(&mut self) {
@@ -99,5 +109,6 @@ impl Catalog {
         self.settled |= from_the_start && last_page;
         self.output_schemas.clear();
         self.pack = None;
+        self.edition += 1;
     }
 }

@@ -1,7 +1,7 @@
 use serde::Deserialize;
 
 use super::ticket::{FinishOnDrop, Ticket};
-use crate::{Effect, Error, Outcome, OutcomeKind};
+use crate::{Effect, Error, Outcome, OutcomeKind, Tools};
 
 /// What to tell the agent. Hand it over, then call [`deliver`](Self::deliver).
 ///
@@ -26,6 +26,7 @@ pub struct Answer {
     pub details: String,
     /// Why the guard failed, for the operator's log.
     pub failure: Option<Error>,
+    pub(super) learn_command: Option<String>,
     pub(super) ending: FinishOnDrop,
 }
 
@@ -70,6 +71,24 @@ impl Answer {
     /// If it fails the write stays open, so an equal call is taken for a retry and told so.
     pub async fn deliver(&self) -> Result<(), Error> {
         self.ticket().finish(self.is_the_guards()).await
+    }
+
+    /// If the guard can learn from this write how to find the next one, this starts its reads in the background. Call it
+    /// after [`deliver`](Self::deliver). It does nothing unless the call had an offer from a
+    /// [`Survey`](crate::Survey) with `learn`.
+    pub fn learn(&self, tools: impl Tools + Send + Sync + 'static) {
+        let Some(command) = self.learn_command.clone() else { return };
+        let guard = self.ticket().guard().clone();
+        self.ticket().guard().runtime().spawn(Box::pin(async move {
+            // On failure nothing is learned, and a later write asks again.
+            let _ = guard.review(&command, &tools).await.deliver().await;
+        }));
+    }
+
+    /// The review command that [`learn`](Self::learn) would run, for a host that runs it in its own way, as one on
+    /// the [`Polled`](crate::Polled) runtime must.
+    pub fn learn_command(&self) -> Option<&str> {
+        self.learn_command.as_deref()
     }
 
     /// After a failure the ledger may hold another reply than this, which the agent never saw.

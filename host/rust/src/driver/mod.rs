@@ -16,6 +16,7 @@ pub use ticket::Ticket;
 pub use tools::{Dispatch, Silence, Tools};
 
 use crate::engine::Hook;
+use crate::survey::learn_command;
 use crate::{Body, BoxFuture, Call, Effect, Error, Guard, Outcome, OutcomeKind, Reply, Request, Step};
 
 /// The guard bounds its own work, so only a broken one takes this many steps for one call.
@@ -29,6 +30,7 @@ impl Guard {
     pub async fn call(&self, call: Call, tools: &impl Tools) -> Answer {
         let mut driver = Driver::new(self);
         let (server, tool, args) = (call.server.clone(), call.tool.clone(), call.args.clone());
+        let context = call.context.clone();
         let hook = Hook::before_call(driver.ticket().id(), call);
         let wrote_last_time = self.writers().has(&server, &tool);
         let step = match (!wrote_last_time).then(|| driver.ticket().try_inline(&hook)).flatten() {
@@ -42,7 +44,8 @@ impl Guard {
         if writes {
             drop(args);
             let reply = driver.drive(step, tools).await;
-            return driver.answer(reply);
+            let answer = driver.answer(reply);
+            return Answer { learn_command: learn_command(&answer.details, &context), ..answer };
         }
         let (ticket, envelope) = (driver.ticket().clone(), "{}".to_owned());
         let dispatch = Dispatch {
@@ -60,7 +63,7 @@ impl Guard {
         Answer { outcome: Some(outcome), request: Some(0), ..driver.bare_answer("pass") }
     }
 
-    /// Runs a review command, given as JSON, like a call. Only `reconcile` and `undo` run tools.
+    /// Runs a review command, given as JSON, like a call. Only `reconcile`, `undo` and `learn` run tools.
     pub async fn review(&self, command: &str, tools: &impl Tools) -> Answer {
         let mut driver = Driver::new(self);
         let step = driver.ticket().step(Hook::Run(command.to_owned())).await;
@@ -205,7 +208,7 @@ impl Driver {
             Body::Recorded(outcome) => (None, Some(outcome)),
             Body::None => (None, None),
         };
-        Answer { effect, code, outcome, recorded, request, notice, details, failure: None, ending: self.ending }
+        Answer { effect, outcome, recorded, request, notice, details, ..self.bare_answer(&code) }
     }
 
     /// G6: the result of the agent's own request if there is one, and otherwise the guard's fallback text.
@@ -228,6 +231,7 @@ impl Driver {
             notice: None,
             details,
             failure: None,
+            learn_command: None,
             ending: self.ending,
         }
     }

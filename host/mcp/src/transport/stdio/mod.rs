@@ -107,7 +107,8 @@ where
     R: Future<Output = ()> + Send + 'static,
 {
     let ((to_client, client_queue), (to_server, server_queue)) = (Link::new(), Link::new());
-    let session = Session::new(proxy.clone(), Shared::default(), to_client.clone(), to_server.clone(), carriage);
+    let shared = Shared::default();
+    let session = Session::new(proxy.clone(), shared.clone(), to_client.clone(), to_server.clone(), carriage);
     let session = Arc::new(session);
     let (server_writer, server_reader) = attach(server_queue, session.clone());
     let (inbox, intake) = Inbox::open(session.clone());
@@ -125,6 +126,7 @@ where
         _ = &mut server_reader => Ending::Server,
     };
     client_reader.abort();
+    shared.stop_learning();
     let grace = proxy.options.grace;
     let replied = || intake.is_finished() && !session.owes_replies();
     if ending == Ending::Client {

@@ -67,6 +67,9 @@ impl Drop for Visit {
 impl Conversation {
     pub fn advance(&self, to: Phase) {
         self.phase.send_modify(|phase| *phase = to.max(*phase));
+        if to > Phase::Open {
+            self.shared.stop_learning();
+        }
     }
 
     pub fn reaches(&self, wanted: Phase) -> impl Future<Output = ()> + use<> {
@@ -173,6 +176,7 @@ impl Conversations {
 
     /// No further request finds it, and those under way go on.
     pub fn retire(&self, conversation: &Arc<Conversation>) {
+        conversation.shared.stop_learning();
         lock(&self.table).open.retain(|_, other| !Arc::ptr_eq(other, conversation));
     }
 
