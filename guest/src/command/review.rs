@@ -235,7 +235,7 @@ fn carry_out(tx: &mut Tx, command: Command) -> Result<Step, Fault> {
         }
         Command::Survey { server, definitions, pack, learn } => {
             let server = server.as_deref().unwrap_or_default();
-            StoredReply::done(policy.survey(server, &definitions, pack.as_deref(), learn == Some(true)))
+            StoredReply::done(policy::survey(policy, server, &definitions, pack.as_deref(), learn == Some(true)))
         }
         Command::Learn { id, offer, force } => {
             return with_write(tx, &id, |tx, loaded| learn::begin(tx, &loaded, offer, force == Some(true)));

@@ -8,7 +8,7 @@ use super::keys::{self, POLICY};
 use super::layer::Layer;
 use super::loosening::may_fire;
 use super::packs::Pack;
-use super::{Class, Contract, KeyPlace, Policy, ReadBack, Release, Repeat, Then, WELL_KNOWN_KEY_ARGS};
+use super::{Class, Contract, KeyPlace, Policy, ReadBack, Release, Repeat, Then, WELL_KNOWN_KEY_ARGS, offer};
 use crate::expr::time::duration_text;
 
 impl Policy {
@@ -31,7 +31,7 @@ impl Policy {
 
     fn explain_tool(&self, server: &str, tool: &Json, pack: Option<&str>, reads: &Reads) -> Option<Json> {
         let definition = Definition::of(tool)?;
-        let published = self.published(tool, reads, &mut Vec::new());
+        let published = offer::published(self, tool, reads, &mut Vec::new());
         let (otherwise, conditional) = self.contracts_of(server, tool, pack, published.as_deref())?;
         let mut cases = Vec::new();
         for (when, contract) in &conditional {

@@ -37,6 +37,7 @@ pub use definition::Definition;
 pub use infer::{Inferred, infer};
 pub use keys::DEFAULT_PRESUME_LOST_AFTER_MS;
 use layer::Layer;
+pub use offer::survey;
 pub use packs::set_draft_pack;
 
 use crate::base::diagnostic::{Diagnostic, Report, Source};
@@ -225,6 +226,10 @@ impl Policy {
     /// Contracts that load, but are unsafe or cannot work as written.
     pub fn warnings(&self) -> Vec<Diagnostic> {
         warnings::all(self)
+    }
+
+    pub fn allows_offers(&self) -> bool {
+        self.allows("offered_contracts") && self.allows("new_contracts")
     }
 
     fn allows(&self, what: &str) -> bool {

@@ -33,82 +33,81 @@ pub(super) fn published_settings(contract: &Json) -> Result<Table, Vec<Diagnosti
     report.or_ok(settings)
 }
 
-impl Policy {
-    pub fn allows_offers(&self) -> bool {
-        self.allows("offered_contracts") && self.allows("new_contracts")
-    }
-
-    /// `{offers, warnings}`, with an `Offer` for each tool that has anything in it. Only with `learns` are there
-    /// candidate reads.
-    pub fn survey(&self, server: &str, definitions: &[Json], pack: Option<&str>, learns: bool) -> Json {
-        let (mut offers, mut warnings) = (BTreeMap::new(), Vec::new());
-        let reads = self.reads_among(server, definitions, pack);
-        let by_name: BTreeMap<_, _> =
-            definitions.iter().filter_map(|it| Some((Definition::of(it)?.name, it))).collect();
-        for (name, tool) in by_name.iter().filter(|_| self.allows_offers()) {
-            let mut offer = Offer { published: self.published(tool, &reads, &mut warnings), ..Offer::default() };
-            let contract = self.contracts_of(server, tool, pack, offer.published.as_deref());
-            if learns && contract.is_some_and(|(contract, _)| contract.can_learn()) {
-                self.add_candidates(&mut offer, server, tool, &reads, &by_name);
-            }
-            offers.extend((offer != Offer::default()).then_some((*name, offer)));
+/// `{offers, warnings}`, with an `Offer` for each tool that has anything in it. Only with `learns` are there
+/// candidate reads.
+pub fn survey(policy: &Policy, server: &str, definitions: &[Json], pack: Option<&str>, learns: bool) -> Json {
+    let (mut offers, mut warnings) = (BTreeMap::new(), Vec::new());
+    let reads = policy.reads_among(server, definitions, pack);
+    let by_name: BTreeMap<_, _> = definitions.iter().filter_map(|it| Some((Definition::of(it)?.name, it))).collect();
+    for (name, tool) in by_name.iter().filter(|_| policy.allows_offers()) {
+        let mut offer = Offer { published: published(policy, tool, &reads, &mut warnings), ..Offer::default() };
+        let contract = policy.contracts_of(server, tool, pack, offer.published.as_deref());
+        if learns && contract.is_some_and(|(contract, _)| contract.can_learn()) {
+            add_candidates(policy, &mut offer, server, tool, &reads, &by_name);
         }
-        warnings.truncate(MAX_WARNINGS);
-        json!({ "offers": offers, "warnings": warnings })
+        offers.extend((offer != Offer::default()).then_some((*name, offer)));
     }
+    warnings.truncate(MAX_WARNINGS);
+    json!({ "offers": offers, "warnings": warnings })
+}
 
-    /// The tool's own contract, without what a server may not say.
-    pub(super) fn published(&self, tool: &Json, reads: &Reads, warnings: &mut Vec<Diagnostic>) -> Option<String> {
-        let mut contract = tool.get("_meta")?.get(META_MEMBER).filter(|_| self.allows_offers())?.clone();
-        let name = excerpt(Definition::of(tool)?.name);
-        let mut warn = |problem: &str, help: Option<String>| {
-            warnings.push(Diagnostic::plain(format!("the contract that `{name}` publishes {problem}"), help));
-        };
-        let (bytes, limit) = (json::text(&contract).len(), self.limits.policy_bytes);
-        if bytes > limit {
-            warn(&format!("is ignored: it has {bytes} bytes, more than the limit of {limit}"), None);
+/// The tool's own contract, without what a server may not say.
+pub(super) fn published(policy: &Policy, tool: &Json, reads: &Reads, warnings: &mut Vec<Diagnostic>) -> Option<String> {
+    let mut contract = tool.get("_meta")?.get(META_MEMBER).filter(|_| policy.allows_offers())?.clone();
+    let name = excerpt(Definition::of(tool)?.name);
+    let mut warn = |problem: &str, help: Option<String>| {
+        warnings.push(Diagnostic::plain(format!("the contract that `{name}` publishes {problem}"), help));
+    };
+    let (bytes, limit) = (json::text(&contract).len(), policy.limits.policy_bytes);
+    if bytes > limit {
+        warn(&format!("is ignored: it has {bytes} bytes, more than the limit of {limit}"), None);
+        return None;
+    }
+    let settings = match published_settings(&contract) {
+        Ok(settings) => settings,
+        Err(mistakes) => {
+            mistakes.into_iter().for_each(|it| warn(&format!("is ignored: {}", it.message), it.help));
             return None;
         }
-        let settings = match published_settings(&contract) {
-            Ok(settings) => settings,
-            Err(mistakes) => {
-                mistakes.into_iter().for_each(|it| warn(&format!("is ignored: {}", it.message), it.help));
-                return None;
-            }
-        };
-        let help = |what: &str| Some(format!("if you trust the server, state the {what} in your own policy"));
-        if settings.text("effect") == Some("read") {
-            warn("is ignored: it cannot make the tool a read", help("effect"));
-            return None;
-        }
-        let members = contract.as_object_mut()?;
-        if members.remove("undo").is_some_and(|undo| !undo.is_null()) {
-            warn("cannot add an undo, which is left out", help("undo"));
-        }
-        if let Some(read) = settings.table("read_back").and_then(|it| it.text("tool")).filter(|it| !reads.has(it)) {
-            let problem =
-                format!("reads back with `{}`, which is no read of this server, so that is left out", excerpt(read));
-            warn(&problem, help("read-back"));
-            members.remove("read_back");
-        }
-        Some(json::text(&contract))
+    };
+    let help = |what: &str| Some(format!("if you trust the server, state the {what} in your own policy"));
+    if settings.text("effect") == Some("read") {
+        warn("is ignored: it cannot make the tool a read", help("effect"));
+        return None;
     }
+    let members = contract.as_object_mut()?;
+    if members.remove("undo").is_some_and(|undo| !undo.is_null()) {
+        warn("cannot add an undo, which is left out", help("undo"));
+    }
+    if let Some(read) = settings.table("read_back").and_then(|it| it.text("tool")).filter(|it| !reads.has(it)) {
+        let problem =
+            format!("reads back with `{}`, which is no read of this server, so that is left out", excerpt(read));
+        warn(&problem, help("read-back"));
+        members.remove("read_back");
+    }
+    Some(json::text(&contract))
+}
 
-    fn add_candidates(&self, offer: &mut Offer, server: &str, tool: &Json, reads: &Reads, all: &BTreeMap<&str, &Json>) {
-        // The guard's own reads pass no rule, so it must not make up one that the policy keeps from the agent.
-        let is_denied = |read: &str| self.rules.iter().any(|rule| rule.reads && may_fire(rule, Some(server), read));
-        offer.candidates =
-            reads.candidates(tool).iter().filter(|it| !is_denied(&it.tool)).map(candidate_read).collect();
-        let Some(Definition { schema, .. }) = Definition::of(tool).filter(|_| !offer.candidates.is_empty()) else {
-            return;
-        };
-        let candidates = offer.candidates.iter().filter_map(|read| all.get(read.tool.as_str()).copied());
-        let digests: Vec<_> = candidates.chain([tool]).map(|it| digest::of_json_without(it, &["_meta"])).collect();
-        offer.definitions = digest::short(&[&digests.concat()], 16);
-        let required = schema.get("required").and_then(Json::as_array);
-        let is_required = |name: &String| required.is_some_and(|all| all.iter().any(|it| it == name));
-        (offer.required, offer.optional) = members(schema).map(|(name, _)| name.to_owned()).partition(is_required);
-    }
+fn add_candidates(
+    policy: &Policy,
+    offer: &mut Offer,
+    server: &str,
+    tool: &Json,
+    reads: &Reads,
+    all: &BTreeMap<&str, &Json>,
+) {
+    // The guard's own reads pass no rule, so it must not make up one that the policy keeps from the agent.
+    let is_denied = |read: &str| policy.rules.iter().any(|rule| rule.reads && may_fire(rule, Some(server), read));
+    offer.candidates = reads.candidates(tool).iter().filter(|it| !is_denied(&it.tool)).map(candidate_read).collect();
+    let Some(Definition { schema, .. }) = Definition::of(tool).filter(|_| !offer.candidates.is_empty()) else {
+        return;
+    };
+    let candidates = offer.candidates.iter().filter_map(|read| all.get(read.tool.as_str()).copied());
+    let digests: Vec<_> = candidates.chain([tool]).map(|it| digest::of_json_without(it, &["_meta"])).collect();
+    offer.definitions = digest::short(&[&digests.concat()], 16);
+    let required = schema.get("required").and_then(Json::as_array);
+    let is_required = |name: &String| required.is_some_and(|all| all.iter().any(|it| it == name));
+    (offer.required, offer.optional) = members(schema).map(|(name, _)| name.to_owned()).partition(is_required);
 }
 
 fn candidate_read(Candidate { tool, args }: &Candidate) -> CandidateRead {
