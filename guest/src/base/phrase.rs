@@ -1,4 +1,4 @@
-//! Finds phrases among a text's words. policies/defaults/outcomes.toml says how a phrase is written.
+//! Finds phrases among a text's words. policies/defaults/error-kinds.toml says how a phrase is written.
 //!
 //! The same error comes as `ReadTimeout`, `READ_TIMEOUT` and "read timeout", so text is compared word by word. That is
 //! also far cheaper to set up than a regular expression, which matters in a hook that is started for one call.

@@ -1,5 +1,5 @@
 //! Does a result with no error flag report failure all the same? Every success is asked this, so it reads only the
-//! top of the result, and builds no tree of it. The words are in policies/defaults/failures.toml.
+//! top of the result, and builds no tree of it. The words are in policies/defaults/unflagged-failures.toml.
 
 use std::borrow::Cow;
 
@@ -117,7 +117,7 @@ fn says(value: &str, phrases: &Phrases) -> bool {
     value.starts_with('"') && value.len() <= OPENING_BYTES && Words::of(value).has(phrases)
 }
 
-/// A member's name as failures.toml spells it.
+/// A member's name as unflagged-failures.toml spells it.
 fn bare(name: &str) -> String {
     json::clip(name, OPENING_BYTES).replace(['_', '-'], "").to_ascii_lowercase()
 }

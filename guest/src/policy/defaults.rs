@@ -56,14 +56,14 @@ word_lists! { LOOK_ALIKES, "look-alikes.toml", LookAlikeWords {
     WordList: parties, incidental, clocks, id_makers, ids, own_things, creating, texts, commands, months, date_words, fillers;
 } }
 word_lists! { SECRETS, "secrets.toml", SecretWords { WordList: anywhere, last_word, except_after; } }
-word_lists! { FAILURES, "failures.toml", FailureWords {
+word_lists! { FAILURES, "unflagged-failures.toml", FailureWords {
     WordList: wrappers, flags, errors, error_codes, error_lists, messages, envelope, http_statuses, statuses, types,
         record_ids, creation_times;
     Phrases: succeeded, timed_out, unknown, failed, no_error, openings, likely_openings, done, undone, other_openings;
 } }
 
-pub const OUTCOMES: File = File {
-    text: include_str!("../../../policies/defaults/outcomes.toml"),
+pub const ERROR_KINDS: File = File {
+    text: include_str!("../../../policies/defaults/error-kinds.toml"),
     keys: &[&[
         VERSION_KEY,
         key("ignored", Shape::Names, "[]", ""),

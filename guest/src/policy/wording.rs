@@ -1,11 +1,11 @@
-//! How errors are worded, from policies/defaults/outcomes.toml. It is read on first use, so a success never pays for it.
+//! How errors are worded, from policies/defaults/error-kinds.toml. It is read on first use, so a success never pays.
 
 use std::sync::OnceLock;
 
 use serde::Deserialize;
 
 use super::assemble::word;
-use super::defaults::OUTCOMES;
+use super::defaults::ERROR_KINDS;
 use super::settings::Table;
 use crate::base::phrase::Phrases;
 
@@ -33,7 +33,7 @@ pub enum Sign {
     Unclear,
 }
 
-/// See outcomes.toml.
+/// See error-kinds.toml.
 pub struct ErrorWording {
     pub ignored: Phrases,
     pub filler: Vec<String>,
@@ -56,7 +56,7 @@ fn phrases(table: &Table, list: &str) -> Phrases {
 impl ErrorWording {
     pub fn get() -> &'static Self {
         static WORDING: OnceLock<ErrorWording> = OnceLock::new();
-        WORDING.get_or_init(|| Self::new(&OUTCOMES.table()))
+        WORDING.get_or_init(|| Self::new(&ERROR_KINDS.table()))
     }
 
     fn new(file: &Table) -> Self {

@@ -1,4 +1,4 @@
-//! Reads an error for what it shows of the request: by the protocol's codes, and by policies/defaults/outcomes.toml.
+//! Reads an error for what it shows of the request: by the protocol's codes, and by policies/defaults/error-kinds.toml.
 
 use serde_json::Value;
 

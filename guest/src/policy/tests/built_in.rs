@@ -13,7 +13,7 @@ fn the_default_files_check_cleanly() {
         defaults::CANDIDATES,
         defaults::LOOK_ALIKES,
         defaults::SECRETS,
-        defaults::OUTCOMES,
+        defaults::ERROR_KINDS,
         defaults::FAILURES,
     ] {
         file.read(Origin::User, &mut report);
@@ -23,8 +23,8 @@ fn the_default_files_check_cleanly() {
 
 #[test]
 fn every_word_of_a_phrase_can_be_found() {
-    let (outcomes, failures) = (defaults::OUTCOMES.table(), defaults::FAILURES.table());
-    for table in [&outcomes, &failures].into_iter().chain(outcomes.tables("kind")) {
+    let (kinds, failures) = (defaults::ERROR_KINDS.table(), defaults::FAILURES.table());
+    for table in [&kinds, &failures].into_iter().chain(kinds.tables("kind")) {
         let phrases = table.fields.iter().flat_map(|field| table.names(field.key.name));
         for word in phrases.flat_map(|phrase| phrase.split([' ', '|'])) {
             let word = word.trim_matches(['^', '$', ':', '.', '~', '_', '?', '*']).replace('#', "0");
