@@ -1,6 +1,9 @@
 //! A *fingerprint* is a digest of those arguments of a write that its read-back looks at. If a read-back matches
 //! charges by customer and amount, two charges with the same customer and amount have one fingerprint, and each would
 //! match the other's record.
+//!
+//! A write is filed under two. One is of its tool, and is the only one that release 0.1.0 files and looks for. The other
+//! is of the read, since two tools can make records that one read shows.
 
 use std::collections::BTreeSet;
 
@@ -8,8 +11,12 @@ use serde_json::Value;
 
 use crate::base::{digest, json};
 use crate::call::identity;
+use crate::expr::Vars;
 use crate::record::contract::{Contract, ReadBack};
 use crate::record::loaded::LoadedWrite;
+
+/// Any instant would do that leaves room to count back from it.
+const STOPPED_CLOCK_MS: u64 = 1_000_000_000_000;
 
 impl Contract {
     /// Whether its read-back goes by the write's arguments alone, so that an equal write's record would match too.
@@ -32,15 +39,19 @@ impl ReadBack {
     pub fn content(&self, variable: &str, value: &Value) -> String {
         let expressions = self.args.iter().chain([&self.matches]);
         let paths: BTreeSet<_> = expressions.flat_map(|expr| expr.paths(variable)).collect();
-        // An expression may name a path that the value does not have. Then the nearest parent that exists counts.
-        let nearest = |mut path: &str| loop {
-            match (json::at(value, path), path.rsplit_once('.')) {
-                (Some(found), _) => return digest::of_json(found),
-                (None, Some((parent, _))) => path = parent,
-                (None, None) => return String::new(),
-            }
+        paths.iter().filter_map(|path| nearest(value, path)).map(digest::of_json).collect()
+    }
+
+    /// Whether it sees a difference between two calls of one tool. Their fingerprints of the read can be equal all the
+    /// same, as are those of a transfer from A to B and of one from B to A.
+    pub fn tells_apart(&self, one: &Value, other: &Value) -> bool {
+        let rewrites =
+            ["replace", "replaceMatches", "lowerAscii", "upperAscii"].iter().any(|it| self.matches.calls(it));
+        let seen = |found: &Value| match found {
+            Value::String(text) if !rewrites => digest::of(&[text.trim()]),
+            other => loose_digest(other),
         };
-        paths.iter().map(|path| nearest(path)).collect()
+        self.matches.paths("args").iter().any(|path| nearest(one, path).map(seen) != nearest(other, path).map(seen))
     }
 }
 
@@ -59,4 +70,54 @@ pub fn fingerprints(
         [] => vec![fingerprint(&Value::Null)],
         items => items.iter().map(fingerprint).collect(),
     }
+}
+
+/// Like `fingerprints`, but equal for the writes of any tool that make the same read and look for the same values in it,
+/// whatever their arguments are called.
+pub fn fingerprints_of_read(
+    LoadedWrite { write, contract, .. }: &LoadedWrite,
+    read_back: &ReadBack,
+    args: &Value,
+) -> Vec<String> {
+    let tool = write.tool.strip_prefix(&contract.prefix).unwrap_or(&write.tool);
+    // Writes that differ only in when they were sent read the same list, so the clock is stopped.
+    let vars = Vars::default().text("server", &write.server).text("tool", tool).json("args", args);
+    let vars = ["sent_at", "last_sent_at", "now"].iter().fold(vars, |vars, name| vars.time(name, STOPPED_CLOCK_MS));
+    let read = match read_back.args.as_ref().map(|args| args.value(&vars)) {
+        Some(Ok(read)) => digest::of_json(&read),
+        Some(Err(_)) => read_back.content("args", args),
+        None => String::new(),
+    };
+    let shared = sought(&read_back.matches.paths("args"), args);
+    let item_paths = read_back.matches.paths("item");
+    let fingerprint = |item: &Value| {
+        digest::of(&["read", &write.server, &read_back.tool, &read, &shared, &sought(&item_paths, item)])
+    };
+    match identity::items(contract, args) {
+        [] => vec![fingerprint(&Value::Null)],
+        items => items.iter().map(fingerprint).collect(),
+    }
+}
+
+/// The digests of the values at these paths, in no order.
+fn sought(paths: &[String], value: &Value) -> String {
+    paths
+        .iter()
+        .filter_map(|path| nearest(value, path))
+        .map(loose_digest)
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect()
+}
+
+/// A read-back may overlook case, spaces and punctuation, as it must where a service rewrites them, so a text counts
+/// without those.
+fn loose_digest(value: &Value) -> String {
+    let Value::String(text) = value else { return digest::of_json(value) };
+    digest::of(&[&text.replace(|c: char| c.is_whitespace() || c.is_ascii_punctuation(), "").to_ascii_lowercase()])
+}
+
+/// An expression may name a path that the value does not have. Then the nearest parent that exists counts.
+fn nearest<'v>(value: &'v Value, path: &str) -> Option<&'v Value> {
+    json::at(value, path).or_else(|| nearest(value, path.rsplit_once('.')?.0))
 }

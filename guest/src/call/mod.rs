@@ -7,6 +7,7 @@ pub mod identity;
 pub mod key;
 pub mod outgoing;
 pub mod page;
+pub mod provenance;
 pub mod raw;
 pub mod redact;
 pub mod resemblance;

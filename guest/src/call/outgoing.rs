@@ -81,7 +81,7 @@ pub struct SentWrite {
     marker: Option<String>,
     sent_at: u64,
     last_sent_at: u64,
-    now: u64,
+    pub now: u64,
 }
 
 impl SentWrite {
@@ -94,7 +94,7 @@ impl SentWrite {
             context: origin.context(),
             before: before.unwrap_or_default(),
             server: write.server.clone(),
-            tool: write.tool.clone(),
+            tool: write.tool.strip_prefix(&contract.prefix).unwrap_or(&write.tool).to_owned(),
             key: write.key.value.clone(),
             marker: write.is_marked().then(|| write.marker(None)),
             // Early by the skew, so that no time that the service stamped on this write is before it.
@@ -127,7 +127,8 @@ impl SentWrite {
 /// Every expression of a contract that runs after the call has arrived.
 pub fn expressions(contract: &Contract) -> impl Iterator<Item = &Expr> {
     let read_back = contract.read_back.iter().flat_map(|read| {
-        [&read.args, &read.complete, &read.next, &read.returns].into_iter().flatten().chain([&read.matches])
+        let optional = [&read.args, &read.complete, &read.next, &read.returns, &read.made_at, &read.is_ours];
+        optional.into_iter().flatten().chain([&read.matches])
     });
     contract.outcomes.iter().map(|rule| &rule.when).chain(read_back).chain(contract.undo.iter().map(|undo| &undo.args))
 }

@@ -5,15 +5,19 @@ use serde_json::{Value, json};
 use crate::base::wit::Request;
 use crate::base::{digest, json};
 use crate::call::outgoing::{SentWrite, timeout_ms};
-use crate::call::{identity, outgoing};
+use crate::call::provenance::Provenance;
+use crate::call::{identity, outgoing, provenance};
 use crate::expr::Vars;
 use crate::record::contract::ReadBack;
 use crate::record::loaded::LoadedWrite;
-use crate::record::scan::{ReadPurpose, Scan};
+use crate::record::scan::{Account, ReadPurpose, Scan};
 
 const MAX_PAGES: u32 = 100;
 
 const MAX_PASSES: u32 = 3;
+
+/// An account is stored with the scan, between its pages.
+const MAX_ACCOUNT_BYTES: usize = 16 << 10;
 
 /// A read that the guard made up has no caller of its own to give up on it.
 const READ_TIMEOUT_MS: u64 = 30_000;
@@ -53,8 +57,11 @@ pub fn first(loaded: &LoadedWrite, sent: &SentWrite, purpose: ReadPurpose, now: 
 }
 
 pub fn request(scan: &Scan, LoadedWrite { write, contract, .. }: &LoadedWrite, number: u32, send_by: u64) -> Request {
-    let tool = contract.read_back.as_ref().map(|read_back| read_back.tool.clone()).unwrap_or_default();
-    let read = own_read(write.server.clone(), tool, scan.args.clone(), number, send_by);
+    let (tool, args) = match &contract.read_back {
+        Some(read_back) if scan.account == Account::Asked => (read_back.account_tool.clone(), "{}"),
+        read_back => (read_back.as_ref().map(|read_back| read_back.tool.clone()), scan.args.as_str()),
+    };
+    let read = own_read(write.server.clone(), tool.unwrap_or_default(), args.to_owned(), number, send_by);
     Request { timeout_ms: contract.timeout_ms.map(timeout_ms).or(read.timeout_ms), ..read }
 }
 
@@ -73,6 +80,15 @@ pub fn own_read(server: String, tool: String, args: String, number: u32, send_by
     }
 }
 
+/// Takes the answer of the contract's `account_tool`. A server may lack that tool, or refuse it to some credentials.
+pub fn take_account(scan: &mut Scan, result: &Value) -> PageEnd {
+    let is_usable = |account: &&Value| {
+        result.get("error") != Some(&Value::Bool(true)) && json::text(account).len() <= MAX_ACCOUNT_BYTES
+    };
+    scan.account = Account::Read(result.get("json").filter(is_usable).cloned().unwrap_or_default());
+    PageEnd::More
+}
+
 /// Adds one page's answer to the scan, and says whether another page must be read.
 pub fn take(
     scan: &mut Scan,
@@ -84,6 +100,9 @@ pub fn take(
     let read = json::parse_checked(&scan.args)?;
     let vars = sent.vars().json("result", result).json("read", &read);
     gather(scan, loaded, read_back, sent, &vars)?;
+    if scan.account == Account::Asked {
+        return Ok(PageEnd::More);
+    }
     scan.pages += 1;
     let content = result.get("json").or(result.get("text")).map(digest::of_json).unwrap_or_default();
     scan.contents = digest::of(&[&scan.contents, &content]);
@@ -101,7 +120,8 @@ pub fn take(
     })
 }
 
-/// Runs `matches` over the page, for the write or for each of its items, and adds the records to the scan.
+/// Runs `matches` over the page, for the write or for each of its items, and adds the records to the scan. It stops at
+/// a record whose author can be judged only once the account has been read.
 fn gather(
     scan: &mut Scan,
     loaded: &LoadedWrite,
@@ -111,8 +131,8 @@ fn gather(
 ) -> Result<(), String> {
     let items = identity::items(&loaded.contract, &sent.args);
     let marks_items = loaded.write.is_marked() && outgoing::marks_each_item(&loaded.write, &loaded.contract);
-    let mut first = None;
-    for (index, records) in scan.records.iter_mut().enumerate() {
+    let (mut first, mut found) = (None, Vec::new());
+    for index in 0..scan.records.len() {
         let marker = marks_items.then(|| loaded.write.marker(Some(index)));
         let mut vars = vars.clone();
         if let Some(item) = items.get(index) {
@@ -122,7 +142,21 @@ fn gather(
             vars = vars.text("marker", marker);
         }
         let matches = match read_back.matches.value(&vars)? {
-            Value::Array(matches) => matches,
+            Value::Array(alike) => {
+                let mut own = Vec::new();
+                for record in alike {
+                    match provenance::of_record(loaded, &vars.clone().json("match", &record), &scan.account, sent.now) {
+                        Provenance::Own => own.push(record),
+                        Provenance::Doubtful => (scan.whole, scan.has_doubtful) = (false, true),
+                        Provenance::Foreign => {}
+                        Provenance::NeedsAccount => {
+                            scan.account = Account::Asked;
+                            return Ok(());
+                        }
+                    }
+                }
+                own
+            }
             Value::Bool(holds) => {
                 scan.is_state_check = true;
                 holds.then_some(Value::Bool(true)).into_iter().collect()
@@ -134,6 +168,9 @@ fn gather(
         let is_new = |digest: &String| was_there.is_none_or(|earlier| !earlier.contains(digest));
         first =
             first.or(matches.into_iter().zip(&digests).find(|(_, digest)| is_new(digest)).map(|(record, _)| record));
+        found.push(digests);
+    }
+    for (records, digests) in scan.records.iter_mut().zip(found) {
         // A record that shifts to the next page is seen twice, and is still one record.
         let unseen: Vec<_> = digests.into_iter().filter(|digest| !records.contains(digest)).collect();
         records.extend(unseen);

@@ -41,6 +41,9 @@ pub struct Context<'a> {
     pub deadline: Option<u64>,
     pub pack: Option<String>,
     pub prompts: bool,
+    /// Any JSON, because a caller's own context may have a member of this name.
+    #[serde(borrow)]
+    mcp: Option<&'a RawValue>,
     pub neighbours: bool,
     pub patience_ms: Option<u64>,
     /// Any JSON, like `inferred`.
@@ -49,7 +52,7 @@ pub struct Context<'a> {
 }
 
 /// The names of the members of `Context`. A deferred call keeps these, so a new member must be listed here too.
-pub const CONTEXT_MEMBERS: [&str; 13] = [
+pub const CONTEXT_MEMBERS: [&str; 14] = [
     "definition",
     "inferred",
     "continues",
@@ -60,6 +63,7 @@ pub const CONTEXT_MEMBERS: [&str; 13] = [
     "deadline",
     "pack",
     "prompts",
+    "mcp",
     "neighbours",
     "patience_ms",
     "offer",
@@ -188,6 +192,10 @@ impl<'a> RawCall<'a> {
     pub fn subject<'s>(&'s self, args: &'s Value) -> Subject<'s> {
         let Call { scope, server, tool, .. } = self.call;
         Subject { scope, tenant: self.tenant(), server, tool, args }
+    }
+
+    pub fn goes_to_mcp(&self) -> bool {
+        self.context.mcp.is_some_and(|flag| flag.get() == "true")
     }
 
     pub fn tenant(&self) -> &str {

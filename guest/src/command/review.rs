@@ -242,7 +242,11 @@ fn carry_out(tx: &mut Tx, command: Command) -> Result<Step, Fault> {
         }
         Command::Learned { server } => lessons::list(tx, server.as_deref())?,
         Command::Forget { server, tool, by } => lessons::forget(tx, server.as_deref(), &tool, by.as_deref())?,
-        Command::Recognise { tools } => StoredReply::done(json!({ "pack": policy.recognise(&tools) })),
+        Command::Recognise { tools } => {
+            let found = policy.recognise(&tools);
+            let reply = StoredReply::done(json!({ "pack": found.first() }));
+            found.with_prefixes().into_iter().fold(reply, |reply, packs| reply.with("packs", packs))
+        }
     };
     run::answer(tx, reply)
 }

@@ -58,6 +58,7 @@ pub enum Gives {
     Bool,
     Map,
     BoolOrList,
+    Timestamp,
     Anything,
 }
 
@@ -81,6 +82,11 @@ impl Expr {
     /// Does it read this top-level variable, or call this function (`writes`)?
     pub fn uses(&self, name: &str) -> bool {
         self.tree().as_ref().is_ok_and(|tree| tree.reads.iter().any(|read| read.variable == name))
+    }
+
+    /// Does it call this function of the table in `functions`?
+    pub fn calls(&self, function: &str) -> bool {
+        self.tree().as_ref().is_ok_and(|tree| tree.functions.contains(&function))
     }
 
     /// The dotted paths that it reads below `variable`, as far as the source spells them out. For `args`, `args.a.b`
@@ -113,6 +119,14 @@ impl Expr {
     pub fn value(&self, vars: &Vars) -> Result<serde_json::Value, String> {
         let mut evaluation = Evaluation::new(vars);
         evaluation.run(self.root()?)?.to_json(&mut evaluation.budget)
+    }
+
+    /// The timestamp that it gives, in milliseconds since the Unix epoch.
+    pub fn instant_ms(&self, vars: &Vars) -> Result<u64, String> {
+        match Evaluation::new(vars).run(self.root()?)? {
+            Value::Time(nanos) => Ok(u64::try_from(nanos / time::MILLISECOND).unwrap_or(0)),
+            other => Err(other.expected("a timestamp")),
+        }
     }
 
     fn tree(&self) -> &Result<Tree, Vec<Mistake>> {

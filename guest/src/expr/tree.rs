@@ -88,6 +88,7 @@ pub struct Tree {
     pub root: Node,
     pub reads: Vec<Read>,
     pub strings: Vec<Rc<str>>,
+    pub functions: Vec<&'static str>,
     /// The literal patterns, durations and the like. They are kept so that a check can report a bad one before it is
     /// used.
     literals: Vec<(Literal, Rc<str>)>,
@@ -99,7 +100,8 @@ impl Tree {
     pub fn compile(source: &str) -> Result<Self, Vec<Mistake>> {
         let parsed = syntax::parse(source)?;
         let root = Node::Literal(Value::Null);
-        let tree = Self { root, reads: Vec::new(), strings: Vec::new(), literals: Vec::new(), bad_calls: Vec::new() };
+        let (reads, strings, functions, literals, bad_calls) = Default::default();
+        let tree = Self { root, reads, strings, functions, literals, bad_calls };
         let mut builder = Builder { source, tree, locals: Vec::new(), depth: 0 };
         let root = builder.node(&parsed).map_err(|mistake| vec![mistake])?;
         Ok(Self { root, ..builder.tree })
@@ -117,6 +119,7 @@ impl Tree {
             Gives::Bool => (&["bool"], "true or false", "write a condition, such as `args.amount > 100`"),
             Gives::Map => (&["map", "null_type"], "a map", "write arguments, such as `{'id': args.id}`"),
             Gives::BoolOrList => (&["bool", "list"], "a list, true or false", "select records with `.filter(x, ...)`"),
+            Gives::Timestamp => (&[], "a timestamp", "write a time, such as `timestamp(match.created_at)`"),
             Gives::Anything => return mistakes,
         };
         if let Some(found) = self.root.evident_type().filter(|found| !fits.contains(found)) {
@@ -347,6 +350,7 @@ impl Builder<'_> {
                 Some(function) => {
                     let operands = self.all(operands)?;
                     self.note_literal(Literal::taken_by(&name), &operands);
+                    self.tree.functions.push(function.name);
                     Node::Call(function, operands)
                 }
                 None => {

@@ -18,12 +18,12 @@ use crate::record::attempt::{Evidence, Proof};
 use crate::record::contract::Class;
 use crate::record::loaded::LoadedWrite;
 use crate::record::reply::ResultSource;
-use crate::record::scan::{ReadPurpose, Scan};
+use crate::record::scan::{Account, ReadPurpose, Scan};
 use crate::record::ticket::{CallOrigin, LastRead, Phase};
 use crate::record::write::Baseline;
-use crate::rules::evidence;
 use crate::rules::evidence::Finding;
 use crate::rules::resend::LONGEST_SEND_WINDOW_MS;
+use crate::rules::{error_kind, evidence};
 
 pub const MAX_READ_FAILURES: u32 = 3;
 
@@ -79,7 +79,20 @@ pub fn take_page(
     // Some reads say "not there" with an error, and then the contract looks at `result.error` itself.
     let reads_errors = || read_back.matches.paths("result").iter().any(|path| path == "error");
     let sent = writes::sent(tx, loaded, origin)?;
+    // Where the agent makes the reads, it is not sent off for one more.
+    if !tx.options.runs_tools {
+        scan.account = Account::Read(Value::Null);
+    }
     let end = match response {
+        Response::Answer(outcome) if scan.account == Account::Asked => {
+            let result = result::view(outcome, &Value::Null, tx.policy.limits().depth);
+            match outcome.kind {
+                OutcomeKind::Suspended | OutcomeKind::Accepted => PageEnd::Unanswered,
+                // Going on without the account would let a stranger's record pass whenever the service is unwell.
+                _ if error_kind::is_transient(outcome, &result) => PageEnd::Unanswered,
+                _ => page::take_account(scan, &result),
+            }
+        }
         Response::Answer(outcome)
             if matches!(outcome.kind, OutcomeKind::Returned | OutcomeKind::Raised)
                 && (!result::is_error(outcome) || reads_errors()) =>
@@ -127,6 +140,9 @@ fn apply(
     let observed = scan.records.iter().map(Vec::len).sum();
     let outcome = match end {
         PageEnd::Unanswered => "a read-back got no answer".to_owned(),
+        PageEnd::Incomplete if !all_found && scan.has_doubtful => {
+            format!("a read-back matched {observed}, and saw a like record that is too late or by another author")
+        }
         PageEnd::Incomplete if !all_found => {
             format!("a read-back matched {observed}, and did not reach the list's end")
         }

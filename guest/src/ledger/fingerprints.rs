@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use crate::base::ids::WriteId;
-use crate::call::fingerprint::fingerprints;
+use crate::call::fingerprint::{fingerprints, fingerprints_of_read};
 use crate::ledger::row_kind::{RowKind, id_in};
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
@@ -35,7 +35,7 @@ fn under(tx: &mut Tx, loaded: &mut LoadedWrite, contract: &Contract) -> Result<B
     let mut copies = BTreeMap::new();
     if let Some(read_back) = contract.read_back.as_ref().filter(|_| contract.reads_back_by_content()) {
         let args = writes::args(tx, loaded)?;
-        for fingerprint in fingerprints(loaded, read_back, &args) {
+        for fingerprint in [fingerprints, fingerprints_of_read].iter().flat_map(|of| of(loaded, read_back, &args)) {
             *copies.entry(fingerprint).or_default() += 1;
         }
     }

@@ -75,6 +75,7 @@ pub fn contract(settings: &Table, grounds: Grounds) -> Contract {
             .number("presume_lost_after")
             .or((adds && !declared).then_some(DEFAULT_PRESUME_LOST_AFTER_MS))
             .filter(|_| class == Class::Write),
+        prefix: String::new(),
     }
 }
 
@@ -132,5 +133,8 @@ fn read_back(table: &Table) -> Option<ReadBack> {
         horizon_ms: table.number("horizon"),
         before: table.is_on("before"),
         after: table.is_on("after"),
+        made_at: table.expr("made_at").cloned(),
+        is_ours: table.expr("is_ours").cloned(),
+        account_tool: table.text("account_tool").map(str::to_owned),
     })
 }

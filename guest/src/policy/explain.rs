@@ -8,6 +8,7 @@ use super::keys::{self, POLICY};
 use super::layer::Layer;
 use super::loosening::may_fire;
 use super::packs::Pack;
+use super::recognition::Recognition;
 use super::{Class, Contract, KeyPlace, Policy, ReadBack, Release, Repeat, Then, WELL_KNOWN_KEY_ARGS, offer};
 use crate::expr::time::duration_text;
 
@@ -24,6 +25,10 @@ impl Policy {
     /// `on_repeat` and `rules`, in `cases` the same for each `when` that picks another contract, and its
     /// `read_back_candidates`.
     pub fn explain(&self, server: &str, definitions: &[Json], pack: Option<&str>) -> Json {
+        // The caller names only a pack, and the tools show under which prefixes it and any others stand.
+        let names = || definitions.iter().filter_map(|tool| Some(Definition::of(tool)?.name));
+        let with_prefixes = pack.and_then(|_| Recognition::of(names()).with_prefixes());
+        let pack = with_prefixes.as_deref().or(pack);
         let reads = self.reads_among(server, definitions, pack);
         let tools: Json = definitions.iter().filter_map(|tool| self.explain_tool(server, tool, pack, &reads)).collect();
         json!({"tools": tools})

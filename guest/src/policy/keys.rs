@@ -165,6 +165,7 @@ pub const PUBLISHED: Keys =
 const USE: Keys = &[&[
     key("pack", Shape::Text, "\"github\"", "The pack's name.").required(),
     key("server", Shape::Globs, "\"github\"", "Apply it only to these servers."),
+    key("prefix", Shape::Text, "\"gh_\"", "What a gateway puts in front of the names of the pack's tools."),
     flag("markers", "Let the pack add markers that people can see."),
 ]];
 
@@ -235,11 +236,17 @@ pub const OUTCOME: Keys = &[&[
     flag("silent", "The service gave no answer, so it cached none under the key."),
 ]];
 
+/// The keys of a read-back that name a tool for the guard to call. Each such tool must be a read.
+pub const READ_BACK_TOOLS: [&str; 2] = ["tool", "account_tool"];
+
 #[rustfmt::skip]
 const READ_BACK: Keys = &[&[
     key("tool", Shape::Text, "\"list_charges\"", "The tool to read with, on the same server.").required(),
     key("args", of_write!(Map), "\"{'customer': args.customer}\"", "Its arguments."),
     key("matches", of_write!(BoolOrList, "result", "read", "item", "before"), "\"result.json.data.filter(c, c.note.contains(marker))\"", "The records that are this write, or whether its state holds.").required(),
+    key("made_at", of_write!(Timestamp, "result", "match"), "\"timestamp(match.created_at)\"", "When a record was made. One that is too late is not this write's."),
+    key("is_ours", of_write!(Bool, "result", "match", "account"), "\"match.user == account.login\"", "Whether a record has this write's author."),
+    key("account_tool", Shape::Text, "\"get_me\"", "A read with no arguments, whose JSON is_ours sees as account."),
     key("complete", of_write!(Bool, "result", "read"), "\"!result.json.has_more\"", "Whether no page is left to read."),
     key("next", of_write!(Map, "result", "read"), "\"{'after': result.json.last_id}\"", "Arguments to change for the next page, or null after the last."),
     key("returns", of_write!(Anything, "result", "match"), "\"match\"", "The result to hand over for a write that was found."),
@@ -290,4 +297,10 @@ const PACK: Keys = &[&[
     key("source", Shape::Text, "\"https://example.com/server\"", "Where the facts come from.").required(),
     key("checked", Shape::OneOf(&["run", "read"]), "\"read\"", "Whether the server was run, or only read.").required(),
     key("recognise", Shape::Names, "[\"read_query\", \"write_query\"]", "A server that has all of these tools is taken to be this one."),
+    key("toolset", Shape::Tables(TOOLSET), "[{ recognise = [\"read_query\", \"list_tables\"] }]", "Other lists by which the server is known, when only some of its tools are on."),
+]];
+
+#[rustfmt::skip]
+const TOOLSET: Keys = &[&[
+    key("recognise", Shape::Names, "[\"read_query\", \"list_tables\"]", "A server that has all of these tools is taken to be this one.").required(),
 ]];

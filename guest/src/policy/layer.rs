@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::keys::{self, DEFAULT_EXPIRES_MS, POLICY, SETTINGS};
 use super::reader::{Origin, read_toml};
 use super::settings::{Field, Setting, Table};
-use super::{Rule, Then, packs};
+use super::{Rule, Then, packs, recognition};
 use crate::base::diagnostic::{Location, Report, Source};
 use crate::base::glob;
 use crate::expr::Expr;
@@ -31,6 +31,16 @@ pub struct Entry {
     pub settings: Table,
     /// The pack that it is from, and where `use` names that.
     pub pack: Option<(&'static str, Location)>,
+    pub prefix: Prefix,
+}
+
+/// What a gateway may put in front of an entry's names.
+#[derive(Clone)]
+pub enum Prefix {
+    /// Just this. It is empty for a policy's own entries.
+    Stated(String),
+    /// Nothing, or whatever is found for the entry's pack.
+    Found,
 }
 
 impl Layer {
@@ -81,13 +91,40 @@ impl Entry {
             settings.set(Field { key, at: settings.at.clone(), value: Setting::Text("write".into()) });
         }
         let servers = if table.has("server") { table.names("server").to_vec() } else { vec!["*".into()] };
-        Self { names: table.names("name").to_vec(), servers, when: table.expr("when").cloned(), settings, pack: None }
+        let (names, when) = (table.names("name").to_vec(), table.expr("when").cloned());
+        Self { names, servers, when, settings, pack: None, prefix: Prefix::Stated(String::new()) }
     }
 
     /// Whether the entry's names fit this server and tool. Its `when` is not looked at.
     pub fn names_call(&self, server: &str, tool: &str) -> bool {
         self.names.iter().any(|name| glob::matches(name, tool))
             && self.servers.iter().any(|name| glob::matches(name, server))
+    }
+
+    /// Like `names_call`, for a tool whose name may have a gateway's prefix, which it gives. `recognised` is the
+    /// context's `pack`.
+    pub fn prefix_in<'t>(&self, server: &str, tool: &'t str, recognised: Option<&str>) -> Option<&'t str> {
+        let fits = |prefix: &&str| tool.strip_prefix(*prefix).is_some_and(|own| self.names_call(server, own));
+        match (&self.prefix, &self.pack) {
+            (Prefix::Stated(prefix), _) => tool.get(..prefix.len()).filter(|start| start == prefix).filter(fits),
+            (Prefix::Found, Some((pack, _))) => {
+                [""].into_iter().chain(recognition::prefixes(pack, tool, recognised)).find(fits)
+            }
+            (Prefix::Found, None) => None,
+        }
+    }
+
+    /// A pack's entry with a gateway's prefix on the tools that it calls.
+    pub fn under(mut self, prefix: &str) -> Self {
+        for field in self.settings.fields.iter_mut().filter(|_| self.pack.is_some()) {
+            let Setting::Table(table) = &mut field.value else { continue };
+            for inner in table.fields.iter_mut().filter(|inner| ["tool", "account_tool"].contains(&inner.key.name)) {
+                if let Setting::Text(tool) = &mut inner.value {
+                    tool.insert_str(0, prefix);
+                }
+            }
+        }
+        self
     }
 
     pub fn is_read(&self) -> bool {

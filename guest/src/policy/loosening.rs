@@ -2,7 +2,7 @@
 
 use super::Rule;
 use super::infer::names_a_read;
-use super::keys::{Shape, Tighter};
+use super::keys::{READ_BACK_TOOLS, Shape, Tighter};
 use super::layer::{Entry, Layer};
 use super::settings::{Field, Table};
 use super::stack::{Loosening, Stack};
@@ -102,7 +102,7 @@ impl<'c> Check<'c> {
             self.treated_as_read(effect_at, "*", "*", false);
         }
         if let Some(read_back) = defaults.table("read_back") {
-            self.treated_as_read(read_back.place_of("tool"), "*", read_back.text("tool").unwrap_or_default(), false);
+            self.reads_with(read_back, "*");
         }
         if let Some(other) = self.forbidden("new_contracts") {
             let facts = [
@@ -150,7 +150,7 @@ impl<'c> Check<'c> {
         if let Some(read_back) = entry.settings.table("read_back").filter(|_| entry.pack.is_none())
             && !self.earlier_entries().any(|before| before.settings.table("read_back") == Some(read_back))
         {
-            self.treated_as_read(read_back.place_of("tool"), server, read_back.text("tool").unwrap_or_default(), false);
+            self.reads_with(read_back, server);
         }
         if covered {
             return;
@@ -178,6 +178,14 @@ impl<'c> Check<'c> {
         }
         if entry.is_read() {
             self.treated_as_read(entry.place(), server, tool, entry.pack.is_some());
+        }
+    }
+
+    fn reads_with(&mut self, read_back: &Table, server: &str) {
+        for key in READ_BACK_TOOLS {
+            if let Some(tool) = read_back.text(key) {
+                self.treated_as_read(read_back.place_of(key), server, tool, false);
+            }
         }
     }
 

@@ -14,6 +14,7 @@ mod offer;
 pub mod options;
 mod packs;
 mod reader;
+mod recognition;
 mod resolve;
 mod scalars;
 mod sealed;
@@ -39,6 +40,7 @@ pub use keys::DEFAULT_PRESUME_LOST_AFTER_MS;
 use layer::Layer;
 pub use offer::survey;
 pub use packs::set_draft_pack;
+use recognition::Recognition;
 
 use crate::base::diagnostic::{Diagnostic, Report, Source};
 use crate::expr::Expr;
@@ -105,7 +107,7 @@ pub struct Lookup<'a> {
     pub idempotent_hint: Option<bool>,
     /// What the tool's definition suggests. Without it, the name is all that is known.
     pub inferred: Option<&'a dyn Fn() -> Inferred>,
-    /// A pack that was recognised for this server.
+    /// The pack that was recognised for this server, or its packs with their prefixes.
     pub pack: Option<&'a str>,
     /// `Offer::published`, if the server has published a contract for this tool.
     pub published: Option<&'a str>,
@@ -218,9 +220,9 @@ impl Policy {
         defaults::names_a_secret(argument_name)
     }
 
-    /// The pack for a server that has these tools.
-    pub fn recognise(&self, tools: &[String]) -> Option<&'static str> {
-        self.allows_recognition().then(|| packs::recognise(tools)).flatten()
+    /// The packs of a server that has these tools.
+    pub fn recognise(&self, tools: &[String]) -> Recognition {
+        Recognition::of(tools.iter().map(String::as_str).filter(|_| self.allows_recognition()))
     }
 
     /// Contracts that load, but are unsafe or cannot work as written.

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value as Json, json};
 
-use super::Policy;
 use super::candidates::{Candidate, Fill, Reads};
 use super::definition::{Definition, members};
 use super::document::Item;
-use super::keys::PUBLISHED;
+use super::keys::{PUBLISHED, READ_BACK_TOOLS};
 use super::loosening::may_fire;
 use super::reader::{Origin, read};
 use super::settings::Table;
+use super::{Policy, recognition};
 use crate::base::diagnostic::{Diagnostic, Report, excerpt};
 use crate::base::{digest, json};
 use crate::expr::{Expr, source};
@@ -54,7 +54,8 @@ pub fn survey(policy: &Policy, server: &str, definitions: &[Json], pack: Option<
 /// The tool's own contract, without what a server may not say.
 pub(super) fn published(policy: &Policy, tool: &Json, reads: &Reads, warnings: &mut Vec<Diagnostic>) -> Option<String> {
     let mut contract = tool.get("_meta")?.get(META_MEMBER).filter(|_| policy.allows_offers())?.clone();
-    let name = excerpt(Definition::of(tool)?.name);
+    let own_name = Definition::of(tool)?.name;
+    let name = excerpt(own_name);
     let mut warn = |problem: &str, help: Option<String>| {
         warnings.push(Diagnostic::plain(format!("the contract that `{name}` publishes {problem}"), help));
     };
@@ -79,11 +80,16 @@ pub(super) fn published(policy: &Policy, tool: &Json, reads: &Reads, warnings: &
     if members.remove("undo").is_some_and(|undo| !undo.is_null()) {
         warn("cannot add an undo, which is left out", help("undo"));
     }
-    if let Some(read) = settings.table("read_back").and_then(|it| it.text("tool")).filter(|it| !reads.has(it)) {
-        let problem =
-            format!("reads back with `{}`, which is no read of this server, so that is left out", excerpt(read));
-        warn(&problem, help("read-back"));
-        members.remove("read_back");
+    for key in READ_BACK_TOOLS {
+        let Some(read) = settings.table("read_back").and_then(|it| it.text(key)) else { continue };
+        let Some(served) = recognition::served_as(read, own_name, |it| reads.has(it)) else {
+            let problem =
+                format!("reads back with `{}`, which is no read of this server, so that is left out", excerpt(read));
+            warn(&problem, help("read-back"));
+            members.remove("read_back");
+            break;
+        };
+        members.get_mut("read_back")?.as_object_mut()?.insert(key.to_owned(), served.into());
     }
     Some(json::text(&contract))
 }

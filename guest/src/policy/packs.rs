@@ -4,7 +4,7 @@ use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
 use super::keys::POLICY;
-use super::layer::{Entry, Layer, require_whole};
+use super::layer::{Entry, Layer, Prefix, require_whole};
 use super::reader::{Origin, read_toml};
 use super::settings::{Setting, Table};
 use crate::base::diagnostic::{Report, Source, choose_from, excerpt};
@@ -47,15 +47,23 @@ impl Pack {
     pub fn parse(name: &'static str, text: &'static str) -> Self {
         let source = Source::new(&format!("packs/{name}.toml"), text);
         let file = read_toml(&source, POLICY, Origin::BuiltIn, &mut Report::default());
+        let about = file.table("pack").cloned().unwrap_or_default();
         let mut entries: Vec<_> = file.tables("tool").iter().map(Entry::new).collect();
         for entry in &mut entries {
             entry.settings.fall_back_on(file.table("defaults").unwrap_or(&Table::default()));
             entry.pack = Some((name, entry.settings.at.clone()));
+            // Only a pack for an MCP server has tools that a gateway can rename.
+            entry.prefix = if about.has("recognise") { Prefix::Found } else { Prefix::Stated(String::new()) };
         }
-        Self { name, text, about: file.table("pack").cloned().unwrap_or_default(), entries }
+        Self { name, text, about, entries }
     }
 
-    /// The pack's entries, with the `server` and `markers` that one element of `use` asks for. `has_it` says that an
+    /// The lists of tools by which its server is recognised.
+    pub fn telling_tools(&self) -> impl Iterator<Item = &[String]> {
+        [&self.about].into_iter().chain(self.about.tables("toolset")).map(|table| table.names("recognise"))
+    }
+
+    /// The pack's entries, with the `server`, `prefix` and `markers` that one element of `use` asks for. `has_it` says that an
     /// earlier layer uses this pack already. The entries then bring only their markers, since repeating the other
     /// settings could conflict with that layer's amendments.
     pub fn entries_for(&self, used: &Table, has_it: bool) -> Vec<Entry> {
@@ -71,21 +79,13 @@ impl Pack {
             if used.has("server") {
                 entry.servers = used.names("server").to_vec();
             }
+            if let Some(prefix) = used.text("prefix") {
+                entry.prefix = Prefix::Stated(prefix.to_owned());
+            }
             Entry { pack: Some((self.name, used.at.clone())), ..entry }
         };
         self.entries.iter().map(adapt).collect()
     }
-}
-
-/// The pack whose `recognise` tools are all among `tools`. If several fit, the one with the longest list.
-pub fn recognise(tools: &[String]) -> Option<&'static str> {
-    let candidates = BUILT_IN.iter().filter(|(_, text)| tools.iter().any(|tool| text.contains(&format!("\"{tool}\""))));
-    let fitting = candidates.filter_map(|(name, _)| {
-        let pack = Pack::named(name)?;
-        let needed = pack.about.names("recognise");
-        (!needed.is_empty() && needed.iter().all(|tool| tools.contains(tool))).then_some((needed.len(), *name))
-    });
-    fitting.max_by_key(|(count, _)| *count).map(|(_, name)| name)
 }
 
 /// The entries of the packs in a file's `use`, with its `amend` applied.
@@ -102,7 +102,8 @@ pub fn used_by(file: &Table, earlier: &[Layer], report: &mut Report) -> Vec<Entr
             continue;
         };
         let has_it = earlier.iter().flat_map(|layer| layer.file.tables("use")).any(|before| {
-            before.text("pack") == Some(name) && (!before.has("server") || before.get("server") == used.get("server"))
+            (before.text("pack"), before.get("prefix")) == (Some(name), used.get("prefix"))
+                && (!before.has("server") || before.get("server") == used.get("server"))
         });
         let mut own: Vec<_> = amendments
             .iter()

@@ -14,7 +14,7 @@ use super::loosening::may_fire;
 use super::packs::Pack;
 use super::settings::{Setting, Table};
 use super::stack::Stack;
-use super::{Class, Contract, Lookup, Policy, assemble, offer};
+use super::{Class, Contract, Lookup, Policy, assemble, offer, recognition};
 use crate::base::json;
 use crate::expr::{Expr, Vars};
 
@@ -30,6 +30,8 @@ pub struct Choice {
     entries: Vec<Option<Fit>>,
     recognised: Option<(&'static str, usize)>,
     published: Option<String>,
+    /// What a gateway has put in front of the name that a pack knows the tool by.
+    prefix: String,
     guess: Guess,
     seems_to_add: bool,
     /// A later layer calls the tool a read, but an earlier layer has a rule that may stop it. Reads bypass most rules,
@@ -73,6 +75,11 @@ impl Guess {
 }
 
 impl Fit {
+    fn prefix<'t>(self, entries: &[Entry], call: &Lookup<'t>) -> Option<&'t str> {
+        let (Self::Entry(index) | Self::Doubt(index)) = self;
+        entries.get(index)?.prefix_in(call.server, call.tool, call.pack).filter(|prefix| !prefix.is_empty())
+    }
+
     fn entry(self, entries: &[Entry]) -> Option<Entry> {
         let (Self::Entry(index) | Self::Doubt(index)) = self;
         let mut entry = entries.get(index)?.clone();
@@ -121,10 +128,12 @@ impl Policy {
             context: &Rc::default,
         };
         let otherwise = self.contract_if(&call, &|_| Ok(false));
-        let recognised = self.recognised(pack);
+        let recognised = self.recognised(pack, call.tool);
         let entries =
             self.layers.iter().flat_map(|layer| &layer.entries).chain(recognised.iter().flat_map(|pack| &pack.entries));
-        let conditions = entries.filter(|entry| entry.names_call(server, call.tool)).filter_map(|it| it.when.as_ref());
+        let conditions = entries
+            .filter(|entry| entry.prefix_in(server, call.tool, pack).is_some())
+            .filter_map(|it| it.when.as_ref());
         let cases = conditions.map(|when| (when.clone(), self.contract_if(&call, &|other| Ok(other == when))));
         let cases = cases.filter(|(_, contract)| !Rc::ptr_eq(contract, &otherwise)).collect();
         Some((otherwise, cases))
@@ -143,8 +152,11 @@ impl Policy {
     pub(super) fn contract_if(&self, call: &Lookup, holds: &dyn Fn(&Expr) -> Result<bool, String>) -> Rc<Contract> {
         let entries: Vec<_> = self.layers.iter().map(|layer| first_fit(&layer.entries, call, holds)).collect();
         let declared_in = entries.iter().position(Option::is_some);
-        let recognised = self.recognised(call.pack).filter(|_| declared_in.is_none()).and_then(|pack| {
+        let mut prefix =
+            self.layers.iter().zip(&entries).find_map(|(layer, fit)| fit.as_ref()?.prefix(&layer.entries, call));
+        let recognised = self.recognised(call.pack, call.tool).filter(|_| declared_in.is_none()).and_then(|pack| {
             let Fit::Entry(index) = first_fit(&pack.entries, call, holds)? else { return None };
+            prefix = Fit::Entry(index).prefix(&pack.entries, call);
             Some((pack.name, index))
         });
         let lowered_in = match declared_in {
@@ -160,8 +172,9 @@ impl Policy {
         let guess = || self.guess(call, &|| *inferred);
         let is_offered = declared_in.is_none() && recognised.is_none() && self.allows_offers();
         let published = call.published.filter(|_| is_offered).map(str::to_owned);
+        let prefix = prefix.unwrap_or_default().to_owned();
         let mut choice =
-            Choice { entries, recognised, published, guess: Guess::Write, seems_to_add: false, ruled: false };
+            Choice { entries, recognised, published, prefix, guess: Guess::Write, seems_to_add: false, ruled: false };
         if declared_in.is_none() {
             choice.guess = guess();
         }
@@ -177,8 +190,8 @@ impl Policy {
         if choice.ruled || choice.seems_to_add { self.cached(&choice) } else { contract }
     }
 
-    pub(super) fn recognised(&self, pack: Option<&str>) -> Option<Rc<Pack>> {
-        pack.filter(|_| self.allows_recognition()).and_then(Pack::named)
+    pub(super) fn recognised(&self, pack: Option<&str>, tool: &str) -> Option<Rc<Pack>> {
+        Pack::named(recognition::of_tool(pack, tool).filter(|_| self.allows_recognition())?.0)
     }
 
     pub(super) fn allows_recognition(&self) -> bool {
@@ -209,9 +222,9 @@ impl Policy {
         }
         let contract = Rc::new(self.build(choice));
         let mut cached = self.contracts.borrow_mut();
-        // A policy makes only so many contracts, but a server can publish new ones without end.
+        // A policy makes only so many contracts, but there is no end to those that a server can publish, or to prefixes.
         if cached.len() >= MAX_CACHED {
-            cached.retain(|choice, _| choice.published.is_none());
+            cached.retain(|choice, _| choice.published.is_none() && choice.prefix.is_empty());
         }
         cached.insert(choice.clone(), Rc::clone(&contract));
         contract
@@ -221,7 +234,7 @@ impl Policy {
         let mut stack = Stack::default();
         let mut declared_by = None;
         for (layer, fit) in self.layers.iter().zip(&choice.entries) {
-            let entry = fit.and_then(|fit| fit.entry(&layer.entries));
+            let entry = fit.and_then(|fit| fit.entry(&layer.entries)).map(|entry| entry.under(&choice.prefix));
             stack.push(&layer.defaults, entry.as_ref());
             declared_by = declared_by.or(entry);
         }
@@ -246,6 +259,7 @@ impl Policy {
             if !stack.settings.has("effect") && strictness(known) <= strictness(class) {
                 (class, source) = (known, format!("pack {pack}"));
             }
+            entry = entry.under(&choice.prefix);
             keep_only_evidence(&mut entry.settings);
             stack.push(&entry.settings, None);
         }
@@ -264,7 +278,8 @@ impl Policy {
             class = Class::Idempotent;
         }
         let (declared, seems_to_add, repeats_auto) = (declared_by.is_some(), choice.seems_to_add, self.repeats_auto);
-        assemble::contract(&stack.settings, Grounds { class, declared, source, seems_to_add, repeats_auto })
+        let grounds = Grounds { class, declared, source, seems_to_add, repeats_auto };
+        Contract { prefix: choice.prefix.clone(), ..assemble::contract(&stack.settings, grounds) }
     }
 }
 
@@ -320,7 +335,8 @@ fn keep_only_evidence(settings: &mut Table) {
 }
 
 fn first_fit(entries: &[Entry], call: &Lookup, holds: &dyn Fn(&Expr) -> Result<bool, String>) -> Option<Fit> {
-    let mut named = entries.iter().enumerate().filter(|(_, entry)| entry.names_call(call.server, call.tool));
+    let mut named =
+        entries.iter().enumerate().filter(|(_, entry)| entry.prefix_in(call.server, call.tool, call.pack).is_some());
     named.find_map(|(index, entry)| match entry.when.as_ref().map_or(Ok(true), holds) {
         Ok(fits) => fits.then_some(Fit::Entry(index)),
         Err(_) => Some(Fit::Doubt(index)),

@@ -1,6 +1,7 @@
 //! Contracts that load, but are unsafe or cannot work as written.
 
 use super::assemble::Grounds;
+use super::keys::READ_BACK_TOOLS;
 use super::layer::{Entry, Layer};
 use super::loosening::shadowed_by;
 use super::settings::{Setting, Table};
@@ -9,6 +10,9 @@ use super::{Class, Contract, KeyFormat, KeyPlace, Lookup, Policy, ReadBack, Sele
 use crate::base::diagnostic::{Diagnostic, Report, excerpt};
 use crate::base::glob;
 use crate::expr::{Expr, Vars};
+
+/// Members in which a search repeats what it was asked, or says in words what it found.
+const ECHOING_FIELDS: [&str; 8] = ["query", "q", "search", "search_query", "searchQuery", "term", "jql", "message"];
 
 pub fn all(policy: &Policy) -> Vec<Diagnostic> {
     let mut all = Vec::new();
@@ -59,7 +63,11 @@ fn of_entry(policy: &Policy, index: usize, entry: &Entry, report: &mut Report) {
     of_missing_variables(&contract, settings, report);
     if let (Some(read_back), Some(table)) = (&contract.read_back, settings.table("read_back")) {
         of_read_back(&contract, read_back, table, report);
-        of_read_tool(policy, server, read_back, table, report);
+        of_echo(&contract, read_back, table, report);
+        of_provenance(read_back, table, report);
+        for key in READ_BACK_TOOLS {
+            of_read_tool(policy, server, table, key, report);
+        }
     }
     if contract.marker.is_some() && !contract.read_back.as_ref().is_some_and(|read_back| reads(read_back, "marker")) {
         let help = "use `marker` in `read_back.matches`, or remove it";
@@ -71,11 +79,12 @@ fn of_entry(policy: &Policy, index: usize, entry: &Entry, report: &mut Report) {
     }
 }
 
-fn of_read_tool(policy: &Policy, server: &str, read_back: &ReadBack, table: &Table, report: &mut Report) {
+fn of_read_tool(policy: &Policy, server: &str, table: &Table, key: &str, report: &mut Report) {
+    let Some(tool) = table.text(key) else { return };
     let nothing = || std::rc::Rc::new(serde_json::Value::Null);
     let call = Lookup {
         server,
-        tool: &read_back.tool,
+        tool,
         read_only_hint: None,
         idempotent_hint: None,
         inferred: None,
@@ -95,7 +104,7 @@ fn of_read_tool(policy: &Policy, server: &str, read_back: &ReadBack, table: &Tab
         .any(|entry| entry.when.is_some() && entry.names_call(server, call.tool));
     if !may_read && !conditional {
         let message = format!("the read-back calls `{}`, which the policy declares a write", excerpt(call.tool));
-        report.add(table.place_of("tool"), message, "read with a tool that changes nothing");
+        report.add(table.place_of(key), message, "read with a tool that changes nothing");
     }
 }
 
@@ -249,8 +258,8 @@ fn of_outcomes(contract: &Contract, settings: &Table, report: &mut Report) {
                 help,
             );
         }
-        if rule.silent && rule.is != Verdict::Unknown {
-            report.add(table.place_of("silent"), "`silent` matters only when the outcome is \"unknown\"", "remove it");
+        if rule.silent && matches!(rule.is, Verdict::Applied | Verdict::Pending) {
+            report.add(table.place_of("silent"), "`silent` matters only when the outcome is an error", "remove it");
         }
     }
 }
@@ -280,6 +289,56 @@ fn of_missing_variables(contract: &Contract, settings: &Table, report: &mut Repo
 
 fn reads(read_back: &ReadBack, variable: &str) -> bool {
     read_back.args.iter().chain([&read_back.matches]).any(|expr| expr.uses(variable))
+}
+
+/// A search often repeats its query, as in `No results for "og-7f3a"`. So what the read was asked for must be looked for
+/// in its records, and not in the answer as a whole.
+fn of_echo(contract: &Contract, read_back: &ReadBack, table: &Table, report: &mut Report) {
+    let (matches, Some(asks)) = (&read_back.matches, &read_back.args) else { return };
+    let overlap = |variable| {
+        let (sought, asked) = (matches.paths(variable), asks.paths(variable));
+        // The marker is sent inside an argument, so a search for that argument's text holds the marker too.
+        let carrier = contract.marker.as_ref().filter(|_| variable == "marker").map(|marker| &marker.arg);
+        let is_carried = carrier.is_some_and(|arg| asks.paths("args").contains(arg));
+        sought.iter().any(|path| is_carried || asked.contains(path))
+    };
+    let Some(echoed) =
+        ["marker", "key", "args"].into_iter().find(|it| overlap(it)).or(matches.uses("read").then_some("read"))
+    else {
+        return;
+    };
+    let parses_text = matches.calls("csv") || matches.calls("parseJson");
+    let may_hold_query = |path: &String| match path.as_str() {
+        "text" => !parses_text,
+        "json" | "" => matches.calls("toJson") || matches.calls("string") && !matches.gives_list(),
+        path => path.split('.').any(|field| ECHOING_FIELDS.contains(&field)),
+    };
+    if matches.paths("result").iter().any(may_hold_query) {
+        let what = match echoed {
+            "marker" | "key" => format!("the {echoed}"),
+            _ => "an argument".to_owned(),
+        };
+        report.add(
+            table.place_of("matches"),
+            format!("the read is given {what}, so an answer that only echoes its query can pass for the write"),
+            "look in a field of each record, as in `result.json.items.filter(x, x.body.contains(marker))`",
+        );
+    }
+}
+
+fn of_provenance(read_back: &ReadBack, table: &Table, report: &mut Report) {
+    match (read_back.is_ours.as_ref().is_some_and(|is_ours| is_ours.uses("account")), &read_back.account_tool) {
+        (true, None) => {
+            let message = "this reads `account`, but the read-back has no `account_tool`";
+            report.add(table.place_of("is_ours"), message, "name the read that says who the server acts as");
+        }
+        // An amendment may replace a pack's `is_ours` and leave its tool, which is then never called.
+        (false, Some(_)) if read_back.is_ours.is_none() => {
+            let help = "compare a record's author with `account` in `is_ours`, or remove it";
+            report.add(table.place_of("account_tool"), "nothing reads what `account_tool` gives", help);
+        }
+        _ => {}
+    }
 }
 
 fn of_read_back(contract: &Contract, read_back: &ReadBack, table: &Table, report: &mut Report) {

@@ -68,6 +68,9 @@ pub struct Contract {
     /// How long after it was sent an attempt is taken not to land any more. Unlike `in_flight_ms`, it proves nothing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub presume_lost_after_ms: Option<u64>,
+    /// What a gateway puts in front of the names that this contract's pack knows. Expressions see `tool` without it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prefix: String,
 }
 
 impl Contract {
@@ -168,6 +171,15 @@ pub struct ReadBack {
     pub before: bool,
     /// Read after a success, to verify it and to catch a redelivery.
     pub after: bool,
+    /// When a record that matched was made.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub made_at: Option<Expr>,
+    /// Whether a record that matched has the write's author.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_ours: Option<Expr>,
+    /// A read with no arguments that says whose credentials the server has. `is_ours` sees its answer as `account`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub account_tool: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,8 +1,10 @@
 //! A read-back that is under way, kept between the hooks of its pages.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::base::ids::WriteId;
+use crate::base::spelling::is_default;
 use crate::record::attempt::Evidence;
 use crate::record::ticket::CallOrigin;
 
@@ -15,6 +17,24 @@ pub enum ReadPurpose {
     Recover,
     /// To check a success, and to find any duplicate.
     Verify,
+}
+
+/// What a scan knows of the account that the write was made as.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Account {
+    #[default]
+    Unread,
+    /// The scan's next request is to the contract's `account_tool`. After that it asks for its page again.
+    Asked,
+    /// The JSON that the tool gave, or null if the server would not say.
+    Read(Value),
+}
+
+impl Account {
+    pub fn answer(&self) -> &Value {
+        if let Self::Read(answer) = self { answer } else { &Value::Null }
+    }
 }
 
 /// One read-back, from its first page to its last.
@@ -36,7 +56,7 @@ pub struct Scan {
     pub first_match: Option<String>,
     /// What the contract's `returns` made of that record, to stand in for the lost result.
     pub returns: Option<String>,
-    /// The host reported no page so far as `lossy`.
+    /// The host reported no page so far as `lossy`, and no record is `Provenance::Doubtful`.
     pub whole: bool,
     /// Pages are picked by number, so a record can slip between two of them.
     pub by_offset: bool,
@@ -45,6 +65,11 @@ pub struct Scan {
     pub contents: String,
     pub earlier_contents: Option<String>,
     pub passes: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub account: Account,
+    /// A record has the write's content, but another author or too late a time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_doubtful: bool,
     /// It has ended, and would have shown the write had that landed.
     #[serde(skip)]
     pub shows_absence: bool,
@@ -73,6 +98,8 @@ impl Scan {
             contents: String::new(),
             earlier_contents: None,
             passes: 0,
+            account: Account::Unread,
+            has_doubtful: false,
             shows_absence: false,
         }
     }

@@ -59,6 +59,7 @@ pub fn arrival_notes(tx: &Tx, identified: &IdentifiedCall, met: &LoadedWrite) ->
         .with_if_set("continues", &context.continues)
         .with_if_set("deadline", context.deadline)
         .with_if_set("drops", &context.drops)
+        .with_if_set("mcp", raw.goes_to_mcp())
         .with_if_set("prompts", context.prompts);
     let known_context = match place.zip(identified.callers_key.as_ref()).and_then(|(place, it)| key::carried(place, it))
     {

@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use crate::base::json;
 use crate::base::phrase::Words;
-use crate::call::result::ErrorText;
+use crate::base::wit::Outcome;
+use crate::call::result::{ErrorText, is_error};
 use crate::policy::wording::{ErrorKind, ErrorWording, Sign};
 
 /// An MCP endpoint gives these when it refuses the caller, the session or the request's form.
@@ -59,6 +60,12 @@ pub fn is_replaced(result: &Value, text: &ErrorText) -> bool {
         || [&numbers(result), &text.unechoed].into_iter().any(|text| Words::of(text).has(&wording.replaced))
 }
 
+/// Whether this is an error after which the same read may well succeed, such as a 502 or a rate limit.
+pub fn is_transient(outcome: &Outcome, result: &Value) -> bool {
+    let sign = || read(result, &ErrorText::new(outcome, result, &Value::Null), false).sign;
+    is_error(outcome) && !matches!(sign(), Sign::Unrun | Sign::Refused | Sign::Command | Sign::Unclear)
+}
+
 fn fits(kind: &ErrorKind, words: &Words) -> bool {
     words.has(&kind.phrases) && words.without(&kind.except).has(&kind.phrases)
 }
@@ -106,7 +113,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::base::wit::{Outcome, OutcomeKind};
+    use crate::base::wit::OutcomeKind;
     use crate::call::result;
 
     fn reading(raised: &Value, args: &Value, adds: bool) -> Reading {

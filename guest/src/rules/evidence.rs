@@ -2,9 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::call::fingerprint::fingerprints;
-use crate::call::outgoing;
+use serde_json::Value;
+
+use crate::base::ids::WriteId;
+use crate::call::fingerprint::{fingerprints, fingerprints_of_read};
 use crate::call::outgoing::SentWrite;
+use crate::call::{outgoing, provenance};
 use crate::ledger::fingerprints::{Copies, MAX_RIVALS};
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
@@ -30,7 +33,8 @@ pub fn findings(tx: &mut Tx, loaded: &mut LoadedWrite, sent: &SentWrite, scan: &
     let Some(read_back) = &contract.read_back else { return Ok(vec![Finding::Unclear]) };
     let is_tied = read_back.is_tied();
     let args = if is_tied { None } else { Some(writes::args(tx, loaded)?) };
-    let fingerprints = fingerprints(loaded, read_back, args.as_deref().unwrap_or(&sent.args));
+    let args = args.as_deref().unwrap_or(&sent.args);
+    let fingerprints = fingerprints(loaded, read_back, args);
     let each_has_its_marker = read_back.matches.uses("marker") && outgoing::marks_each_item(&loaded.write, &contract);
     // Items that the read-back cannot tell apart match the same records, so they are counted as a group.
     let mut groups = BTreeMap::<_, Vec<usize>>::new();
@@ -39,10 +43,11 @@ pub fn findings(tx: &mut Tx, loaded: &mut LoadedWrite, sent: &SentWrite, scan: &
     }
 
     let has_rivals = !is_tied && contract.class == Class::Write;
-    let mut twins = Vec::new();
+    let (mut twins, mut of_read) = (Vec::new(), Vec::new());
     if has_rivals && scan.records.iter().any(|records| !records.is_empty()) {
         twins = twins::all(tx, loaded, MAX_RIVALS as usize)?;
         twins.extend(alike_under_other_contracts(tx, loaded, read_back, &fingerprints)?);
+        of_read = fingerprints_of_read(loaded, read_back, args);
     }
     let write = &loaded.write;
     let mut findings = vec![Finding::Unclear; fingerprints.len()];
@@ -52,15 +57,16 @@ pub fn findings(tx: &mut Tx, loaded: &mut LoadedWrite, sent: &SentWrite, scan: &
             continue;
         };
         let before = write.baseline.as_ref().and_then(|baseline| baseline.records.get(leader));
-        let counts_others = has_rivals && !records.is_empty();
         let could_hold_it = |twin: &&Write| {
             twin.contract_digest != write.contract_digest
                 || write.items.get(leader).is_none_or(|item| twin.items.contains(item))
         };
-        let rivals = if counts_others {
-            rivals(tx, loaded, read_back, fingerprint, twins.iter().filter(could_hold_it))?
-        } else {
-            0
+        let rivals = match of_read.get(leader).filter(|_| !records.is_empty()) {
+            Some(of_read) => {
+                let filed = filed_under(tx, loaded, args, [fingerprint, of_read], scan.is_state_check)?;
+                rivals(tx, loaded, read_back, scan, filed, twins.iter().filter(could_hold_it))?
+            }
+            None => 0,
         };
         let tally = Tally {
             seen: records.len(),
@@ -121,16 +127,53 @@ fn alike_under_other_contracts(
     Ok(alike)
 }
 
+/// The writes that are filed under either of a write's fingerprints.
+fn filed_under(
+    tx: &mut Tx,
+    loaded: &LoadedWrite,
+    args: &Value,
+    [of_tool, of_read]: [&str; 2],
+    is_state_check: bool,
+) -> Result<Copies, Fault> {
+    let (mut filed, by_read) = (fingerprints::copies_with(tx, of_tool)?, fingerprints::copies_with(tx, of_read)?);
+    // A list that was cut short stays as long as it is, so that `rivals` gives up on it.
+    let is_cut = by_read.copies.len() + usize::from(by_read.pruned > 0) >= MAX_RIVALS as usize;
+    for (id, copies) in by_read.copies {
+        if is_cut || filed.copies.contains_key(&id) || !is_told_apart(tx, loaded, args, &id)? {
+            filed.copies.insert(id, copies);
+        }
+    }
+    // Nothing says which state a pruned write of another tool brought about. It may be the opposite one.
+    if !is_state_check {
+        filed.pruned = filed.pruned.max(by_read.pruned);
+    }
+    Ok(filed)
+}
+
+/// Only a single write of the same tool and contract can be compared argument by argument.
+fn is_told_apart(tx: &mut Tx, loaded: &LoadedWrite, args: &Value, other: &WriteId) -> Result<bool, Fault> {
+    let LoadedWrite { write, contract, .. } = loaded;
+    let is_comparable = |other: &LoadedWrite| {
+        contract.items.is_none()
+            && other.write.tool == write.tool
+            && other.write.contract_digest == write.contract_digest
+    };
+    match (writes::find(tx, other)?.filter(is_comparable), &contract.read_back) {
+        (Some(mut other), Some(read_back)) => Ok(read_back.tells_apart(args, &*writes::args(tx, &mut other)?)),
+        _ => Ok(false),
+    }
+}
+
 /// How many records other writes, of any scope, could have put where this read-back looks.
 fn rivals<'w>(
     tx: &mut Tx,
     loaded: &LoadedWrite,
     read_back: &ReadBack,
-    fingerprint: &str,
+    scan: &Scan,
+    Copies { mut copies, pruned }: Copies,
     twins: impl Iterator<Item = &'w Write>,
 ) -> Result<usize, Fault> {
     let LoadedWrite { write, contract, .. } = loaded;
-    let Copies { mut copies, pruned } = fingerprints::copies_with(tx, fingerprint)?;
     if copies.len() + usize::from(pruned > 0) >= MAX_RIVALS as usize {
         return Ok(usize::MAX);
     }
@@ -153,11 +196,27 @@ fn rivals<'w>(
     let accounted_until = before_window.max(in_baseline);
     let is_accounted_for =
         |rival: &Write| rival.applied.as_ref().zip(accounted_until).is_some_and(|(applied, until)| applied.at < until);
-    let mut rivals = if accounted_until.is_none() { pruned } else { 0 };
+    // Nor does one that was sent so late that `made_at` has left its record out.
+    let latest = read_back.made_at.as_ref().and_then(|_| provenance::latest_record_at(loaded, tx.now));
+    let is_too_late = |rival: &Write| {
+        rival.attempts.first().zip(latest).is_some_and(|(first, latest)| first.sent_at > margin(latest))
+    };
+    // Adding a label and removing it make the same read with the same values, and check for opposite states.
+    let checks_another_state = |rival: &LoadedWrite| {
+        let has_same_check = rival.contract.read_back.as_ref().is_some_and(|it| it.matches == read_back.matches);
+        scan.is_state_check && rival.write.tool != write.tool && !has_same_check
+    };
+    let counts_pruned = accounted_until.is_none();
+    let mut rivals = if counts_pruned { pruned } else { 0 };
     for (id, copies) in copies {
-        let rival = writes::load(tx, &id)?.write;
-        if rival.state().may_have_happened() && !is_accounted_for(&rival) {
-            rivals += copies + rival.anomalies.duplicates;
+        // When release 0.1.0 prunes a write, it leaves the row under the fingerprint of the read.
+        let Some(rival) = writes::find(tx, &id)? else {
+            rivals += if counts_pruned { copies } else { 0 };
+            continue;
+        };
+        let is_ruled_out = is_accounted_for(&rival.write) || is_too_late(&rival.write) || checks_another_state(&rival);
+        if rival.write.state().may_have_happened() && !is_ruled_out {
+            rivals += copies + rival.write.anomalies.duplicates;
         }
     }
     Ok(rivals)

@@ -18,6 +18,13 @@ fn reading_with(tool: &str) -> Value {
     json!({ "version": 1, "read_back": { "tool": tool, "args": "{'customer': args.customer}", "matches": matches } })
 }
 
+fn asking_for_the_account(tool: &str) -> Value {
+    let mut contract = reading_with("list_invoices");
+    contract["read_back"]["is_ours"] = json!("match.user.login == account.login");
+    contract["read_back"]["account_tool"] = json!(tool);
+    contract
+}
+
 fn warnings(desk: &mut Desk) -> String {
     desk.survey()["warnings"].as_array().unwrap().iter().map(|it| it["message"].as_str().unwrap()).collect()
 }
@@ -32,6 +39,26 @@ fn its_read_back_finds_the_very_first_write() {
     assert_eq!(desk.call(&invoice("For January"), Fate::AnswerLost).code, "recovered");
     assert_eq!((warnings(&mut desk).as_str(), desk.records.len()), ("", 1));
     assert!(explained(&mut desk)["after_timeout"].as_str().unwrap().contains("`list_invoices`"));
+}
+
+#[test]
+fn it_may_ask_a_read_for_the_account_even_behind_a_gateway() {
+    for prefix in ["", "hub.billing_"] {
+        let mut desk = publishing("", asking_for_the_account("get_me"));
+        let tools = desk.tools.as_array_mut().unwrap();
+        tools.push(json!({ "name": "get_me" }));
+        for tool in tools {
+            let name = tool["name"].as_str().unwrap().to_owned();
+            tool["annotations"] = json!({ "readOnlyHint": name.starts_with("list") || name.starts_with("get") });
+            tool["name"] = json!(format!("{prefix}{name}"));
+        }
+        desk.reads = |tool, _, records| {
+            Ok(if tool.ends_with("get_me") { json!({ "login": "ada" }) } else { json!({ "data": records }) })
+        };
+        assert_eq!(desk.call(&invoice("For January"), Fate::AnswerLost).code, "recovered");
+        assert_eq!(desk.reads_made, ["list_invoices", "get_me", "list_invoices"].map(|it| format!("{prefix}{it}")));
+        assert_eq!((warnings(&mut desk).as_str(), desk.records.len()), ("", 1));
+    }
 }
 
 #[test]
@@ -65,6 +92,8 @@ fn a_bad_one_is_a_warning_and_the_tool_is_guarded_as_if_it_had_none() {
         (undo, "cannot add an undo"),
         (reading_with("delete_invoice"), "`delete_invoice`, which is no read of this server"),
         (reading_with("elsewhere"), "`elsewhere`, which is no read of this server"),
+        (asking_for_the_account("delete_invoice"), "`delete_invoice`, which is no read of this server"),
+        (asking_for_the_account("elsewhere"), "`elsewhere`, which is no read of this server"),
         (json!({ "in_flight": "1s" }), "has no `version`"),
         (json!({ "version": 2 }), "version 2 is newer than this guard"),
         (json!({ "version": 1, "in_flite": "1s" }), "unknown key `in_flite`"),

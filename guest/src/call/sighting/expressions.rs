@@ -24,6 +24,9 @@ pub fn read_back(sample: &Sample, place: &Place, fit: &Fit) -> ReadBack {
         horizon_ms: None,
         before: fit.time.is_none(),
         after: false,
+        made_at: None,
+        is_ours: None,
+        account_tool: None,
     }
 }
 

@@ -29,8 +29,11 @@ fn every_pack_checks_cleanly_and_keeps_the_rules_for_packs() {
         load(&[&format!("use = [{{ pack = '{name}', markers = true }}]")]);
 
         let pack = Pack::named(name).unwrap();
-        let needed = pack.about.names("recognise");
-        assert!(needed.is_empty() || alone.recognise(needed) == Some(name), "{name}");
+        for needed in pack.telling_tools().filter(|needed| !needed.is_empty()) {
+            assert_eq!(alone.recognise(needed).first(), Some(*name));
+            let prefixed: Vec<_> = needed.iter().map(|tool| format!("hub.one-{tool}")).collect();
+            assert_eq!(alone.recognise(&prefixed).with_prefixes(), Some(format!("{name}=hub.one-")));
+        }
         for marker in pack.entries.iter().filter_map(|entry| entry.settings.table("marker")) {
             assert!(
                 marker.text("text").is_some_and(|text| text.trim_start().starts_with("<!--")),
@@ -106,14 +109,14 @@ fn markers_and_their_read_back_apply_only_on_request() {
 }
 
 #[test]
-fn a_server_is_recognised_only_by_all_of_its_tools() {
+fn a_server_is_recognised_only_by_a_whole_list_of_its_tools() {
     let mut tools = Pack::named("sqlite").unwrap().about.names("recognise").to_vec();
     tools.push("added_later".into());
-    assert_eq!(load(&[]).recognise(&tools), Some("sqlite"));
-    assert_eq!(load(&[]).recognise(&tools[1..]), None);
+    assert_eq!(load(&[]).recognise(&tools).first(), Some("sqlite"));
+    assert_eq!(load(&[]).recognise(&tools[2..]).first(), None);
     for forbidden in ["recognised_packs", "new_contracts", "name_rules"] {
         let policy = load(&[&format!("allow.{forbidden} = false")]);
-        assert_eq!(policy.recognise(&tools), None);
+        assert_eq!(policy.recognise(&tools).first(), None);
         assert!(Call { pack: Some("filesystem"), ..edit() }.under(&policy).read_back.is_none());
     }
 }
@@ -176,4 +179,77 @@ fn a_recognised_pack_gives_way_to_the_policy() {
         Call { pack: Some("filesystem"), ..edit() }.under(&load(&["defaults.release = 'person'"])).release,
         Release::Person
     );
+}
+
+fn recognised(tools: &str) -> (Option<&'static str>, Option<String>) {
+    let found = load(&[]).recognise(&tools.split(' ').map(str::to_owned).collect::<Vec<_>>());
+    (found.first(), found.with_prefixes())
+}
+
+#[test]
+fn one_toolset_is_enough_to_know_a_server() {
+    let issues = "add_issue_comment get_label issue_read issue_write list_issues search_issues sub_issue_write";
+    assert_eq!(recognised(issues), (Some("github"), None));
+    assert_eq!(recognised("create_issue list_issues get_issue add_issue_comment"), (None, None));
+}
+
+#[test]
+fn each_server_behind_a_gateway_is_known_by_its_own_prefix() {
+    let github = "gh_issue_read gh_list_issues gh_add_issue_comment";
+    let both = format!("{github} chat__conversations_add_message chat__conversations_history linear_create_issue");
+    assert_eq!(recognised(&both), (Some("slack"), Some("slack=chat__,github=gh_".into())));
+    assert_eq!(recognised("a_issue_read b_list_issues a_add_issue_comment"), (None, None));
+
+    let reads_with = |policy: &Policy, tool| {
+        let contract =
+            Call { pack: Some("slack=chat__,github=gh_"), ..call_with(tool, json!({"text": "Hi"})) }.under(policy);
+        contract.read_back.clone().map(|it| (contract.prefix.clone(), it.tool, it.account_tool))
+    };
+    for policy in [load(&[]), load(&["use = ['github', 'slack']"])] {
+        let expected = ("gh_".into(), "gh_list_issues".into(), Some("gh_get_me".into()));
+        assert_eq!(reads_with(&policy, "gh_create_issue"), Some(expected));
+        let expected = ("chat__".into(), "chat__conversations_history".into(), None);
+        assert_eq!(reads_with(&policy, "chat__conversations_add_message"), Some(expected));
+        assert_eq!(reads_with(&policy, "linear_create_issue"), None);
+    }
+}
+
+#[test]
+fn without_recognition_a_prefix_must_be_stated_or_end_in_the_packs_name() {
+    let reads_with = |used: &str, tool| {
+        let contract = call(tool).under(&load(&[&format!("use = [{used}]")]));
+        contract.read_back.as_ref().map(|it| it.tool.clone()).unwrap_or_default()
+    };
+    assert_eq!(reads_with("'github'", "hub.GitHub___create_issue"), "hub.GitHub___list_issues");
+    assert_eq!(reads_with("'github'", "gh_create_issue"), "");
+    assert_eq!(reads_with("{ pack = 'github', prefix = 'gh_' }", "gh_create_issue"), "gh_list_issues");
+    assert_eq!(reads_with("{ pack = 'github', prefix = 'gh_' }", "create_issue"), "");
+}
+
+#[test]
+fn a_read_back_that_an_echo_would_satisfy_draws_a_warning() {
+    let warns = |asks: &str, matches: &str| {
+        let entry = "[[tool]]\nname = 'post'\nmarker.arg = 'text'\n[tool.read_back]\ntool = 'search'";
+        let policy = load(&[&format!("{entry}\nargs = \"{{'query': {asks}}}\"\nmatches = \"{matches}\"")]);
+        policy.warnings().iter().any(|warning| warning.to_string().contains("echoes its query"))
+    };
+    for (asks, matches) in [
+        ("marker", "result.text.contains(marker)"),
+        ("'in:body ' + marker", "result.text.lines().filter(line, line.contains(marker))"),
+        ("marker", "toJson(result.json).contains(marker)"),
+        ("marker", "result.json.query == marker"),
+        ("marker", "result.text.contains(read.query)"),
+        ("key", "result.text.contains(key)"),
+        ("args.text", "result.text.contains(args.text)"),
+        ("args.text", "result.text.contains(marker)"),
+    ] {
+        assert!(warns(asks, matches), "{matches}");
+    }
+    for (asks, matches) in [
+        ("marker", "result.json.hits.filter(hit, hit.text.contains(marker))"),
+        ("marker", "csv(result.text).filter(row, row.Text.contains(marker))"),
+        ("args.channel", "result.text.contains(marker)"),
+    ] {
+        assert!(!warns(asks, matches), "{matches}");
+    }
 }
