@@ -30,6 +30,8 @@ mod record;
 
 mod expr;
 
+mod shell;
+
 mod base;
 
 pub use base::wit::{Body, Call, Document, Effect, Outcome, OutcomeKind, Reply, Request, Step};

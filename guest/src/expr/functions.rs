@@ -8,6 +8,7 @@ use super::pattern::Pattern;
 use super::value::{Budget, Evaluated, Value};
 use super::{csv, operators, time};
 use crate::base::diagnostic::{choose_from, excerpt};
+use crate::shell;
 
 const STATES: &[&str] = &[
     "waiting",
@@ -21,6 +22,8 @@ const STATES: &[&str] = &[
     "failed",
     "undone",
 ];
+
+const COMMAND_STEPS: usize = 500;
 
 type Body = for<'a> fn(&Operands<'_, 'a>, &mut Budget) -> Evaluated<'a>;
 
@@ -61,6 +64,7 @@ pub static ALL: &[Function] = &[
     }),
     function("toJson", "toJson(value)", 1..=1, |x, budget| Ok(Value::text(&x.at(0)?.to_json(budget)?.to_string()))),
     function("csv", "csv(text)", 1..=1, |x, budget| csv::parse(x.text(0)?, budget)),
+    function("commands", "commands(script)", 1..=1, commands),
     // Strings
     function("contains", "text.contains(part)", 2..=2, |x, budget| match x.at(0)? {
         Value::Text(text) => Ok(Value::Bool(text.contains(x.text(1)?))),
@@ -258,6 +262,21 @@ fn length(value: &Value) -> Result<usize, String> {
 
 fn size<'a>(x: &Operands<'_, 'a>, _: &mut Budget) -> Evaluated<'a> {
     Ok(Value::whole(length(x.at(0)?)? as i128))
+}
+
+/// Some tools take a command as a list of its words.
+fn commands<'a>(x: &Operands<'_, 'a>, budget: &mut Budget) -> Evaluated<'a> {
+    let listed = match x.at(0)? {
+        Value::List(list) => {
+            let words: Vec<_> = list.iter().collect();
+            budget.spend(words.iter().map(Value::weight).sum())?;
+            shell::commands(&shell::quoted(&words.iter().map(Value::as_text).collect::<Result<Vec<_>, _>>()?))
+        }
+        script => shell::commands(script.as_text()?),
+    };
+    // Matching commands against their table is dear, but its own limits bound it.
+    budget.spend(COMMAND_STEPS * listed.as_array().map_or(0, Vec::len))?;
+    Value::copy_of(&listed)
 }
 
 fn position<'a>(text: &str, byte: Option<usize>) -> Value<'a> {
