@@ -9,7 +9,7 @@ use crate::record::contract::{Contract, KeyFormat, KeyPlace};
 use crate::record::key::WriteKey;
 use crate::record::write::Write;
 
-const UUID_LENGTH: usize = 36;
+pub const UUID_LENGTH: usize = 36;
 
 /// Below 64 bits, two writes might share a key and the service would drop one.
 const SHORTEST: usize = 16;
@@ -164,7 +164,7 @@ fn argument<'s>(root: &'s Value, path: &str) -> Argument<'s> {
 }
 
 /// A schema with those that it refers to or offers as alternatives, as generators write optional objects.
-fn forms<'s>(root: &'s Value, schema: &'s Value, depth: usize) -> Vec<&'s Value> {
+pub fn forms<'s>(root: &'s Value, schema: &'s Value, depth: usize) -> Vec<&'s Value> {
     let referred = schema.get("$ref").and_then(|link| root.pointer(link.as_str()?.strip_prefix('#')?));
     let alternatives =
         ["anyOf", "oneOf", "allOf"].into_iter().filter_map(|word| schema.get(word)?.as_array()).flatten();

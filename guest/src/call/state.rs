@@ -1,9 +1,12 @@
 //! A call while a hook works on it: its ticket, and the write that it is about.
 
+use std::rc::Rc;
+
 use serde::Serialize;
 
 use crate::base::members::Members;
 use crate::record::attempt::{Attempt, AttemptStatus};
+use crate::record::contract::ReadBack;
 use crate::record::hold::Hold;
 use crate::record::loaded::LoadedWrite;
 use crate::record::reply::StoredBody;
@@ -32,7 +35,17 @@ pub struct FirstCall {
 
 impl CallState {
     pub fn new(loaded: LoadedWrite, ticket: Ticket) -> CallState {
-        CallState { loaded, ticket, notes: Members::default(), first_call: FirstCall::default() }
+        let mut call = CallState { loaded, ticket, notes: Members::default(), first_call: FirstCall::default() };
+        if let Some(corrected) = call.ticket.corrected.take() {
+            call.read_with(*corrected);
+        }
+        call
+    }
+
+    /// Makes this call read back in another way than the write's contract says. The ledger's copy of that stays as it is.
+    pub fn read_with(&mut self, corrected: ReadBack) {
+        self.ticket.corrected = Some(Box::new(corrected.clone()));
+        Rc::make_mut(&mut self.loaded.contract).read_back = Some(corrected);
     }
 
     pub fn own_attempt(&self) -> Option<&Attempt> {

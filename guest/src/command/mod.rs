@@ -3,7 +3,10 @@
 pub mod agent_tool;
 mod certify;
 mod decisions;
+mod draft;
+mod examine;
 mod lessons;
+mod reconcile;
 pub mod review;
 mod undo;
 mod view;

@@ -7,8 +7,8 @@ use crate::base::diagnostic::{Diagnostic, suggest};
 use crate::base::json;
 use crate::base::wit::Step;
 use crate::command::decisions::SOMEONE;
-use crate::command::{certify, decisions, lessons, undo, view};
-use crate::flow::{begin, learn, run};
+use crate::command::{certify, decisions, draft, examine, lessons, reconcile, undo, view};
+use crate::flow::{learn, run};
 use crate::ledger::prune::PruneRequest;
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
@@ -19,11 +19,10 @@ use crate::record::lesson::Offer;
 use crate::record::loaded::LoadedWrite;
 use crate::record::reply::{Code, StoredReply};
 use crate::record::task::TaskSpec;
-use crate::record::ticket::{CallOrigin, Role};
 use crate::report::notice;
 use crate::rules::release::{Claim, Ruling};
 
-const COMMANDS: [&str; 20] = [
+const COMMANDS: [&str; 23] = [
     "list",
     "show",
     "resolve",
@@ -35,10 +34,13 @@ const COMMANDS: [&str; 20] = [
     "begin",
     "certify",
     "reconcile",
+    "examine",
     "undo",
     "prune",
     "policy",
+    "unmatched",
     "explain",
+    "draft",
     "recognise",
     "survey",
     "learn",
@@ -101,6 +103,11 @@ enum Command {
     Reconcile {
         id: String,
         by: Option<String>,
+        current: Option<bool>,
+    },
+    Examine {
+        id: String,
+        pages: Option<Vec<examine::Page>>,
     },
     Undo {
         id: String,
@@ -114,10 +121,19 @@ enum Command {
         dry_run: Option<bool>,
     },
     Policy {},
+    Unmatched {
+        server: Option<String>,
+        tools: Vec<String>,
+        task: Option<TaskFile>,
+    },
     Explain {
         server: Option<String>,
         definitions: Vec<Value>,
         pack: Option<String>,
+    },
+    Draft {
+        server: Option<String>,
+        definitions: Vec<Value>,
     },
     Recognise {
         tools: Vec<String>,
@@ -155,7 +171,9 @@ pub fn run(tx: &mut Tx, command: &str) -> Result<Step, Fault> {
         // These need no ledger, and a host may ask them before a read.
         Ok(
             command @ (Command::Policy {}
+            | Command::Unmatched { .. }
             | Command::Explain { .. }
+            | Command::Draft { .. }
             | Command::Recognise { .. }
             | Command::Survey { .. }),
         ) => carry_out(tx, command),
@@ -205,15 +223,12 @@ fn carry_out(tx: &mut Tx, command: Command) -> Result<Step, Fault> {
             reply.notice = notice;
             reply
         }
-        Command::Reconcile { id, by } => {
+        Command::Reconcile { id, by, current } => {
+            return with_write(tx, &id, |tx, loaded| reconcile::begin(tx, loaded, by, current == Some(true)));
+        }
+        Command::Examine { id, pages } => {
             return with_write(tx, &id, |tx, loaded| {
-                let origin = CallOrigin {
-                    scope: loaded.write.scope.clone(),
-                    call_id: loaded.write.call_id.clone(),
-                    actor: by,
-                    ..CallOrigin::default()
-                };
-                run::proceed(tx, begin::arrive(tx, loaded, Role::Reconcile, origin))
+                examine::read_back(tx, loaded, pages.unwrap_or_default()).and_then(|reply| run::answer(tx, reply))
             });
         }
         Command::Undo { id, by, definitions, drops } => {
@@ -230,8 +245,17 @@ fn carry_out(tx: &mut Tx, command: Command) -> Result<Step, Fault> {
             }
         }
         Command::Policy {} => StoredReply::done(policy.describe()),
+        Command::Unmatched { server, tools, task } => {
+            // `begin` is what reports a task that cannot be read.
+            let task = parse_task(tx, task, None).ok();
+            let warnings = policy::unmatched::warnings(policy, task.as_ref(), &server.unwrap_or_default(), &tools);
+            StoredReply::done(json!({ "warnings": warnings }))
+        }
         Command::Explain { server, definitions, pack } => {
             StoredReply::done(policy.explain(server.as_deref().unwrap_or_default(), &definitions, pack.as_deref()))
+        }
+        Command::Draft { server, definitions } => {
+            StoredReply::done(draft::tools(policy, server.as_deref().unwrap_or_default(), &definitions))
         }
         Command::Survey { server, definitions, pack, learn } => {
             let server = server.as_deref().unwrap_or_default();

@@ -5,6 +5,7 @@
 
 mod csv;
 mod eval;
+mod filter;
 mod functions;
 mod number;
 mod operators;
@@ -105,6 +106,11 @@ impl Expr {
     /// Is it plain from its source that it gives a list?
     pub fn gives_list(&self) -> bool {
         self.root().is_ok_and(|root| root.evident_type() == Some("list"))
+    }
+
+    /// Its list and conditions, if it ends in `filter` or `exists`.
+    pub fn as_filter(&self) -> Option<filter::Filter<'_>> {
+        filter::Filter::of(self.source())
     }
 
     /// The strings written in it.

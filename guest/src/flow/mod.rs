@@ -8,7 +8,7 @@ pub mod finish;
 pub mod hold;
 pub mod learn;
 pub mod meet;
-mod next;
+pub mod next;
 pub mod observe;
 pub mod read_back;
 pub mod run;

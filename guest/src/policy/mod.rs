@@ -1,7 +1,7 @@
 //! Policies: reading them, laying them over each other, and finding the contract for a call.
 
 mod assemble;
-mod candidates;
+pub mod candidates;
 pub mod defaults;
 mod definition;
 mod document;
@@ -23,6 +23,7 @@ mod stack;
 pub mod task_file;
 #[cfg(test)]
 mod tests;
+pub mod unmatched;
 mod warnings;
 pub mod wording;
 pub mod words;
@@ -35,10 +36,10 @@ use serde_json::Value as Json;
 use sha2::{Digest, Sha256};
 
 pub use definition::Definition;
-pub use infer::{Inferred, infer};
+pub use infer::{Inferred, infer, names_a_read, names_a_write};
 pub use keys::DEFAULT_PRESUME_LOST_AFTER_MS;
 use layer::Layer;
-pub use offer::survey;
+pub use offer::{published, survey};
 pub use packs::set_draft_pack;
 use recognition::Recognition;
 

@@ -52,7 +52,7 @@ pub fn survey(policy: &Policy, server: &str, definitions: &[Json], pack: Option<
 }
 
 /// The tool's own contract, without what a server may not say.
-pub(super) fn published(policy: &Policy, tool: &Json, reads: &Reads, warnings: &mut Vec<Diagnostic>) -> Option<String> {
+pub fn published(policy: &Policy, tool: &Json, reads: &Reads, warnings: &mut Vec<Diagnostic>) -> Option<String> {
     let mut contract = tool.get("_meta")?.get(META_MEMBER).filter(|_| policy.allows_offers())?.clone();
     let own_name = Definition::of(tool)?.name;
     let name = excerpt(own_name);

@@ -106,7 +106,7 @@ impl Policy {
 
     /// For a tool as MCP lists it, with no call at hand: its contract if no `when` holds, and each `when` that picks
     /// another.
-    pub(super) fn contracts_of(
+    pub fn contracts_of(
         &self,
         server: &str,
         tool: &Json,

@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::base::ids::{ContractDigest, WriteId};
 use crate::base::json;
 use crate::base::spelling::is_default;
+use crate::record::contract::ReadBack;
 use crate::record::lesson::Round;
 use crate::record::reply::StoredReply;
 use crate::record::scan::Scan;
@@ -84,6 +85,9 @@ pub struct Ticket {
     /// The ticket is that of a `learn` command. Its `Sending` phase is then a read, and it has no `write`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub round: Option<Box<Round>>,
+    /// For this ticket alone, it takes the place of the read-back in the write's contract.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub corrected: Option<Box<ReadBack>>,
 }
 
 /// A call that is put aside while the guard recovers an earlier write that stands in its way.

@@ -27,7 +27,8 @@ pub struct Obstacle {
 /// A reply about the call's write. A reconciliation has no agent to tell, so it gets the write's summary instead.
 fn about(tx: &Tx, call: &CallState, code: Code, body: StoredBody, notice: Option<String>) -> StoredReply {
     if call.ticket.role == Role::Reconcile {
-        return StoredReply { state: call.loaded.write.state(), ..StoredReply::done(summary::of(tx, &call.loaded)) };
+        let reply = StoredReply::done(summary::of(tx, &call.loaded)).in_state(call.loaded.write.state());
+        return reply.with("current", call.ticket.corrected.is_some().then_some(true));
     }
     // The guard doubts this answer, but a program that catches the tool's own error must still get it.
     let as_is =

@@ -27,7 +27,10 @@ pub fn of_ticket(tx: &mut Tx, ticket: &Ticket, loaded: Option<LoadedWrite>) -> R
             let mut call = CallState::new(load(tx)?, ticket.clone());
             Step::Send(write_request(tx, &mut call, *number, *send_by, ask.as_deref())?)
         }
-        Phase::Reading { number, send_by, scan } => Step::Send(page::request(scan, &load(tx)?, *number, *send_by)),
+        Phase::Reading { number, send_by, scan } => {
+            let call = CallState::new(load(tx)?, ticket.clone());
+            Step::Send(page::request(scan, &call.loaded, *number, *send_by))
+        }
         Phase::Waiting { until } => Step::Wait(*until),
         Phase::Replied(stored) => Step::Reply(reply(tx, stored)?),
         Phase::Arrived | Phase::Observing { .. } | Phase::Finished { .. } => late(),

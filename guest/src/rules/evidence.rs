@@ -105,17 +105,20 @@ pub fn reaches_back(tx: &Tx, LoadedWrite { write, contract, .. }: &LoadedWrite) 
 /// sent under another contract.
 fn alike_under_other_contracts(
     tx: &mut Tx,
-    LoadedWrite { write, .. }: &LoadedWrite,
+    LoadedWrite { write, contract, .. }: &LoadedWrite,
     read_back: &ReadBack,
     own: &[String],
 ) -> Result<Vec<Write>, Fault> {
-    if contracts::of_tool(tx, &write.server, &write.tool)?.len() < 2 {
+    // With a corrected read-back, even the contract that this write was sent under is another one.
+    let in_use = tx.contracts.digest_of(contract);
+    if contracts::of_tool(tx, &write.server, &write.tool)?.iter().all(|digest| *digest == in_use) {
         return Ok(Vec::new());
     }
     let mut alike = Vec::new();
     for other in writes::with_same_prefix(tx, write, MAX_RIVALS)? {
         if (&other.server, &other.tool) == (&write.server, &write.tool)
-            && other.contract_digest != write.contract_digest
+            && other.contract_digest != in_use
+            && other.id != write.id
         {
             let mut other = writes::with_contract(tx, other)?;
             let args = writes::args(tx, &mut other)?;

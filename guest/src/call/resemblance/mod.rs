@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 
 use crate::base::json;
 use names::Kind;
-pub use names::{is_incidental, names_a_party};
+pub use names::{holds_wording, is_incidental, names_a_party};
 
 /// Past this many steps, what has not been compared is taken to be alike. A value is a step, and so is each
 /// `BYTES_PER_STEP` of its text, since an element of a list may be looked at once for each element of the other.

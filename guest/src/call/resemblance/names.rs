@@ -45,7 +45,6 @@ pub fn kind(name: &str, tool: &str) -> Kind {
     }
 }
 
-/// Whether the tool makes this thing. To `create_charge`, a `charge_id` can only be one that the caller made up.
 /// Whether an argument says to whom, or how much.
 pub fn names_a_party(name: &str) -> bool {
     kind(name, "") == Kind::Party
@@ -56,6 +55,12 @@ pub fn is_incidental(name: &str) -> bool {
     kind(name, "") == Kind::Incidental
 }
 
+/// Whether an argument's name, such as `body`, says that it holds wording.
+pub fn holds_wording(name: &str) -> bool {
+    kind(name, "") == Kind::Text
+}
+
+/// Whether the tool makes this thing. To `create_charge`, a `charge_id` can only be one that the caller made up.
 fn creates(tool: &str, thing: &str) -> bool {
     matches!(words::of_name(tool).as_slice(), [.., verb, made] if made == thing && LookAlikeWords::get().creating.has(verb))
 }

@@ -93,6 +93,12 @@ impl<'a> Reads<'a> {
         scored.into_iter().take(MAX_CANDIDATES).map(|(_, candidate)| candidate).collect()
     }
 
+    /// The read of this name, however unlike the write's its name is.
+    pub fn candidate(&self, write: &Json, name: &str) -> Option<Candidate> {
+        let read = self.all.iter().find(|read| read.definition.name == name)?;
+        Some(Candidate { tool: name.to_owned(), args: fills(read, &self.write(Definition::of(write)?))? })
+    }
+
     fn is_noun(&self, word: &str) -> bool {
         !is_verb(word) && !self.everywhere.contains(word) && !CandidateWords::get().empty.has(word)
     }

@@ -36,3 +36,9 @@ pub fn from_name(name: &str) -> Inferred {
 pub fn names_a_read(name: &str) -> bool {
     from_name(name) == Inferred::ReadByName
 }
+
+/// Whether a verb that surely writes comes before any that reads: `chat_delete`, but not `get_update_status`.
+pub fn names_a_write(name: &str) -> bool {
+    let mut words = super::words::of_name(name).into_iter().map(tool::Word::new);
+    words.find(|word| word.reads() || word.surely_writes()).is_some_and(|word| word.surely_writes())
+}

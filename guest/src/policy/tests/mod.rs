@@ -8,6 +8,7 @@ mod packs;
 mod review;
 mod schema;
 mod task;
+mod unmatched;
 
 use serde_json::json;
 
