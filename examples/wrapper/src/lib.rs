@@ -7,6 +7,8 @@ mod wrapper;
 
 use serde_json::Value;
 
+wit_bindgen::generate!({ path: "../../wit", world: "wrapper" });
+
 /// Why a request with these arguments must not be sent. The text is for the model, so it quotes no argument.
 fn objection(args: &str) -> Option<&'static str> {
     match serde_json::from_str(args) {

@@ -3,11 +3,9 @@
 //! Screening steps, and not calls, covers every way to a `send` (a resend, an approval, the end of a wait), and leaves
 //! alone a call that the guard answers from its ledger.
 
-use exports::onceguard::guard::{hooks, review};
-use onceguard::guard::types::{Call, Document, Outcome, OutcomeKind, Step};
-use onceguard::guard::{hooks as inner, ledger, review as inner_review};
-
-wit_bindgen::generate!({ path: "../../wit", world: "wrapper" });
+use crate::exports::onceguard::guard::{hooks, review};
+use crate::onceguard::guard::types::{Call, Document, Outcome, OutcomeKind, Step};
+use crate::onceguard::guard::{hooks as inner, ledger, review as inner_review};
 
 #[derive(serde::Serialize)]
 struct NotSent {
@@ -79,4 +77,4 @@ impl review::Guest for Wrapper {
     }
 }
 
-export!(Wrapper with_types_in self);
+crate::export!(Wrapper with_types_in crate);

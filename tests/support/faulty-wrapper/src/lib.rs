@@ -5,6 +5,8 @@ mod wrapper;
 
 use std::hint::black_box;
 
+wit_bindgen::generate!({ path: "../../../wit", world: "wrapper" });
+
 #[cfg(feature = "wasi")]
 wit_bindgen::generate!({
     inline: "package wasi:random@0.2.0;
