@@ -45,6 +45,8 @@ pub struct Case {
     #[serde(default)]
     does_not_add: Vec<Spanned<String>>,
     #[serde(default)]
+    likeliest_read: BTreeMap<Spanned<String>, String>,
+    #[serde(default)]
     pub markers: bool,
     pub amend: Option<toml::Table>,
     #[serde(default)]
@@ -281,6 +283,12 @@ impl CaseFile {
         definition.insert("name".to_owned(), tool.into());
         definition.into()
     }
+
+    /// This tool's definition, and then those of the file's other tools.
+    pub fn definitions_from(&self, tool: &str) -> Vec<Value> {
+        let others = self.tools.keys().map(String::as_str).filter(|other| *other != tool);
+        [tool].into_iter().chain(others).map(|tool| self.definition(tool)).collect()
+    }
 }
 
 impl Case {
@@ -293,7 +301,10 @@ impl Case {
             (&self.adds, "adds", json!(true)),
             (&self.does_not_add, "adds", json!(false)),
         ];
-        lists.into_iter().flat_map(|(tools, member, value)| tools.iter().map(move |tool| (tool, member, value.clone())))
+        let listed = lists
+            .into_iter()
+            .flat_map(|(tools, member, value)| tools.iter().map(move |tool| (tool, member, value.clone())));
+        listed.chain(self.likeliest_read.iter().map(|(tool, read)| (tool, "read_back_candidates/0", json!(read))))
     }
 
     fn check(&self) -> Result<(), Flaw> {

@@ -71,7 +71,7 @@ pub fn play(file: &CaseFile, case: &Case, subject: &Subject) -> Result<Option<Mi
 
 impl Player<'_> {
     fn explained(&self, tool: &str, member: &str) -> Result<Value> {
-        let (server, definitions) = (&self.file.server, [self.file.definition(tool)]);
+        let (server, definitions) = (&self.file.server, self.file.definitions_from(tool));
         let command =
             json!({ "command": "explain", "server": server, "definitions": definitions, "pack": self.recognised });
         let explained: Value = review::run(&self.guard, command)?;
