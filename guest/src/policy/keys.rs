@@ -233,7 +233,7 @@ const MARKER: Keys = &[&[
 pub const OUTCOME: Keys = &[&[
     key("when", of_write!(Bool, "result", "resend"), "\"result.status == 402\"", "The answers that this rule is about.").required(),
     key("is", Shape::OneOf(&["applied", "pending", "not-applied", "unknown", "failed"]), "\"not-applied\"", "What such an answer proves.").required(),
-    flag("silent", "The service gave no answer, so it cached none under the key."),
+    flag("silent", "The service has not cached this error under the key, so the next attempt keeps the key."),
 ]];
 
 /// The keys of a read-back that name a tool for the guard to call. Each such tool must be a read.

@@ -237,9 +237,18 @@ fn is_unfinished(Twin { loaded, covers, exact }: &Twin, now: u64) -> bool {
         State::Suspended => *exact || (*covers && loaded.write.items.is_empty()),
         State::Waiting => *exact,
         State::Rejected => *exact && loaded.write.is_recent(&loaded.contract, now),
-        State::NotApplied | State::Failed => *exact && (loaded.write.was_cleared() || loaded.is_open(now)),
+        State::NotApplied | State::Failed => {
+            *exact && (loaded.write.was_cleared() || loaded.is_open(now) || was_put_off_under_key(loaded, now))
+        }
         _ => false,
     }
+}
+
+/// A client that retries by itself may report a rate limit for its second try, after its first was carried out. Only the
+/// same key then keeps the next attempt from doubling the write. A caller that brings its own keys sees to that itself.
+fn was_put_off_under_key(loaded: &LoadedWrite, now: u64) -> bool {
+    let was_put_off = loaded.write.attempts.last().is_some_and(|last| last.may_pass && last.key.is_some());
+    was_put_off && !loaded.write.key.from_caller && now < loaded.retried_until()
 }
 
 fn take_last(twins: &mut Vec<Twin>, fits: impl Fn(&Twin) -> bool) -> Option<Twin> {

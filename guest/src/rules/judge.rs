@@ -85,7 +85,7 @@ fn by_rule(verdict: Verdict, silent: bool) -> Judgement {
         Verdict::Unknown => AttemptStatus::Unknown,
         Verdict::Failed => AttemptStatus::Failed,
     };
-    Judgement { erred: !silent, ..Judgement::of(status) }
+    Judgement { erred: !silent, may_pass: silent && verdict != Verdict::Unknown, ..Judgement::of(status) }
 }
 
 /// For a failure that no rule of the contract explains. docs/concepts.md has this as a table.
