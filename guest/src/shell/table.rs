@@ -4,9 +4,10 @@ use std::cell::OnceCell;
 
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::without_spaces;
-use crate::base::json::clip;
+use crate::base::json::{self, clip};
 
 const TEXT: &str = include_str!("../../../policies/defaults/commands.toml");
 
@@ -15,6 +16,7 @@ const ANY_WORDS: &str = r"(?:\S* )*?";
 const LEADING_OPTIONS: &str = r"(?:[-+]\S+ |-[^\s=]+ \S+ )*";
 const MAX_FACTS: usize = 32;
 const FACT_BYTES: usize = 4096;
+const MAX_PAYLOAD_DEPTH: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -110,11 +112,6 @@ pub fn meaning(program: &str, args: &str) -> Meaning {
 /// The words that say what a command acts on, sorted. A retry may change its options and reword its prose, but another
 /// issue, address or amount makes it another write.
 pub fn facts(program: &str, words: &[&str]) -> Vec<String> {
-    let says_which = |option: &str, value: &str| {
-        let is_among = |options: &[String]| options.iter().any(|known| known == option);
-        let is_prose = value.contains(char::is_whitespace);
-        TABLE.with(|table| is_among(&table.naming) || !(is_prose || is_among(&table.incidental)))
-    };
     let (mut facts, mut option) = (vec![program.to_owned()], "");
     for word in words {
         let (of, value) = match word.split_once('=') {
@@ -123,16 +120,40 @@ pub fn facts(program: &str, words: &[&str]) -> Vec<String> {
             _ => (option, *word),
         };
         option = if value.is_empty() { of } else { "" };
-        if value.starts_with(['{', '[']) {
-            // JSON is kept whole, since the comparison of targets looks into it.
-            facts.push(clip(value, FACT_BYTES).to_owned());
-        } else if !value.is_empty() && says_which(of, value) {
-            facts.push(without_spaces(clip(value, FACT_BYTES)));
+        let payload = value.starts_with(['{', '[']).then(|| json::parse(value, MAX_PAYLOAD_DEPTH).ok()).flatten();
+        let field = value.split_once('=').filter(|(name, _)| name.chars().all(|c| c.is_alphanumeric() || c == '_'));
+        match (payload, field) {
+            (Some(payload), _) => add_fields("", &payload, &mut facts),
+            (_, Some((name, text))) => add_fields(name, &text.into(), &mut facts),
+            _ if says_which(of, value) => facts.push(without_spaces(clip(value, FACT_BYTES))),
+            _ => {}
         }
     }
     facts.truncate(MAX_FACTS);
     facts.sort();
     facts
+}
+
+/// A payload's field is judged as the option of its name would be.
+fn add_fields(name: &str, value: &Value, facts: &mut Vec<String>) {
+    match value {
+        _ if facts.len() >= MAX_FACTS => {}
+        Value::Object(members) => members.iter().for_each(|(name, member)| add_fields(name, member, facts)),
+        Value::Array(elements) => elements.iter().for_each(|element| add_fields(name, element, facts)),
+        Value::Null => {}
+        scalar => {
+            let text = scalar.as_str().map_or_else(|| scalar.to_string(), str::to_owned);
+            if says_which(&format!("--{name}"), &text) {
+                facts.push(without_spaces(clip(&format!("{name}={text}"), FACT_BYTES)));
+            }
+        }
+    }
+}
+
+fn says_which(option: &str, value: &str) -> bool {
+    let is_among = |options: &[String]| options.iter().any(|known| known == option);
+    let is_prose = value.contains(char::is_whitespace);
+    !value.is_empty() && TABLE.with(|table| is_among(&table.naming) || !(is_prose || is_among(&table.incidental)))
 }
 
 #[cfg(test)]

@@ -35,6 +35,10 @@ fn facts_survive_what_a_retry_changes_and_nothing_else() {
     let first = facts("curl -d amount=5 https://pay.example/charges");
     assert_eq!(first, facts("curl -sS --max-time 90 -X POST https://pay.example/charges --data amount=5"));
     assert_ne!(first, facts("curl -d amount=7 https://pay.example/charges"));
+    assert_eq!(first, facts(r#"curl --json '{"note": "For the lamp", "amount": 5}' https://pay.example/charges"#));
+    let first = facts("gh api repos/ada/shop/issues -f 'title=Lamp is dark' -f body=Dark");
+    assert_eq!(first, facts("gh api repos/ada/shop/issues -f title='Lamp is dark' -f body='It does not light'"));
+    assert_ne!(first, facts("gh api repos/ada/shop/issues -f 'title=Door is stuck' -f body=Dark"));
 }
 
 #[test]
