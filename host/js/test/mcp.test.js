@@ -3,7 +3,7 @@ import { readFileSync, realpathSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, test } from "node:test";
 import { guardClient } from "onceguard/mcp";
-import { clients, connectFilesystem, connectModern } from "./support/mcp.js";
+import { clients, connectFilesystem, connectGateway, connectModern } from "./support/mcp.js";
 import { Bank, failure, fastClock, folder, ORDER, open, policies, states, until } from "./support/world.js";
 
 const CHARGE = { name: "charge", arguments: ORDER };
@@ -227,6 +227,22 @@ test("the real filesystem server is known by its tools, and a cancelled edit is 
     assert.equal(readFileSync(path, "utf8"), guard ? "milk, eggs\n" : "milk, eggs, eggs\n");
     if (guard) assert.match(JSON.stringify((await guard.show((await guard.list())[0].id)).contract), /filesystem/);
   }
+});
+
+test("a part of a server's tools is known behind a gateway, and its write is read back under the prefix", async (t) => {
+  const [messages, write] = [[], { name: "chat__slack_post_message", arguments: { channel_id: "C1", text: "Hi" } }];
+  const gateway = await connectGateway(t, {
+    chat__slack_post_message({ text }) {
+      messages.push({ text, ts: `${Date.now() / 1000}`, bot_id: "B1" });
+      return { error: "fetch failed" };
+    },
+    chat__slack_get_channel_history: () => ({ ok: true, messages, has_more: false }),
+    chat__slack_get_thread_replies: () => ({ ok: true, messages: [], has_more: false }),
+  });
+  const guard = await open(t, undefined, { clock: undefined });
+  const result = await guardClient(guard, gateway).callTool(write);
+  assert.deepEqual(JSON.parse(result.content[0].text), { ok: true, channel: "C1", ts: messages[0].ts });
+  assert.deepEqual([messages.length, await states(guard)], [1, ["applied"]]);
 });
 
 describe("revision 2026-07-28", () => {

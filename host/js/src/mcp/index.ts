@@ -121,7 +121,7 @@ class GuardedClient {
     const tools = new Map(definitions.map((tool) => [tool.name, tool]));
     if (this.#options.autoPack === false) return { tools };
     const { details } = await this.#core.review({ command: "recognise", tools: [...tools.keys()] });
-    return { tools, pack: details.pack as Catalog["pack"] };
+    return { tools, pack: (details.packs ?? details.pack) as Catalog["pack"] };
   }
 
   async callTool(params: CallParams, ...rest: unknown[]): Promise<ToolResult> {

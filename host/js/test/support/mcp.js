@@ -86,6 +86,20 @@ export function connectModern(t, bank) {
   return connected(t, client, new StreamableHTTPClientTransport(new URL("http://127.0.0.1/mcp"), { fetch }));
 }
 
+/** Serves these functions as tools, under their names. */
+export async function connectGateway(t, tools) {
+  const server = new Server({ name: "gateway", version: "1" }, { capabilities: { tools: {} } });
+  server.setRequestHandler("tools/list", () => ({
+    tools: Object.keys(tools).map((name) => ({ name, inputSchema: object({}) })),
+  }));
+  server.setRequestHandler("tools/call", ({ params }) => ({
+    content: [{ type: "text", text: JSON.stringify(tools[params.name](params.arguments)) }],
+  }));
+  const [near, far] = InMemoryTransport.createLinkedPair();
+  await server.connect(far);
+  return connected(t, new Client2(INFO), near);
+}
+
 export function connectFilesystem(t, root) {
   const args = [fileURLToPath(import.meta.resolve("@modelcontextprotocol/server-filesystem/dist/index.js")), root];
   return connected(

@@ -155,7 +155,8 @@ impl Session {
         let Ok(Step::Reply(reply)) = guard.run(&guard.new_ticket(), &command.to_string(), guard.now()) else {
             return None;
         };
-        let pack = Object::of(Some(&reply.details)).string("pack").map(Arc::from);
+        let details = Object::of(Some(&reply.details));
+        let pack = details.string("packs").or_else(|| details.string("pack")).map(Arc::from);
         lock(&self.memory).catalog.pack = Some((generation, pack.clone()));
         pack
     }
@@ -179,6 +180,7 @@ impl Session {
             context.set("neighbours", "true");
         }
         context.set("patience_ms", self.proxy.options.patience.as_millis().min(u32::MAX.into()).to_string());
+        context.set("mcp", "true");
         context.extend("definition", definition);
         context.extend("meta", call.meta.as_deref());
         context.extend("pack", pack.map(quote));

@@ -23,6 +23,19 @@ async fn a_key_in_a_header_reaches_the_server_and_licenses_a_resend() {
     }
 }
 
+/// The pack speaks for Stripe's API, and nothing says that an MCP server passes the header on to that.
+#[tokio::test]
+async fn a_packs_key_in_a_header_licenses_no_resend() {
+    let policy = "version = 1\nuse = [{ pack = 'stripe', server = '*' }]";
+    for way in WAYS {
+        let (shop, rig) = (Shop::start(), Rig::new(policy));
+        let mut client = rig.connect(way, &shop.url).await;
+        shop.fail(Fault::CutConnection);
+        client.call("charge").await;
+        assert_eq!((shop.requests("charge").len(), rig.states()), (1, vec!["unknown".into()]), "{way:?}");
+    }
+}
+
 #[tokio::test]
 async fn a_callers_own_key_is_kept_and_stays_off_the_read_back() {
     let (shop, rig) = (Shop::start(), Rig::new(&declared(&format!("key.header = 'Idempotency-Key'\n{READ_BACK}"))));

@@ -90,11 +90,18 @@ async fn a_changed_list_ends_an_old_hint() {
 async fn a_known_server_gets_its_pack_unless_that_is_turned_off() {
     let known = ["read_query", "write_query", "create_table", "list_tables", "describe_table", "append_insight"];
     // Only the pack knows that this server's error, which has no flag, proves that nothing was written.
-    for (listed, recognise, state) in [(6, true, "not-applied"), (6, false, "failed"), (2, true, "failed")] {
+    for (prefix, listed, recognise, state) in [
+        ("", 6, true, "not-applied"),
+        ("db__", 6, true, "not-applied"),
+        ("", 6, false, "failed"),
+        ("", 2, true, "failed"),
+    ] {
         let mut setup = Setup::new(LEGACY, NO_CONTRACT);
         setup.options.recognise = recognise;
-        let mut rig = setup.start_with(known[..listed].iter().map(|name| json!({"name": name})).collect()).await;
-        rig.round_trip(rig.call(1, "write_query"), text_result("Database error: no such table")).await;
+        let tools = known[..listed].iter().map(|name| json!({"name": format!("{prefix}{name}")}));
+        let mut rig = setup.start_with(tools.collect()).await;
+        rig.round_trip(rig.call(1, &format!("{prefix}write_query")), text_result("Database error: no such table"))
+            .await;
         assert_eq!(rig.writes()[0]["state"], state);
     }
 }
