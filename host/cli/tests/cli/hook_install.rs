@@ -100,6 +100,17 @@ fn a_second_install_updates_the_first_and_leaves_its_neighbours_alone() {
 }
 
 #[test]
+fn the_shell_pack_adds_bash_to_a_matcher_that_lacks_it() {
+    let desk = Desk::new();
+    for (given, installed) in [("mcp__.*", "mcp__.*|Bash"), ("Bash|Edit", "Bash|Edit"), ("*", "*")] {
+        install(&desk, &["--shell", "--matcher", given]).exits(0);
+        let entry = &parse(&desk.read("s.json"))["hooks"]["PreToolUse"][0];
+        assert_eq!(entry["matcher"], installed);
+        assert!(entry["hooks"][0]["command"].as_str().unwrap().contains(" --shell"));
+    }
+}
+
+#[test]
 fn a_link_and_a_mode_are_kept() {
     let desk = Desk::new();
     desk.write("dotfiles/claude.json", "");

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use onceguard::{MemoryLedger, PostgresLedger};
 
-use super::settings;
+use super::{for_hook, settings};
 use crate::exit::{Exit, Problem};
 use crate::options::{GuardArgs, Place};
 use crate::origin::RefreshArg;
@@ -27,6 +27,9 @@ pub struct Args {
     /// Install a hook that changes nothing, and logs what the guard would have done
     #[arg(long)]
     shadow: bool,
+    /// Guard shell commands too, with the `shell` pack
+    #[arg(long)]
+    shell: bool,
     #[command(flatten)]
     repeat: RepeatArg,
     #[command(flatten)]
@@ -39,7 +42,11 @@ pub fn run(mut args: Args, program: &OsStr) -> Result<Exit> {
     // A program may rely on its repeats being sent, but this hook's caller is always a model.
     args.repeat = args.repeat.or_auto();
     // The hook fails closed, so a policy that does not load would block every call. This also fills the compile cache.
-    args.repeat.build(&args.guard.builder_on(MemoryLedger::default()).runs_tools(false).shadow(args.shadow))?;
+    args.repeat.build(&for_hook(args.guard.builder_on(MemoryLedger::default()), args.shadow, args.shell))?;
+    // Claude Code takes an empty matcher, or `*`, for every tool.
+    if args.shell && !args.matcher.split('|').any(|tool| ["", "*", ".*", "Bash"].contains(&tool)) {
+        args.matcher.push_str("|Bash");
+    }
     let command = hook_command(program, &args)?;
     let path = args.settings.map_or_else(user_settings, Ok)?;
     let edit = |text: &str| settings::with_hook(text, &command, &args.matcher, !args.shadow);
@@ -66,9 +73,10 @@ fn user_settings() -> Result<PathBuf> {
 }
 
 /// Every path in it is absolute, since Claude Code runs it from any folder and with its own PATH.
-fn hook_command(program: &OsStr, Args { shadow, repeat, guard, refresh, .. }: &Args) -> Result<String> {
+fn hook_command(program: &OsStr, Args { shadow, shell, repeat, guard, refresh, .. }: &Args) -> Result<String> {
     let mut words = vec![shell_path(&locate(Path::new(program))?)?, "hook".to_owned()];
     words.extend(shadow.then(|| "--shadow".to_owned()));
+    words.extend(shell.then(|| "--shell".to_owned()));
     words.extend(repeat.is_auto().then(|| "--repeat auto".to_owned()));
     for policy in &guard.policies {
         words.push(format!("--policy {}", shell_path(policy)?));

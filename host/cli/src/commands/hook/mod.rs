@@ -12,6 +12,7 @@ use std::io::{self, IsTerminal, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use onceguard::Builder;
 
 use self::event::Event;
 use crate::exit::{self, Exit, Problem};
@@ -32,6 +33,9 @@ pub struct Args {
     /// Change nothing, and log what the guard would have done
     #[arg(long)]
     shadow: bool,
+    /// Apply the `shell` pack, after any policies
+    #[arg(long)]
+    shell: bool,
     #[command(flatten)]
     repeat: RepeatArg,
     #[command(flatten)]
@@ -59,7 +63,7 @@ pub fn run(mut args: Args, program: &OsStr) -> Result<Exit> {
         if event.name != event::PRE {
             on_error = Exit::Failed;
         }
-        respond::to(&event, &args.guard, args.shadow, args.repeat)
+        respond::to(&event, &args)
     }));
     Ok(match responded.unwrap_or_else(|_| Err(anyhow!("the hook crashed"))) {
         Ok(()) => Exit::Done,
@@ -68,6 +72,12 @@ pub fn run(mut args: Args, program: &OsStr) -> Result<Exit> {
             on_error
         }
     })
+}
+
+/// Sets what every guard of a hook has in common. The pack is the last layer, so that it cannot loosen a policy.
+fn for_hook(builder: Builder, shadow: bool, shell: bool) -> Builder {
+    let builder = builder.runs_tools(false).shadow(shadow);
+    if shell { builder.policy("--shell", "version = 1\nuse = [\"shell\"]\n") } else { builder }
 }
 
 fn read_input() -> Result<String> {

@@ -12,8 +12,7 @@ use serde_json::{Value, json};
 use super::background::{self, Ended};
 use super::event::{self, Event};
 use super::transcript::{self, Ending, Transcript};
-use crate::options::GuardArgs;
-use crate::repeat::RepeatArg;
+use super::{Args, for_hook};
 use crate::review;
 use crate::terminal::{self, Out};
 
@@ -48,7 +47,8 @@ fn print(json: &str) -> Result<()> {
     if out.is_closed() { bail!("the hook's answer found no reader") } else { Ok(()) }
 }
 
-pub fn to(event: &Event, args: &GuardArgs, shadow: bool, repeat: RepeatArg) -> Result<()> {
+pub fn to(event: &Event, args: &Args) -> Result<()> {
+    let &Args { shadow, shell, repeat, guard: ref args, .. } = args;
     let respond = match event.name.as_str() {
         event::PRE if shadow => watch,
         event::STOP if shadow => |guard: &Guard, event: &Event| catch_up_on_all(guard, event).map(drop),
@@ -62,7 +62,7 @@ pub fn to(event: &Event, args: &GuardArgs, shadow: bool, repeat: RepeatArg) -> R
         Err(Ok(error)) => args.builder_on(Unopened(error)),
         Err(Err(error)) => return Err(error),
     };
-    respond(&repeat.build(&builder.runs_tools(false).shadow(shadow))?, event)
+    respond(&repeat.build(&for_hook(builder, shadow, shell))?, event)
 }
 
 /// A ledger that could not be opened. The guard still runs on it, so that it stops writes and lets reads go.
