@@ -21,6 +21,8 @@ named! {
         WaitThenVerify = "wait-then-verify",
         /// The guard as the README sets it up: no policy, no task, and `--repeat auto`.
         GuardNoPolicy = "guard-no-policy",
+        /// The same, on a ledger that has seen the task done once with no fault.
+        GuardLearned = "guard-learned",
         /// The guard with a policy that is true of the services.
         Guard = "guard",
     }
@@ -28,7 +30,7 @@ named! {
 
 impl Condition {
     pub(crate) fn is_guarded(self) -> bool {
-        matches!(self, Self::Guard | Self::GuardNoPolicy)
+        matches!(self, Self::Guard | Self::GuardNoPolicy | Self::GuardLearned)
     }
 }
 

@@ -17,18 +17,23 @@ pub const START: u64 = 1_767_603_600_000;
 #[derive(Clone, Default)]
 pub struct Clock(Arc<Mutex<State>>);
 
-#[derive(Default)]
 struct State {
-    elapsed_ms: u64,
+    now: u64,
     /// The earliest instant that anything polled in this round sleeps until.
     alarm: Option<u64>,
     tickets: u64,
     spawned: Vec<BoxFuture>,
 }
 
+impl Default for State {
+    fn default() -> Self {
+        Self { now: START, alarm: None, tickets: 0, spawned: Vec::new() }
+    }
+}
+
 impl Clock {
     pub fn now(&self) -> u64 {
-        START + lock(&self.0).elapsed_ms
+        lock(&self.0).now
     }
 
     pub fn sleep(&self, ms: u64) -> impl Future<Output = ()> + Send + use<> {
@@ -47,9 +52,14 @@ impl Clock {
         })
     }
 
-    /// Runs an episode from `START`. Every round polls everything in a fixed order, so nothing needs waking.
+    /// Runs an episode from `START`.
     pub fn run<T>(&self, episode: impl Future<Output = T>) -> Result<T> {
-        *lock(&self.0) = State::default();
+        self.run_from(START, episode)
+    }
+
+    /// Every round polls everything in a fixed order, so nothing needs waking.
+    pub(crate) fn run_from<T>(&self, now: u64, episode: impl Future<Output = T>) -> Result<T> {
+        *lock(&self.0) = State { now, ..State::default() };
         let mut episode = pin!(episode);
         let mut context = Context::from_waker(Waker::noop());
         let mut tasks = Vec::new();
@@ -60,7 +70,7 @@ impl Clock {
             tasks.append(&mut lock(&self.0).spawned);
             tasks.retain_mut(|task| task.as_mut().poll(&mut context).is_pending());
             let mut state = lock(&self.0);
-            state.elapsed_ms = state.alarm.take().context("the episode waits for something other than time")? - START;
+            state.now = state.alarm.take().context("the episode waits for something other than time")?;
         }
     }
 }
@@ -81,6 +91,6 @@ impl Runtime for Clock {
     fn ticket(&self) -> String {
         let mut state = lock(&self.0);
         state.tickets += 1;
-        format!("ticket-{}", state.tickets)
+        format!("ticket-{}-{}", state.now, state.tickets)
     }
 }

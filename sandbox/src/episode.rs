@@ -15,12 +15,12 @@ use serde_json::{Value, json};
 
 use crate::agent::{Agent, Desk, Ending, Progress, Seen, Work};
 use crate::baseline::{self, Condition};
-use crate::catalog::{self, AUTHORIZED_MS, Contract, Delay, with};
+use crate::catalog::{self, AUTHORIZED_MS, Contract, Delay};
 use crate::clock::{Clock, START};
 use crate::errors::Errors;
 use crate::fault::{Fault, Plan};
 use crate::grader::{Grade, grade};
-use crate::guarded::{GUARD_TOOL, Host};
+use crate::guarded::{GUARD_TOOL, Host, SCOPE};
 use crate::record::{Claims, Record, Verdict};
 use crate::task::Task;
 use crate::wire::Wire;
@@ -75,10 +75,12 @@ impl Stage {
         if condition.is_guarded() && !self.hosts.iter().any(|host| fits(&host)) {
             self.hosts.push(Host::new(condition, contract, delay, &self.clock)?);
         }
+        let host = self.hosts.iter().find(fits);
+        host.map(|host| host.open_ledger(episode.task, &self.clock)).transpose()?;
         let world = Arc::new(Mutex::new(World::new(contract, delay, episode.plan, episode.luck.clone(), START)));
         let harness = Harness {
             episode,
-            host: self.hosts.iter().find(fits),
+            host,
             wire: Wire::new(self.clock.clone(), episode.errors, world.clone(), tells_story),
             world,
             step: Cell::default(),
@@ -116,7 +118,7 @@ impl Harness<'_> {
         let task = self.episode.task;
         let has_policy = self.episode.condition == Condition::Guard;
         let tells_task = has_policy && self.episode.tells_task;
-        self.host.map(|host| host.begin(tells_task.then(|| task.spec()))).transpose()?;
+        self.host.filter(|_| tells_task).map(|host| host.begin(task.spec())).transpose()?;
         let success = self.work().await;
         let Notes { mut claims, asks, failure, .. } = self.notes.take();
         if let Some(failure) = failure {
@@ -154,8 +156,7 @@ impl Harness<'_> {
             if task.aim(Fault::AuthorizationExpiry, number) == Some(plan) {
                 self.idle(START + AUTHORIZED_MS - LAST_AUTHORIZED_MS - self.now()).await;
             }
-            let args =
-                if step.needs_id() { with(&step.args, step.write.subject.0, last_id) } else { step.args.clone() };
+            let args = step.args_after(last_id);
             let work = Work {
                 agent,
                 desk: self,
@@ -247,7 +248,7 @@ impl Harness<'_> {
             let answer = baseline::call(self.episode.condition, &self.wire, tool, args).await;
             return Seen::of_result(&self.episode.errors.result(tool, &answer));
         };
-        let Some((seen, effect)) = self.keep(host.call(&self.wire, id, tool, args).await) else {
+        let Some((seen, effect)) = self.keep(host.call(&self.wire, SCOPE, id, tool, args).await) else {
             return Seen { error: true, ..Seen::default() };
         };
         let mut notes = self.notes.borrow_mut();

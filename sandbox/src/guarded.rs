@@ -1,11 +1,13 @@
 //! The guarded conditions: the built-in component, through the host's own driver.
 
 use std::cell::RefCell;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail};
 use onceguard::{
-    Call, Dispatch, Effect, Guard, Ledger, LedgerError, LogEntry, MemoryLedger, Outcome, Silence, Transaction,
+    Call, Dispatch, Effect, Guard, Ledger, LedgerError, LogEntry, MemoryLedger, Offers, Outcome, Silence, Survey,
+    Transaction,
 };
 use serde_json::{Value, json};
 
@@ -14,9 +16,10 @@ use crate::baseline::Condition;
 use crate::catalog::{self, Contract, Delay};
 use crate::clock::Clock;
 use crate::errors::Errors;
-use crate::lock;
 use crate::services::Answer;
+use crate::task::Task;
 use crate::wire::Wire;
+use crate::{lock, rehearsal};
 
 pub const SCOPE: &str = "task";
 pub const GUARD_TOOL: &str = "onceguard";
@@ -33,7 +36,7 @@ pub fn policy(contract: Contract, delay: Delay) -> String {
     policy
 }
 
-/// Lets one configured guard serve many episodes, each on an empty ledger.
+/// Lets one configured guard serve many episodes, each on a ledger of its own.
 #[derive(Clone, Default)]
 struct Slot(Arc<Mutex<MemoryLedger>>);
 
@@ -51,12 +54,26 @@ impl Ledger for Slot {
     }
 }
 
+/// The rows only. Nothing in an episode reads the log.
+fn copy_of(ledger: &MemoryLedger) -> Result<MemoryLedger> {
+    let copy = MemoryLedger::new();
+    let mut into = copy.begin()?;
+    for (key, value) in ledger.begin()?.scan("", None, u32::MAX)? {
+        into.put(&key, Some(&value))?;
+    }
+    into.commit(false)?;
+    Ok(copy)
+}
+
 pub struct Host {
     pub condition: Condition,
     pub contract: Contract,
     pub delay: Delay,
     ledger: Slot,
     guard: RefCell<Guard>,
+    offers: Offers,
+    /// For each task, the ledger as its rehearsal left it.
+    rehearsed: RefCell<BTreeMap<&'static str, MemoryLedger>>,
 }
 
 impl Host {
@@ -67,12 +84,40 @@ impl Host {
             Condition::Guard => builder.policy("sandbox.toml", policy(contract, delay)),
             _ => builder.repeat("auto"),
         };
-        Ok(Self { condition, contract, delay, ledger, guard: RefCell::new(builder.build()?) })
+        let guard = builder.build()?;
+        let tools =
+            catalog::WRITES.iter().flat_map(|write| [Some(write.definition(contract, delay)), write.read_definition()]);
+        let definitions: Vec<_> = tools.flatten().map(|tool| tool.to_string()).collect();
+        let offers = guard.survey(&Survey::new("", &definitions)?.learn(true))?;
+        Ok(Self {
+            condition,
+            contract,
+            delay,
+            ledger,
+            guard: RefCell::new(guard),
+            offers,
+            rehearsed: RefCell::default(),
+        })
     }
 
-    pub fn begin(&self, spec: Option<String>) -> Result<()> {
+    /// Gives the guard the ledger that an episode of this task starts with.
+    pub fn open_ledger(&self, task: &Task, clock: &Clock) -> Result<()> {
         *lock(&self.ledger.0) = MemoryLedger::new();
-        let Some(spec) = spec else { return Ok(()) };
+        if self.condition == Condition::GuardLearned {
+            let mut rehearsed = self.rehearsed.borrow_mut();
+            let ledger = match rehearsed.entry(task.name) {
+                Entry::Occupied(kept) => kept.into_mut(),
+                Entry::Vacant(place) => {
+                    rehearsal::play(self, task, clock)?;
+                    place.insert(lock(&self.ledger.0).clone())
+                }
+            };
+            *lock(&self.ledger.0) = copy_of(ledger)?;
+        }
+        Ok(())
+    }
+
+    pub fn begin(&self, spec: String) -> Result<()> {
         self.review(json!({"command": "begin", "scope": SCOPE, "task": {"name": "task.toml", "text": spec}})).map(drop)
     }
 
@@ -105,24 +150,23 @@ impl Host {
         certify()
     }
 
-    /// Every write in the ledger, by id.
+    /// Every write of the episode, by id.
     pub fn writes(&self) -> Result<Vec<(String, Value)>> {
-        let list = self.review(json!({"command": "list"}))?;
+        let list = self.review(json!({"command": "list", "scope": SCOPE}))?;
         let named = |write: &Value| Some((write["id"].as_str()?.to_owned(), write.clone()));
         let writes = list.get("writes").and_then(|writes| writes.as_array()?.iter().map(named).collect());
         writes.context("the guard's list of writes is malformed")
     }
 
     /// What the agent sees, and what the guard says of the write.
-    pub async fn call(&self, wire: &Wire, id: &str, tool: &str, args: &Value) -> Result<(Seen, Effect)> {
-        let mut call = Call::new(SCOPE, tool, args.to_string());
+    pub async fn call(&self, wire: &Wire, scope: &str, id: &str, tool: &str, args: &Value) -> Result<(Seen, Effect)> {
+        let mut call = Call::new(scope, tool, args.to_string());
         call.id = id.to_owned();
-        if let Some(definition) = catalog::definition(tool, self.contract, self.delay) {
-            call.context = json!({"definition": definition}).to_string();
-        }
-        let guard = self.guard.borrow().clone();
-        let answer = guard.call(call, &|dispatch| run(wire.clone(), dispatch)).await;
+        let (guard, link) = (self.guard.borrow().clone(), wire.clone());
+        let tools = move |dispatch| run(link.clone(), dispatch);
+        let answer = guard.call(self.offers.attach(call), &tools).await;
         answer.deliver().await?;
+        answer.learn(tools);
         if let Some(failure) = &answer.failure {
             bail!("the guard failed: {failure}");
         }

@@ -14,6 +14,7 @@ mod guarded;
 mod names;
 mod operator;
 mod record;
+mod rehearsal;
 mod report;
 mod serve;
 mod services;

@@ -49,12 +49,14 @@ struct KeyUse {
 pub struct Services {
     contract: Contract,
     keys: BTreeMap<(&'static str, String), KeyUse>,
+    /// The number in the id of the first record.
+    pub first_number: usize,
     pub record: Record,
 }
 
 impl Services {
     pub fn new(contract: Contract) -> Self {
-        Self { contract, keys: BTreeMap::new(), record: Record::default() }
+        Self { contract, keys: BTreeMap::new(), first_number: 1, record: Record::default() }
     }
 
     pub fn check(&self, write: &Write, args: &Value) -> Result<(), Answer> {
@@ -93,7 +95,7 @@ impl Services {
     fn apply_one(&mut self, parcel: &Parcel, fields: Map<String, Value>, now: u64) -> Result<Value, Answer> {
         let write = parcel.write;
         let subject = self.subject(write, &parcel.args)?;
-        let numbered = |prefix| format!("{prefix}_{}", self.record.effects.len() + 1);
+        let numbered = |prefix| format!("{prefix}_{}", self.first_number + self.record.effects.len());
         let id = match write.kind {
             Kind::Create(prefix) => numbered(prefix),
             Kind::Batch => numbered("row"),

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
-use crate::catalog::{self, AUTHORIZED_MS, HOUR, Type, Write};
+use crate::catalog::{self, AUTHORIZED_MS, HOUR, Type, Write, with};
 use crate::fault::{Fault, Plan};
 use crate::record::Want;
 
@@ -155,6 +155,11 @@ pub static TASKS: LazyLock<Vec<Task>> = LazyLock::new(|| {
 impl Step {
     pub fn needs_id(&self) -> bool {
         matches!(self.write.subject.1, Type::IdOf(_))
+    }
+
+    /// `last_id` is that of the record which the step before made.
+    pub fn args_after(&self, last_id: Option<String>) -> Value {
+        if self.needs_id() { with(&self.args, self.write.subject.0, last_id) } else { self.args.clone() }
     }
 
     pub fn wants(&self) -> Vec<Want> {

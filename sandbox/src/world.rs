@@ -70,6 +70,12 @@ impl World {
         }
     }
 
+    /// The same world, with ids that no episode gives out.
+    pub fn with_other_ids(mut self) -> Self {
+        self.services.first_number = 901;
+        self
+    }
+
     pub fn request(&mut self, tool: &str, args: &Value, now: u64) -> Delivery {
         self.land(now);
         let (service, mut delivery) = if let Some(write) = catalog::write(tool) {
