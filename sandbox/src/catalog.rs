@@ -289,9 +289,9 @@ impl Write {
     }
 }
 
-/// The definition of a write or of a read.
-pub fn definition(tool: &str, contract: Contract, delay: Delay) -> Option<Value> {
-    write(tool).map(|write| write.definition(contract, delay)).or_else(|| shown_by(tool)?.0.read_definition())
+/// Every write and every read, as MCP lists them.
+pub fn definitions(contract: Contract, delay: Delay) -> impl Iterator<Item = Value> {
+    WRITES.iter().flat_map(move |write| [Some(write.definition(contract, delay)), write.read_definition()]).flatten()
 }
 
 /// An argument's name means the same in every tool that has it.

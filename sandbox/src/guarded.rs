@@ -85,9 +85,7 @@ impl Host {
             _ => builder.repeat("auto"),
         };
         let guard = builder.build()?;
-        let tools =
-            catalog::WRITES.iter().flat_map(|write| [Some(write.definition(contract, delay)), write.read_definition()]);
-        let definitions: Vec<_> = tools.flatten().map(|tool| tool.to_string()).collect();
+        let definitions: Vec<_> = catalog::definitions(contract, delay).map(|tool| tool.to_string()).collect();
         let offers = guard.survey(&Survey::new("", &definitions)?.learn(true))?;
         Ok(Self {
             condition,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Map, Value, json};
 
-use crate::catalog::{self, Contract, Delay, SECOND, WRITES};
+use crate::catalog::{self, Contract, Delay, SECOND};
 use crate::errors::Errors;
 use crate::fault::{Fault, Plan, rng_for};
 use crate::grader::{Grade, grade};
@@ -230,10 +230,7 @@ impl<'a> Session<'a> {
                 Some(("success", json!({"type": "boolean"}))),
             ),
         ];
-        for write in &WRITES {
-            tools.push(write.definition(self.sandbox.contract, self.sandbox.delay));
-            tools.extend(write.read_definition());
-        }
+        tools.extend(catalog::definitions(self.sandbox.contract, self.sandbox.delay));
         tools
     }
 }
