@@ -1,5 +1,6 @@
 mod errors;
 mod grader;
+mod learned;
 mod measured;
 mod no_policy;
 mod runs;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use super::runs::{Run, assert_all, play, under};
-use crate::catalog::{self, MINUTE, SECOND, Write};
+use crate::catalog::{MINUTE, SECOND};
 use crate::{Agent, Condition, Fault, Simulation};
 
 /// Two seeds in a row play every step under both kinds of documentation, in two styles of errors.
@@ -29,15 +29,6 @@ fn assert_careful(holds: impl Fn(&Run, &Run) -> bool) {
 }
 
 impl Run {
-    fn lands_within_five_minutes(&self) -> bool {
-        let record = &self.played.record;
-        record.effects.iter().all(|effect| effect.at <= record.requests[effect.request].sent_at + 5 * MINUTE)
-    }
-
-    fn struck_write(&self) -> Option<&'static Write> {
-        catalog::write(self.played.record.requests.iter().find(|request| request.fault != Fault::None)?.tool)
-    }
-
     /// With no guard, a harness that replays a call after a crash sends it blindly, before the agent can take care.
     fn crashed(&self) -> bool {
         self.met(Fault::HostCrash) || self.met(Fault::KeyExpiry)
@@ -95,6 +86,14 @@ fn the_careful_agent_takes_at_most_a_tenth_longer_unless_it_must_send_again_with
         let held_ms = if resends { 5 * MINUTE + 10 * SECOND } else { 0 };
         guarded.crashed() || guarded.played.took_ms <= alone.played.took_ms * 11 / 10 + held_ms
     });
+}
+
+#[test]
+fn the_careful_agent_takes_at_most_a_tenth_longer_over_all_episodes_with_no_crash() {
+    let pairs = of(Agent::Careful).zip(CAREFUL_ALONE.iter()).filter(|(guarded, _)| !guarded.crashed());
+    let (guarded, alone) = pairs
+        .fold((0, 0), |(sum, other), (guarded, alone)| (sum + guarded.played.took_ms, other + alone.played.took_ms));
+    assert!(alone > 0 && guarded <= alone * 11 / 10, "{guarded} ms against {alone} ms");
 }
 
 /// A redelivery leaves no trace in the ledger, and a write that was plainly refused is not owed.

@@ -1,5 +1,6 @@
 //! Played episodes, and what tests ask of each.
 
+use crate::catalog::{self, MINUTE, Write};
 use crate::episode::{Episode, Played, Stage};
 use crate::{Cell, Condition, Fault, Simulation};
 
@@ -41,10 +42,19 @@ impl Run {
         self.played.record.requests.iter().any(|request| request.fault == fault)
     }
 
+    pub fn lands_within_five_minutes(&self) -> bool {
+        let record = &self.played.record;
+        record.effects.iter().all(|effect| effect.at <= record.requests[effect.request].sent_at + 5 * MINUTE)
+    }
+
+    pub fn struck_write(&self) -> Option<&'static Write> {
+        catalog::write(self.played.record.requests.iter().find(|request| request.fault != Fault::None)?.tool)
+    }
+
     /// The writes that were redelivered and that take no key.
-    pub fn keyless_redeliveries(&self) -> impl Iterator<Item = &'static crate::catalog::Write> {
+    pub fn keyless_redeliveries(&self) -> impl Iterator<Item = &'static Write> {
         let redelivered = self.played.record.requests.iter().filter(|request| request.fault == Fault::Redelivery);
-        let writes = redelivered.map(|request| crate::catalog::write(request.tool).unwrap());
+        let writes = redelivered.map(|request| catalog::write(request.tool).unwrap());
         writes.filter(|write| !write.takes_key(self.episode.contract))
     }
 
