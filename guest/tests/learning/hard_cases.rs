@@ -61,6 +61,18 @@ fn nor_is_the_write_that_was_learned_from_in_the_same_second() {
 }
 
 #[test]
+fn a_record_is_found_though_the_one_that_was_learned_from_had_its_number() {
+    let numbered_by_customer: Reads = |_, args, all| {
+        let own = all.iter().filter(|it| it["customer"] == args["customer"]).zip(1..);
+        let shape = |(it, number): (&Value, u32)| json!({ "number": number, "memo": it["memo"], "amount": it["amount"], "created_at": it["created_at"] });
+        Ok(own.map(shape).collect())
+    };
+    let mut desk = taught(billing_tools(), numbered_by_customer, &invoice("For January"));
+    let first_of_another = json!({ "customer": "cus_2", "amount": 7, "memo": MEMO });
+    assert_eq!(desk.call(&first_of_another, Fate::AnswerLost).code, "recovered");
+}
+
+#[test]
 fn an_equal_record_from_after_the_write_could_have_landed_is_not_the_write() {
     let mut desk = taught(billing_tools(), as_list, &invoice("For January"));
     desk.call(&invoice(MEMO), Fate::RequestLost);

@@ -1,7 +1,7 @@
 //! Writes what was learned as an ordinary read-back, so that it can be printed as a policy and reviewed.
 
 use super::Sample;
-use super::fields::{Field, Fit};
+use super::fields::{Field, Fit, Time};
 use super::places::Place;
 use crate::call::page::MORE_TO_COME;
 use crate::expr::{Expr, source};
@@ -65,9 +65,11 @@ fn is_the_write(sample: &Sample, fit: &Fit) -> String {
     tests.join(" && ")
 }
 
-/// No index counts the write that was learned from, so an equal one in the same second could take its record.
+/// No index counts the write that was learned from, so an equal one in the same second could take its record. Its id
+/// alone does not name that record: every repository has an issue number 1.
 fn is_not_the_sample(fit: &Fit) -> Option<String> {
-    fit.own_id.as_ref().filter(|_| fit.time.is_some()).map(|(member, id)| format!("{member} != optional.of({id})"))
+    let ((member, id), Time { source, own, .. }) = fit.own_id.as_ref().zip(fit.time.as_ref())?;
+    Some(format!("({member} != optional.of({id}) || {source} != timestamp({own}))"))
 }
 
 /// A call that lacks the most telling argument makes the expression fail, and then the read shows nothing.

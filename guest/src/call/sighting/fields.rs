@@ -115,6 +115,8 @@ pub struct Field {
 pub struct Time {
     /// An expression that gives the record's timestamp.
     pub source: String,
+    /// The literal that it gave for the record that was learned from.
+    pub own: String,
     /// How far before the send a stamp can be, since clocks differ and some stamps leave out the milliseconds.
     pub early_ms: u64,
 }
@@ -252,13 +254,14 @@ fn time_of(sample: &Sample, record: &Value, members: &[&Leaf]) -> Result<Option<
     let mut is_older = false;
     for member in own().filter(is_creation).chain(own().filter(is_other)) {
         for source in TIME_FORMS.map(|form| form.replace('#', &source::member("r", &member.path))) {
-            let stamp = Expr::new(&source).value(&Vars::default().json("r", record)).ok();
-            let Some(nanos) = stamp.as_ref().and_then(Value::as_str).and_then(time::parse_instant) else { continue };
+            let stamp = Expr::new(&source).value(&Vars::default().json("r", record)).unwrap_or_default();
+            let Some(nanos) = stamp.as_str().and_then(time::parse_instant) else { continue };
             let stamp_ms = u64::try_from(nanos / MILLISECOND).unwrap_or(0);
             if window.contains(&stamp_ms) {
                 let rounding_ms = if nanos % time::SECOND == 0 { 1000 } else { 0 };
                 return Ok(Some(Time {
                     source,
+                    own: source::value(&stamp),
                     early_ms: sample.sent_at.saturating_sub(stamp_ms).max(rounding_ms) + 1,
                 }));
             }
