@@ -66,6 +66,7 @@ pub fn arrival_notes(tx: &Tx, identified: &IdentifiedCall, met: &LoadedWrite) ->
         Some((carrier, key)) => known_context.with(carrier, key),
         None => known_context,
     };
+    let is_offered = raw.offer().is_some_and(|offer| offer.published.is_some() || contract.read_back.is_some());
     let call = Members::with_room(12, 512)
         .with("args", redact::logged_args(tx.policy, identified))
         .with("args_cut", raw.call.args.len() > WHOLE_ARGS_BYTES)
@@ -77,6 +78,7 @@ pub fn arrival_notes(tx: &Tx, identified: &IdentifiedCall, met: &LoadedWrite) ->
         .with("pack", &context.pack)
         .with("identity", identities.own.whole.get(..8))
         .with_if_set("key_arg", key_arg)
+        .with_if_set("offered", is_offered && !contract.declared)
         .with_if_set("context_read", context_to_keep(tx, raw, contract).is_some())
         .with_if_set("repeat", tx.options.repeat)
         .with_if_set("watched", !runs_tools);

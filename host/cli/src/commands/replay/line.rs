@@ -58,6 +58,8 @@ pub struct Arrived {
     inferred: Option<String>,
     pack: Option<String>,
     key_arg: Option<String>,
+    /// Its contract was learned or published, and is not recorded.
+    offered: bool,
     context: Map<String, Value>,
     pub context_read: bool,
     /// It came through a host that runs no tools.
@@ -171,7 +173,11 @@ impl Line {
         context.extend(arrived.pack.iter().map(|pack| ("pack".to_owned(), json!(pack))));
         context.extend(self.actor.iter().map(|actor| ("actor".to_owned(), json!(actor))));
         let call = Call { args: args.to_string(), context: Value::from(context).to_string(), ..self.bare_call() };
-        let doubts = [(arrived.args_cut, "its arguments were cut"), (was_redacted, "an argument was redacted")];
+        let doubts = [
+            (arrived.args_cut, "its arguments were cut"),
+            (was_redacted, "an argument was redacted"),
+            (arrived.offered, "its contract was learned or published"),
+        ];
         (call, doubts.into_iter().find_map(|(holds, why)| holds.then_some(why)))
     }
 
