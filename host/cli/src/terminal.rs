@@ -1,9 +1,11 @@
 //! Everything printed goes through here, because much of it was written by a tool or an agent.
 
 use std::fmt::Write as _;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context, Result};
+
+use crate::exit::Problem;
 
 /// Whether a character can move the cursor, start an escape sequence, or reorder the text around it.
 fn steers_terminal(character: char) -> bool {
@@ -78,6 +80,24 @@ pub fn note(text: impl AsRef<str>) {
 
 pub fn trusted_note(text: &str) {
     crate::stderr::write_line(text);
+}
+
+/// Asks before a real write that the caller has just described, unless `--yes` was given.
+pub async fn agree(yes: bool) -> Result<()> {
+    let agreed = yes || {
+        let read = || {
+            note("Type `yes` to go on.");
+            io::stdin().lines().next()
+        };
+        // On another thread, so that an interrupt is still heard.
+        let typed = if io::stdin().is_terminal() { tokio::task::spawn_blocking(read).await? } else { None };
+        typed.transpose()?.is_some_and(|typed| ["y", "yes"].contains(&typed.trim().to_lowercase().as_str()))
+    };
+    if agreed {
+        Ok(())
+    } else {
+        Err(Problem::refused("nothing was sent", "agree at a terminal, or give `--yes`").into())
+    }
 }
 
 #[cfg(test)]

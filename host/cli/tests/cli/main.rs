@@ -7,6 +7,7 @@ mod desk;
 mod guide;
 mod hook;
 mod hook_install;
+mod learning;
 mod policy_check;
 mod policy_test;
 mod prune;

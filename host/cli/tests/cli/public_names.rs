@@ -143,6 +143,9 @@ fn each_json_member_is_pinned_and_has_one_type() {
         "reconcile --server shop --json -- python3 server.py",
         "policy explain --policy p.toml --json -- python3 server.py",
         "policy probe --tool place_order --args {} --yes --json -- python3 server.py",
+        "policy learn --tool place_order --args '{\"note\": \"Green tea\"}' --yes --json -- python3 server.py",
+        "policy learned --json",
+        "policy learned --forget place_order --json",
         "policy inspect guard.wasm --json",
         "simulate --condition guard --contract native --fault answer-lost --agent blind-retry --json",
     ];

@@ -10,7 +10,7 @@ orders = []
 def call(tool, args):
     if tool == "list_orders":
         return {"orders": orders}
-    key = args["idempotency_key"]
+    key = args.get("idempotency_key")
     if "honours" not in sys.argv or all(order["idempotency_key"] != key for order in orders):
         orders.append({**args, "id": len(orders)})
         Path("orders.jsonl").write_text("".join(json.dumps(order) + "\n" for order in orders))

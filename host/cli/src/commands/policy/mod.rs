@@ -3,6 +3,8 @@ mod explain;
 mod init;
 mod inspect;
 mod keygen;
+mod learn;
+mod learned;
 mod probe;
 mod pull;
 mod push;
@@ -27,6 +29,10 @@ pub enum Command {
     Test(test::Args),
     /// Send one call twice under one key, and see whether the service honours it
     Probe(probe::Args),
+    /// Make writes at a test account, so that the guard learns which read shows each
+    Learn(learn::Args),
+    /// Print what a ledger has learned as a policy, or forget some of it
+    Learned(learned::Args),
     /// Print the JSON Schema of a policy, for editors
     Schema,
     /// Make a key pair for signing components
@@ -49,6 +55,8 @@ impl Command {
             Self::Explain(args) => explain::run(args),
             Self::Test(args) => test::run(args),
             Self::Probe(args) => probe::run(args),
+            Self::Learn(args) => learn::run(args),
+            Self::Learned(args) => learned::run(args),
             Self::Schema => schema::run(),
             Self::Keygen(args) => keygen::run(args),
             Self::Seal(args) => seal::run(args),

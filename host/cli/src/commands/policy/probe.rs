@@ -1,7 +1,6 @@
 //! Sends one call twice under one key, and says no more than the evidence shows.
 
 use std::cell::RefCell;
-use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -14,7 +13,7 @@ use super::survey::{Catalog, TrialArgs};
 use crate::exit::{Exit, Problem};
 use crate::review;
 use crate::server::ServerArgs;
-use crate::terminal::{Out, note};
+use crate::terminal::{Out, agree, note};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +35,7 @@ pub struct Args {
     trial: TrialArgs,
 }
 
-fn object_text(text: &str) -> Result<String, String> {
+pub fn object_text(text: &str) -> Result<String, String> {
     serde_json::from_str::<Map<String, Value>>(text).map_err(|error| format!("it is not a JSON object: {error}"))?;
     Ok(text.to_owned())
 }
@@ -134,20 +133,7 @@ async fn ask(request: &Dispatch, yes: bool) -> Result<()> {
         "This call will be sent twice. It is a real write, and may happen twice: {} {}",
         request.tool, request.args
     ));
-    let agreed = yes || {
-        let read = || {
-            note("Type `yes` to send it.");
-            std::io::stdin().lines().next()
-        };
-        // On another thread, so that an interrupt is still heard.
-        let typed = if std::io::stdin().is_terminal() { tokio::task::spawn_blocking(read).await? } else { None };
-        typed.transpose()?.is_some_and(|typed| ["y", "yes"].contains(&typed.trim().to_lowercase().as_str()))
-    };
-    if agreed {
-        Ok(())
-    } else {
-        Err(Problem::refused("nothing was sent", "agree at a terminal, or give `--yes`").into())
-    }
+    agree(yes).await
 }
 
 fn logged(guard: &Guard) -> Result<Vec<Value>> {

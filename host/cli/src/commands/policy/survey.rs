@@ -83,6 +83,10 @@ impl Catalog {
         self.0.iter().find(|definition| name_of(definition) == Some(tool))
     }
 
+    pub fn definitions(&self) -> Vec<String> {
+        self.0.iter().map(Value::to_string).collect()
+    }
+
     pub fn recognised_by(&self, guard: &Guard) -> Result<Option<String>> {
         let tools: Vec<_> = self.0.iter().filter_map(name_of).collect();
         let answer: Value = review::run(guard, json!({ "command": "recognise", "tools": tools }))?;
