@@ -111,6 +111,8 @@ impl Setup {
         let builder = Guard::builder(Arc::new(MemoryLedger::default())).policy("test.toml", policy);
         let mut options = Options::new("shop".to_owned(), "folder".to_owned());
         options.grace = PATIENCE;
+        // Its reads would come between the lines that a test expects.
+        options.learn = false;
         Self { revision, builder, options, capabilities: json!({}) }
     }
 

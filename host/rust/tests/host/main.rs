@@ -7,6 +7,7 @@ mod cache;
 mod driver;
 mod driver_stories;
 mod guarantees;
+mod learning;
 mod ledger_faults;
 mod ledgers;
 mod postgres_isolation;
