@@ -1,8 +1,9 @@
 //! A configured guard: whole calls for the package, and single hooks for the transcripts.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
-use onceguard::{Body, Builder, Call, Error, Polled, PolledCall, Step};
+use onceguard::{Body, Builder, Call, Error, Polled, PolledCall, Step, Survey};
 use pyo3::prelude::*;
 use serde_json::json;
 
@@ -69,6 +70,18 @@ impl Guard {
 
     fn review(&self, command: String) -> Run {
         Run(PolledCall::review(&self.0, command))
+    }
+
+    fn survey(
+        &self,
+        py: Python<'_>,
+        tools: Vec<(String, String)>,
+        learn: bool,
+    ) -> PyResult<(HashMap<String, String>, Vec<String>)> {
+        let (names, definitions): (Vec<_>, Vec<_>) = tools.into_iter().unzip();
+        let offers = py.detach(|| self.0.survey(&Survey::new("", &definitions)?.learn(learn))).map_err(failure)?;
+        let by_name = names.into_iter().filter_map(|name| offers.of(&name).map(|offer| (name, offer.to_owned())));
+        Ok((by_name.collect(), offers.warnings.iter().map(ToString::to_string).collect()))
     }
 
     fn rehearse(&self, py: Python<'_>, call: CallTuple) -> PyResult<String> {

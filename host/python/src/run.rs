@@ -97,6 +97,7 @@ pub struct Answer {
     notice: Option<String>,
     details: String,
     failure: Option<String>,
+    learn_command: Option<String>,
 }
 
 impl Answer {
@@ -111,6 +112,7 @@ impl Answer {
             notice: answer.notice.clone(),
             details: answer.details.clone(),
             failure: answer.failure.as_ref().map(ToString::to_string),
+            learn_command: answer.learn_command().map(str::to_owned),
         }
     }
 }

@@ -91,7 +91,12 @@ class LangChain(Scripted):
         saver = InMemorySaver()
         if self.checkpoint:
             saver = SqliteSaver(sqlite3.connect(self.checkpoint, check_same_thread=False))
-        tools = [StructuredTool.from_function(tool, description=tool.__doc__ or "A tool.") for tool in self.tools]
+        tools = [
+            StructuredTool.from_function(tool, description=tool.__doc__ or "A tool.")
+            if not isinstance(tool, StructuredTool)
+            else tool
+            for tool in self.tools
+        ]
         self.agent = create_agent(Model(messages=iter(())), tools, middleware=self.middleware(), checkpointer=saver)
 
     def middleware(self):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +15,7 @@ from ._driver import Driver, Job, log
 from ._encode import encode
 from ._errors import OnceguardError
 from ._guard import Guard
+from ._learning import PUBLISHED, Definition
 from ._reply import Reply
 
 
@@ -37,9 +38,9 @@ class ModelCall:
     id: str | None
     tool: str
     args: Mapping[str, Any]
-    description: str | None
-    schema: Mapping[str, Any] | None
-    annotations: Mapping[str, Any] | None = None
+    definition: Definition
+    beside: Callable[[], Iterable[Definition]]
+    """The tools that the guard may run, of the same MCP server or of none. No other may see this call's data."""
     is_remote: bool = False
     """The tool is on an MCP server, where it cannot read its key to pass on as a header."""
 
@@ -73,14 +74,20 @@ class ModelCall:
                 self.guard.review("reject", id=asked["write"], by=by)
 
     def _context(self) -> dict[str, Any]:
-        definition = {
-            "name": self.tool,
-            "description": self.description,
-            "inputSchema": self.schema,
-            "annotations": self.annotations,
-        }
-        context = {"definition": {name: part for name, part in definition.items() if part is not None}}
+        def beside() -> list[Definition]:
+            return [*(() if self.is_remote else self.guard._definitions_of_tools()), *self.beside()]
+
+        context = {"definition": self.definition, **self.guard._surveyor.context(self.definition, beside)}
         return {**context, "drops": ["headers", "meta"]} if self.is_remote else context
+
+
+def definition(
+    name: str, description: str | None, schema: Mapping[str, Any] | None, hints: Mapping[str, Any] | None, meta: object
+) -> dict[str, Any]:
+    """A tool as MCP would list it. Of its `_meta`, only a published contract is kept."""
+    published = {PUBLISHED: meta[PUBLISHED]} if isinstance(meta, Mapping) and PUBLISHED in meta else None
+    parts = {"name": name, "description": description, "inputSchema": schema, "annotations": hints, "_meta": published}
+    return {name: part for name, part in parts.items() if part is not None}
 
 
 def _never_run(order: Order) -> Job:

@@ -46,7 +46,7 @@ Planner = Callable[[_native.Request], Job]
 # Hooks may wait for the disk. They have threads of their own, since tools may fill the loop's default executor.
 _hooks = ThreadPoolExecutor(thread_name_prefix="onceguard")
 # A loop holds its tasks weakly, and these outlive their calls.
-_tasks: set[asyncio.Task[None]] = set()
+_tasks: set[asyncio.Task[Any]] = set()
 
 
 def _after_fork() -> None:
@@ -67,9 +67,29 @@ async def _off_loop(hook: Callable[[], T]) -> T:
     return await running_hook
 
 
+def _start_daemon(work: Callable[[], object], name: str) -> None:
+    """A daemon, so that a tool that hangs cannot keep the process alive. Its write stays unknown."""
+    threading.Thread(target=contextvars.copy_context().run, args=[work], name=name, daemon=True).start()
+
+
+def _keep(task: asyncio.Task[Any]) -> None:
+    _tasks.add(task)
+    task.add_done_callback(_tasks.discard)
+
+
 class Driver:
-    def __init__(self, run: _native.Run, plan: Planner, read_recorded: Callable[[Any], Any] = plain) -> None:
+    _failure_level = logging.ERROR
+
+    def __init__(
+        self,
+        run: _native.Run,
+        plan: Planner,
+        read_recorded: Callable[[Any], Any] = plain,
+        review: Callable[[str], _native.Run] | None = None,
+    ) -> None:
+        """`review` starts a command, if a delivered write asks for one to learn from it."""
         self._run = run
+        self._review = review
         self._plan = plan
         self._read_recorded = read_recorded
         self._own: dict[int, Ending] = {}
@@ -95,6 +115,8 @@ class Driver:
                 if answer:
                     reply = self._reply(answer)
                     self._run.deliver()
+                    if learning := self._learning(answer):
+                        _start_daemon(learning.drive, "onceguard learning")
                     return reply
                 if (request := self._run.take_request()) is None:
                     with suppress(Empty):
@@ -122,6 +144,9 @@ class Driver:
                     reply = self._reply(answer)
                     if answer.code != "pass":
                         await _off_loop(self._run.deliver)
+                    if learning := self._learning(answer):
+                        # On this loop, to which the tools' clients may be bound.
+                        _keep(asyncio.create_task(learning.adrive(), name="onceguard learning"))
                     return reply
                 if (request := self._run.take_request()) is None:
                     with suppress(asyncio.TimeoutError):
@@ -134,6 +159,10 @@ class Driver:
                     await self._attempt_async(request, job, in_caller=True)
                 else:
                     self._start_task(request, job, wake)
+
+    def _learning(self, answer: _native.Answer) -> Driver | None:
+        command = answer.learn_command
+        return _Learning(self._review(command), self._plan) if command and self._review else None
 
     def _cancel(self) -> None:
         """Blocks for one hook, since a retry that overtook it would find the first caller still waiting."""
@@ -166,14 +195,11 @@ class Driver:
             finally:
                 wake()
 
-        # A daemon, so that a tool that hangs cannot keep the process alive. Its write stays unknown.
-        context = contextvars.copy_context()
-        threading.Thread(target=context.run, args=[work], name=f"onceguard {request.tool}", daemon=True).start()
+        _start_daemon(work, f"onceguard {request.tool}")
 
     def _start_task(self, request: _native.Request, job: Job, wake: Callable[[], None]) -> None:
         task = asyncio.create_task(self._attempt_async(request, job), name=f"onceguard {request.tool}")
-        _tasks.add(task)
-        task.add_done_callback(_tasks.discard)
+        _keep(task)
         task.add_done_callback(lambda _: wake())
         if not job.unstoppable:
             self._stoppable.append(task)
@@ -209,7 +235,7 @@ class Driver:
     def _reply(self, answer: _native.Answer) -> Reply:
         if answer.failure:
             self.failure = answer.failure
-            log.error("%s", answer.failure)
+            log.log(self._failure_level, "%s", answer.failure)
         if answer.recorded is None:
             ending = self._own_ending(answer)
         elif answer.kind == "returned":
@@ -232,6 +258,12 @@ class Driver:
             return self._own.get(answer.request, Ending())
         # Where the notice says that a request never left, only the tool's own error says why.
         return Ending(error=self._own.get(self._latest_own, Ending()).error if answer.is_error else None)
+
+
+class _Learning(Driver):
+    """Nobody waits for it, so closing the guard under it is no fault."""
+
+    _failure_level = logging.INFO
 
 
 class _Attempt:

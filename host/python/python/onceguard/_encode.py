@@ -31,6 +31,13 @@ class Encoded:
     def __init__(self, value: Any) -> None:
         self.text = encode(value)
 
+    @classmethod
+    def verbatim(cls, text: str) -> Encoded:
+        """For text that is JSON already."""
+        encoded = cls(None)
+        encoded.text = text
+        return encoded
+
 
 def encode(value: Any) -> str:
     try:

@@ -51,7 +51,13 @@ class FunctionTool:
             hint = self.hints.get(each.name)
             if each.kind is not Parameter.VAR_POSITIONAL and isinstance(hint, type) and hint in _JSON_TYPES:
                 properties[each.name]["type"] = _JSON_TYPES[hint]
-        schema = {"type": "object", "properties": properties, "additionalProperties": len(named) < len(parameters)}
+        required = [each for each in named if each.name in self._required and each.kind is not each.VAR_POSITIONAL]
+        schema = {
+            "type": "object",
+            "properties": properties,
+            "required": [each.name for each in required],
+            "additionalProperties": len(named) < len(parameters),
+        }
         function = self.function
         while isinstance(function, functools.partial) and "__doc__" not in vars(function):
             function = function.func

@@ -19,6 +19,7 @@ from ._driver import Driver, Job, Planner, log
 from ._encode import Encoded, encode
 from ._errors import command_error, native_errors
 from ._function import FunctionTool
+from ._learning import Surveyor
 from ._reply import Reply
 from ._retries import warn_if_it_retries
 
@@ -51,6 +52,7 @@ class Guard:
     ":memory:"; by default it is the one that the `onceguard` command uses. `guard` is a component to run instead of the
     built-in one. With `trust`, one or more public key files, it is refused unless one of those keys signed it.
     `repeat="auto"` holds the repeat of a delivered write for confirmation if doing it twice makes two of something.
+    With `learn`, reads follow a successful write in the background, to learn how to find one whose answer is lost.
     """
 
     def __init__(
@@ -62,6 +64,7 @@ class Guard:
         trust: File | Iterable[File] | None = None,
         shadow: bool = False,
         repeat: Literal["auto"] | None = None,
+        learn: bool = False,
         max_message_bytes: int | None = None,
         max_depth: int | None = None,
         max_policy_bytes: int | None = None,
@@ -87,6 +90,8 @@ class Guard:
             self._ledger = _native.Ledger.in_memory() if place == ":memory:" else _native.Ledger.open(place)
             self._native = _native.Guard(self._ledger, _paths(policy), component, keys, given)
         self._is_shadow = shadow
+        # In shadow the guard makes no request of its own.
+        self._surveyor = Surveyor(self._native, learns=learn and not shadow)
         self._tools: dict[str, FunctionTool] = {}
         self._own_names = frozenset(definition["name"] for definition in self.definitions)
         _guards.add(self)
@@ -220,7 +225,10 @@ class Guard:
         plan: Planner,
         read_recorded: Callable[[Any], Any] = plain,
     ) -> Driver:
-        return Driver(self._native.call(self._call(tool, args, id, context)), plan, read_recorded)
+        return Driver(self._native.call(self._call(tool, args, id, context)), plan, read_recorded, self._native.review)
+
+    def _definitions_of_tools(self) -> list[dict[str, Any]]:
+        return [tool.definition for tool in list(self._tools.values())]
 
     def _call(
         self, tool: str, args: str, id: str | None, context: Mapping[str, Any]
@@ -237,7 +245,8 @@ class Guard:
             return self._plan(request, {name: named[name] for name in tool.ignored & named.keys()})
 
         args = tool.encode_arguments(named)
-        return self._driver(tool.name, args, id, tool.context, plan, tool.read_recorded)
+        context = tool.context | self._surveyor.context(tool.definition, self._definitions_of_tools)
+        return self._driver(tool.name, args, id, context, plan, tool.read_recorded)
 
     def _driver_by_name(self, name: str, args: Mapping[str, Any], id: str | None) -> Driver:
         if name in self._own_names:
@@ -249,7 +258,7 @@ class Guard:
 
     def _reviewer(self, command: str, members: dict[str, Any]) -> Driver:
         if command == "undo":
-            members = {"definitions": [tool.definition for tool in self._tools.values()], "drops": _DROPS, **members}
+            members = {"definitions": self._definitions_of_tools(), "drops": _DROPS, **members}
         return Driver(self._native.review(encode({**members, "command": command})), self._plan)
 
     def _registered(self, name: str) -> FunctionTool:

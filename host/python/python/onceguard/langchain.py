@@ -17,7 +17,7 @@ from langgraph.types import Command, interrupt
 from pydantic import BaseModel, ValidationError
 
 from . import _outcome
-from ._adapter import ModelCall, Order, as_text, closing_notice, in_scope, paragraphs, question, scope_name
+from ._adapter import ModelCall, Order, as_text, closing_notice, definition, in_scope, paragraphs, question, scope_name
 from ._driver import Driver, Job
 from ._errors import ToolError
 from ._guard import DEFAULT_SCOPE, Guard
@@ -30,6 +30,12 @@ __all__ = ["GuardMiddleware"]
 _Result = ToolMessage | Command[Any]
 _APPROVER = "LangGraph interrupt"
 _MAX_LAYERS = 64
+_HINTS = {
+    "read_only_hint": "readOnlyHint",
+    "idempotent_hint": "idempotentHint",
+    "readOnlyHint": "readOnlyHint",
+    "idempotentHint": "idempotentHint",
+}
 
 
 class GuardMiddleware(AgentMiddleware[AgentState[Any], Any]):
@@ -100,14 +106,12 @@ class _Call:
         tool, call, step = request.tool, request.tool_call, request.runtime.execution_info
         # The checkpoint and the task are the same on a resume, and tell apart calls to which a model gave one id.
         id = f"{step.checkpoint_id}/{step.task_id}/{call['id']}" if step else None
-        metadata = (tool.metadata if tool else None) or {}
-        hints: dict[str, Any] = {
-            name: metadata[name] for name in ("readOnlyHint", "idempotentHint") if name in metadata
-        }
-        # Only a tool that was built from a JSON schema can be an MCP server's.
-        is_remote = tool is None or isinstance(tool.args_schema, dict)
-        description = tool.description if tool else None
-        self._call = ModelCall(guard, id, call["name"], call["args"], description, _schema_of(tool), hints, is_remote)
+        own = _definition_of(call["name"], tool)
+        self._call = ModelCall(guard, id, call["name"], call["args"], own, self._beside, _server_of(tool) is not None)
+
+    def _beside(self) -> list[dict[str, Any]]:
+        server = _server_of(self._request.tool)
+        return [_definition_of(tool.name, tool) for tool in self._request.runtime.tools if _server_of(tool) == server]
 
     def driver(self) -> Driver:
         return self._call.driver(self._job)
@@ -192,6 +196,29 @@ def _is_sync(tool: BaseTool) -> bool:
     if hasattr(tool, "coroutine"):
         return tool.coroutine is None
     return type(tool)._arun is BaseTool._arun
+
+
+def _definition_of(name: str, tool: BaseTool | None) -> dict[str, Any]:
+    metadata = (tool.metadata if tool else None) or {}
+    # `langchain.mcp` nests what `langchain-mcp-adapters` keeps at the top, and spells the hints as Python does.
+    nested = _mcp_metadata(tool, "tool")
+    given = {**nested.get("annotations", {}), **metadata}
+    hints = {hint: given[spelling] for spelling, hint in _HINTS.items() if spelling in given}
+    meta = metadata.get("_meta") or nested.get("_meta")
+    return definition(name, tool.description if tool else None, _schema_of(tool), hints, meta)
+
+
+def _server_of(tool: BaseTool | None) -> str | None:
+    """None for a function. Only a tool that was built from a JSON schema can be an MCP server's."""
+    is_remote = tool is None or isinstance(tool.args_schema, dict)
+    return str(_mcp_metadata(tool, "server").get("name", "")) if is_remote else None
+
+
+def _mcp_metadata(tool: BaseTool | None, part: str) -> dict[str, Any]:
+    match tool.metadata if tool else None:
+        case {"mcp": dict(parts)} if isinstance(parts.get(part), dict):
+            return dict(parts[part])
+    return {}
 
 
 def _schema_of(tool: BaseTool | None) -> dict[str, Any] | None:

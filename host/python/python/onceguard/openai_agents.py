@@ -10,6 +10,7 @@ import inspect
 import json
 import uuid
 import weakref
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -36,7 +37,7 @@ from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 
 from . import _outcome
-from ._adapter import ModelCall, Order, as_text, closing_notice, in_scope, paragraphs, question, scope_name
+from ._adapter import ModelCall, Order, as_text, closing_notice, definition, in_scope, paragraphs, question, scope_name
 from ._context import holding
 from ._decode import parse
 from ._driver import Job
@@ -80,7 +81,11 @@ def guard_agent(guard: Guard, agent: _A) -> _A:
 
     async def get_all_tools(self: Agent[Any], run_context: RunContextWrapper[Any]) -> list[Tool]:
         _guard_others(guard, self)
-        return guarded(await base.get_all_tools(self, run_context))
+        tools = guarded(await base.get_all_tools(self, run_context))
+        listed = [each for each in map(_guarded_of, tools) if each]
+        for each in listed:
+            each._listed = listed
+        return tools
 
     # A subclass, so that tools which come later, or with a `clone()`, are guarded too.
     members = {"get_mcp_tools": get_mcp_tools, "get_all_tools": get_all_tools, "_onceguard": guard}
@@ -156,6 +161,8 @@ class _GuardedTool:
     def __init__(self, guard: Guard, tool: FunctionTool, can_ask: bool) -> None:
         self._guard = guard
         self._tool = tool
+        self._listed: Sequence[_GuardedTool] = ()
+        """The tools that an agent last listed with this one."""
         function = getattr(tool, "__wrapped__", None)
         warn_if_it_retries(tool.name, function)
         self._in_thread = inspect.isfunction(function) and not inspect.iscoroutinefunction(function)
@@ -173,11 +180,22 @@ class _GuardedTool:
     def _call(self, context: RunContextWrapper[Any], call_id: str, args: dict[str, Any]) -> ModelCall:
         # The SDK lets no id be reused within a run. The run's input tells it from the others of its scope.
         run = hashlib.sha256(json.dumps(context.turn_input, sort_keys=True, default=str).encode()).hexdigest()[:16]
+        id, name, is_remote = f"{run}/{call_id}", self._tool.qualified_name, self._tool._mcp_server_ref is not None
+        return ModelCall(self._guard, id, name, args, self._definition(), self._beside, is_remote)
+
+    def _server(self) -> object:
+        return self._tool._mcp_server_ref and self._tool._mcp_server_ref()
+
+    def _beside(self) -> list[dict[str, Any]]:
+        listed = (each for each in self._listed if each._server() is self._server())
+        return [each._definition() for each in listed if each._tool.needs_approval is not True]
+
+    def _definition(self) -> dict[str, Any]:
         tool, annotations = self._tool, self._tool.mcp_annotations
         hints = annotations.model_dump(by_alias=True, exclude_none=True) if annotations else None
-        is_remote = tool._mcp_server_ref is not None
-        id, schema = f"{run}/{call_id}", tool.params_json_schema
-        return ModelCall(self._guard, id, tool.qualified_name, args, tool.description, schema, hints, is_remote)
+        as_listed = getattr(tool._mcp_server_ref, "definition", lambda: None)()
+        meta = getattr(as_listed, "meta", None)
+        return definition(tool.qualified_name, tool.description, tool.params_json_schema, hints, meta)
 
     async def _needs_approval(self, context: RunContextWrapper[Any], args: dict[str, Any], call_id: str) -> bool:
         own = await evaluate_function_tool_approval(self._tool, context, json.dumps(args), call_id)

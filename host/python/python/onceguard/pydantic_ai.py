@@ -24,6 +24,7 @@ from ._adapter import (
     Order,
     as_text,
     closing_notice,
+    definition,
     in_scope,
     paragraphs,
     question,
@@ -113,13 +114,9 @@ class _GuardedToolset(WrapperToolset[Any]):
     ) -> Any:
         made = _model_call.get()
         args = made.args_as_dict() if made and made.tool_call_id == ctx.tool_call_id else tool_args
-        hints = tool.tool_def.annotations
-        hinted = {"readOnlyHint": hints.read_only, "idempotentHint": hints.idempotent} if hints else None
-        is_remote = not hasattr(_source(tool), "call_func")
-        description, schema = tool.tool_def.description, tool.tool_def.parameters_json_schema
-        call = ModelCall(
-            self.guard, _call_id(ctx, ctx.tool_call_id), name, args, description, schema, hinted, is_remote
-        )
+        server = _server_of(tool)
+        id, own = _call_id(ctx, ctx.tool_call_id), _definition_of(name, tool)
+        call = ModelCall(self.guard, id, name, args, own, lambda: self._runnable(server), server is not None)
 
         def job_for(order: Order, abandon: Callable[[], object] | None = None) -> Job | None:
             if order.is_own:
@@ -144,6 +141,10 @@ class _GuardedToolset(WrapperToolset[Any]):
                 await self.guard.areview("approve", id=asked["write"], by=_APPROVER)
                 reply = await drive()
         return _present(self.guard, reply)
+
+    def _runnable(self, server: object) -> list[dict[str, Any]]:
+        listed = ((name, tool) for name, tool in self.listed.items() if _server_of(tool) is server)
+        return [_definition_of(name, tool) for name, tool in listed if not tool.tool_def.defer]
 
     def _job(
         self,
@@ -194,6 +195,19 @@ async def _drive_past_timeout(call: ModelCall, job_for: Callable[..., Job | None
         await asyncio.wait([first])
         raise
     return await call.driver(job_for).adrive() if first.cancelled() and abandoned.is_set() else first.result()
+
+
+def _definition_of(name: str, tool: ToolsetTool[Any]) -> dict[str, Any]:
+    hints = tool.tool_def.annotations
+    hinted = {"readOnlyHint": hints.read_only, "idempotentHint": hints.idempotent} if hints else None
+    meta = (tool.tool_def.metadata or {}).get("meta")
+    return definition(name, tool.tool_def.description, tool.tool_def.parameters_json_schema, hinted, meta)
+
+
+def _server_of(tool: ToolsetTool[Any]) -> object:
+    """None for a function."""
+    source = _source(tool)
+    return None if hasattr(source, "call_func") else source.toolset
 
 
 def _scope(guard: Guard, ctx: RunContext[Any]) -> str:
