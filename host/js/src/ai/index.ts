@@ -6,6 +6,7 @@ import { type Arrival, type Core, FUNCTION_DROPS } from "../core/core.js";
 import { type Answer, type Dispatch, TOO_LATE } from "../core/driver.js";
 import { NotSentError } from "../core/errors.js";
 import { isObject } from "../core/json.js";
+import { type Offers, publishedIn } from "../core/offers.js";
 import type { Result } from "../core/outcome.js";
 import type { CallContext, ToolDefinition } from "../core/types.js";
 import { coreOf, type Guard } from "../node/guard.js";
@@ -41,6 +42,10 @@ function isFromMcp(tool: Tool): boolean {
   return typeof tool.metadata?.toolName === "string" && "_meta" in tool;
 }
 
+function clientOf(tool: Tool): string | undefined {
+  return isFromMcp(tool) ? String(tool.metadata?.clientName) : undefined;
+}
+
 /** The guard takes an object, and some providers' tools take bare text. */
 function argsOf(input: unknown): object {
   return isObject(input) ? input : { input };
@@ -51,6 +56,7 @@ class GuardedTools {
   readonly #tools = new Map<string, Tool>();
   readonly #options: GuardToolsOptions;
   readonly #server: string;
+  readonly #offers = new Map<string | undefined, Promise<Offers>>();
   /** By the call's input, the one object that the SDK gives to both `execute` and `toModelOutput`. */
   readonly #answers = new WeakMap<object, Answer>();
   /** For an input that is not an object, until the answer is shown. */
@@ -83,6 +89,19 @@ class GuardedTools {
     return wrapped as ToolSet;
   }
 
+  /** A tool's data may go only to a read that comes from the same client, or like itself from none. */
+  #offersBeside(tool: Tool): Promise<Offers> {
+    const client = clientOf(tool);
+    const survey = async () => {
+      const beside = [...this.#tools].filter(([, other]) => other.execute && clientOf(other) === client);
+      const definitions = await Promise.all(beside.map(([name, other]) => definitionOf(name, other)));
+      return this.#core.surveyor.survey(this.#server, definitions);
+    };
+    const offers = this.#offers.get(client) ?? survey();
+    this.#offers.set(client, offers);
+    return offers;
+  }
+
   #wrap(name: string, tool: Tool): Tool {
     // The SDK must know at once whether a call streams, and only a generator function says so beforehand.
     const streams = Object.prototype.toString.call(tool.execute) === "[object AsyncGeneratorFunction]";
@@ -107,6 +126,7 @@ class GuardedTools {
     const scope = this.#options.scope ?? this.#core.scopes.getStore()?.name;
     const isApproved = this.#options.approvals && approvedAt(toolCallId, messages) !== undefined;
     const drops = isFromMcp(tool) ? MCP_DROPS : FUNCTION_DROPS;
+    const definition = await definitionOf(name, tool);
     return {
       scope,
       // With no scope to tell conversations apart, two that began alike would replay each other's calls.
@@ -115,7 +135,8 @@ class GuardedTools {
       catalog: this.#server,
       tool: name,
       args: argsOf(input),
-      context: { ...this.#options.context, definition: await definitionOf(name, tool), drops },
+      context: { ...this.#options.context, definition, drops },
+      offers: this.#core.surveyor.mayOffer(definition) ? this.#offersBeside(tool) : undefined,
       signal: abortSignal,
       approver: isApproved ? () => true : undefined,
     };
@@ -178,5 +199,6 @@ async function definitionOf(name: string, tool: Tool): Promise<ToolDefinition> {
   const annotations = tool.metadata?.annotations as ToolDefinition["annotations"];
   // One that is a function needs the context of a step, which a tool is not given.
   const description = typeof tool.description === "string" ? tool.description : undefined;
-  return { name, description, inputSchema: await schemas.get(tool), annotations };
+  const _meta = publishedIn((tool as { _meta?: unknown })._meta);
+  return { name, description, inputSchema: await schemas.get(tool), annotations, _meta };
 }

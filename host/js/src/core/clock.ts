@@ -2,6 +2,9 @@
 export interface Clock {
   /** Milliseconds since the Unix epoch. */
   now(): number;
-  /** Ends after `ms`. The signal is aborted once nobody waits for that; the promise may then end in any way. */
-  sleep(ms: number, signal: AbortSignal): Promise<void>;
+  /**
+   * Ends after `ms`. The signal is aborted once nobody waits for that; the promise may then end in any way.
+   * A sleep in the `background` must not keep the process alive.
+   */
+  sleep(ms: number, signal: AbortSignal, options?: { background?: boolean }): Promise<void>;
 }

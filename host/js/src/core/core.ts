@@ -7,6 +7,7 @@ import { Engine } from "./engine.js";
 import { CommandError, ComponentError, OnceguardError } from "./errors.js";
 import { decode, encode, isObject, restore } from "./json.js";
 import type { Ledger } from "./ledger.js";
+import { type Offers, Surveyor } from "./offers.js";
 import { notSent, type Result, raised, returned } from "./outcome.js";
 import { type Host, Ticket } from "./ticket.js";
 import type { CallContext, ToolDefinition, ToolRequest } from "./types.js";
@@ -43,6 +44,7 @@ export interface Setup extends Platform {
   options: Record<string, unknown>;
   clock: Clock;
   warn(problem: Error): void;
+  learns: boolean;
   approver: Approver | undefined;
 }
 
@@ -58,6 +60,7 @@ export interface Arrival {
   signal?: AbortSignal | undefined;
   /** Which of the guard's tools the agent was offered. See `Core.host`. */
   catalog?: string;
+  offers?: Promise<Offers> | undefined;
   approver?: Approver | undefined;
 }
 
@@ -78,8 +81,10 @@ export class Core {
   readonly scopes: Platform["scopes"];
   /** The toolbox behind each thing that an adapter gave out. */
   readonly toolboxes = new WeakMap<object, Toolbox>();
+  readonly surveyor: Surveyor;
   readonly #id = crypto.randomUUID();
   readonly #setup: Setup;
+  readonly #offers = new Map<string, Promise<Offers>>();
   readonly #hosts = new Map<string, Host>();
   readonly #functions = new Map<string, FunctionTool>();
   readonly #warned = new Set<string>();
@@ -87,7 +92,7 @@ export class Core {
   constructor(setup: Setup) {
     this.#setup = setup;
     this.scopes = setup.scopes;
-    this.host();
+    this.surveyor = new Surveyor(this.host(), setup.learns);
   }
 
   /** Each server's catalog gets a tool of the guard's under its own name, since some clients reject equal names. */
@@ -102,7 +107,8 @@ export class Core {
     return host;
   }
 
-  close(): Promise<void> {
+  async close(): Promise<void> {
+    await this.surveyor.close();
     return this.#setup.ledger.close();
   }
 
@@ -120,11 +126,17 @@ export class Core {
 
   /** Gives nothing if the call is to be run as it is. */
   async call(arrival: Arrival, runner: Runner): Promise<Answer | undefined> {
-    const { call, loss } = this.#encode(arrival);
-    const drive = (id: string) =>
-      new Driver(this.host(arrival.catalog), runner, arrival.signal).drive((ticket) =>
-        ticket.beforeCall({ ...call, id }),
-      );
+    // Before any `await`, so that the guard takes the arguments as they are at the call.
+    const { call: bare, loss } = this.#encode(arrival);
+    const offer = arrival.offers && (await arrival.offers).get(arrival.tool);
+    const call = withOffer(bare, offer);
+    const drive = async (id: string) => {
+      const driver = new Driver(this.host(arrival.catalog), runner, arrival.signal);
+      const answer = await driver.drive((ticket) => ticket.beforeCall({ ...call, id }));
+      const { learn, write } = answer?.details ?? {};
+      if (learn && write) this.surveyor.learn(write, offer, runner);
+      return answer;
+    };
     const answer = await drive(call.id);
     if (!answer) return undefined;
     if (loss && answer.code === "invalid") return { ...answer, cause: new TypeError(loss) };
@@ -142,8 +154,9 @@ export class Core {
   async needsApproval(arrival: Arrival): Promise<boolean> {
     const asks = (step: Step) => step.tag === "reply" && typeof JSON.parse(step.val.details).ask === "string";
     const ticket = new Ticket(this.host(arrival.catalog));
+    const call = withOffer(this.#encode(arrival).call, (await arrival.offers)?.get(arrival.tool));
     // A guard that fails here fails again when the call is made, and says so then.
-    const asked = await ticket.beforeCall(this.#encode(arrival).call, asks).then(asks, () => false);
+    const asked = await ticket.beforeCall(call, asks).then(asks, () => false);
     if (asked) await ticket.finish(true);
     return asked;
   }
@@ -180,6 +193,7 @@ export class Core {
 
   register(tool: FunctionTool): void {
     this.#functions.set(JSON.stringify([tool.server, tool.definition.name]), tool);
+    this.#offers.delete(tool.server);
   }
 
   find(server: string, name: string): FunctionTool | undefined {
@@ -188,6 +202,13 @@ export class Core {
 
   definitions(server: string): ToolDefinition[] {
     return [...this.#functions.values()].filter((tool) => tool.server === server).map((tool) => tool.definition);
+  }
+
+  /** Of a server's registered functions. */
+  offers(server: string, definition: ToolDefinition): Promise<Offers> | undefined {
+    if (!this.surveyor.mayOffer(definition)) return undefined;
+    if (!this.#offers.has(server)) this.#offers.set(server, this.surveyor.survey(server, this.definitions(server)));
+    return this.#offers.get(server);
   }
 
   async runRegistered(dispatch: Dispatch): Promise<Result> {
@@ -214,6 +235,10 @@ export class Core {
       return raised(error);
     }
   }
+}
+
+function withOffer(call: Call, offer: unknown): Call {
+  return offer ? { ...call, context: encode({ ...(decode(call.context) as object), offer }).text } : call;
 }
 
 /** The marks that the AI SDK, p-retry, the AWS SDK, got and axios-retry leave on the error of a last try. */

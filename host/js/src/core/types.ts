@@ -25,6 +25,8 @@ export interface ToolDefinition {
   inputSchema?: object;
   outputSchema?: object;
   annotations?: { readOnlyHint?: boolean; idempotentHint?: boolean };
+  /** Where an MCP server publishes a contract. */
+  _meta?: Record<string, unknown>;
 }
 
 /** What travels beside a tool's arguments. */
@@ -63,6 +65,8 @@ export interface Details {
   retry_at?: number;
   /** The instant at which the write can be proven or presumed lost. */
   settles_at?: number;
+  /** The guard goes on to learn from this write, in the background. */
+  learn?: boolean;
   /** A reply with no result is an error. */
   is_error?: boolean;
   /** The write may have happened, and nobody knows. */

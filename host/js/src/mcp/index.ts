@@ -4,6 +4,7 @@ import { throwOwnError } from "../core/answer.js";
 import type { Core } from "../core/core.js";
 import type { Dispatch } from "../core/driver.js";
 import { decodeForWire, encode } from "../core/json.js";
+import type { Offers } from "../core/offers.js";
 import type { Result, Silence } from "../core/outcome.js";
 import type { CallContext, ToolDefinition } from "../core/types.js";
 import { coreOf, type Guard } from "../node/guard.js";
@@ -25,6 +26,7 @@ export interface GuardClientOptions {
 interface Catalog {
   tools: Map<string, ToolDefinition>;
   pack?: string | null;
+  offers?: Promise<Offers>;
 }
 
 /** Where a harness puts the id of the model's decision. A JSON-RPC id names only a message. */
@@ -92,7 +94,7 @@ class GuardedClient {
     const page = await this.#client.listTools(params, ...rest);
     // The caller may have been told of a change.
     const isWhole = !params?.cursor && !page.nextCursor;
-    this.#catalog = isWhole ? this.#learn(page.tools) : undefined;
+    this.#catalog = isWhole ? this.#examine(page.tools) : undefined;
     if (page.nextCursor) return page;
     return { ...page, tools: [...page.tools, ...structuredClone(this.#core.host(this.#server).engine.settings.tools)] };
   }
@@ -107,7 +109,7 @@ class GuardedClient {
         tools.push(...page.tools);
         cursor = page.nextCursor;
       }
-      return this.#learn(tools);
+      return this.#examine(tools);
     };
     this.#catalog ??= list().catch((error: Error) => {
       if (!signal?.aborted) this.#core.host().warn(error);
@@ -117,18 +119,21 @@ class GuardedClient {
     return this.#catalog;
   }
 
-  async #learn(definitions: ToolDefinition[]): Promise<Catalog> {
+  async #examine(definitions: ToolDefinition[]): Promise<Catalog> {
     const tools = new Map(definitions.map((tool) => [tool.name, tool]));
-    if (this.#options.autoPack === false) return { tools };
-    const { details } = await this.#core.review({ command: "recognise", tools: [...tools.keys()] });
-    return { tools, pack: (details.packs ?? details.pack) as Catalog["pack"] };
+    const recognise = { command: "recognise", tools: [...tools.keys()] };
+    const known = this.#options.autoPack === false ? {} : (await this.#core.review(recognise)).details;
+    const pack = (known.packs ?? known.pack) as Catalog["pack"];
+    const { surveyor } = this.#core;
+    const isWanted = definitions.some((tool) => surveyor.mayOffer(tool));
+    return { tools, pack, offers: isWanted ? surveyor.survey(this.#server, definitions, pack) : undefined };
   }
 
   async callTool(params: CallParams, ...rest: unknown[]): Promise<ToolResult> {
     const options = optionsIn(this.#client, rest);
     const { name: tool, arguments: args, _meta: meta } = params;
     const server = this.#server;
-    const { tools, pack } = await this.catalog(options);
+    const { tools, pack, offers } = await this.catalog(options);
     const definition = tools.get(tool);
     const scope = this.#options.scope ?? this.#core.scopes.getStore()?.name;
     const leg = (state: unknown) => sha256(encode([scope, tool, args, state ?? ""]).text);
@@ -141,7 +146,7 @@ class GuardedClient {
     const own = { patience_ms: options.timeout && Math.floor(options.timeout), ...this.#options.context };
     const context = { ...own, definition, meta, pack, continues, drops: DROPS };
 
-    const arrival = { scope, id, server, catalog: server, tool, args, context, signal: options.signal };
+    const arrival = { scope, id, server, catalog: server, tool, args, context, offers, signal: options.signal };
     const answer = await this.#core.call(arrival, (dispatch) =>
       dispatch.forAgent ? this.#send(dispatch, params, rest) : this.sendMadeUp(dispatch, meta ?? {}, options),
     );

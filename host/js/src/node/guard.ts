@@ -121,7 +121,9 @@ export class Guard implements AsyncDisposable {
       const envelope = { ...dispatch.envelope, headers: mergeHeaders(headers, dispatch.envelope.headers) };
       return this.#core.runFunction({ ...dispatch, envelope }, run, args);
     };
-    const answer = await this.#core.call({ scope, id, server, tool: definition.name, args, context, signal }, runner);
+    const offers = this.#core.offers(server, definition);
+    const arrival = { scope, id, server, tool: definition.name, args, context, offers, signal };
+    const answer = await this.#core.call(arrival, runner);
     if (!answer) return passed({ headers, signal }, (request) => run(args ?? {}, request));
     const { code, effect, details } = answer;
     const tell = (notice: string) =>

@@ -26,6 +26,8 @@ export interface GuardOptions {
   shadow?: boolean;
   /** `"auto"` holds the repeat of a delivered write for confirmation if doing it twice makes two of something. */
   repeat?: "auto";
+  /** After a write has succeeded, try reads in the background, to learn how to find the next one if its answer is lost. */
+  learn?: boolean;
   /** Asks a person when a rule wants an approval. Without it such a call is held. */
   ask?: Approver;
   /** Hears of failures that no caller can, and of retries below the guard. By default, `process.emitWarning`. */
@@ -44,7 +46,13 @@ export interface GuardOptions {
 /** @internal */
 export async function openCore(given: GuardOptions): Promise<Core> {
   const { policy = [], ledger: place, guard: source, trust, shadow, repeat, ask, clock = systemClock, ...more } = given;
-  const { onWarning = (problem) => process.emitWarning(problem), cache, hookTimeoutMs = 10_000, ...limits } = more;
+  const {
+    onWarning = (problem) => process.emitWarning(problem),
+    cache,
+    hookTimeoutMs = 10_000,
+    learn,
+    ...limits
+  } = more;
   const { maxMessageBytes, maxDepth, maxPolicyBytes, maxResultBytes, ...unknown } = limits;
   // A misspelt `policy` or `trust` must not leave the guard quietly weaker.
   for (const name of Object.keys(unknown)) throw new TypeError(`there is no option \`${name}\``);
@@ -70,7 +78,9 @@ export async function openCore(given: GuardOptions): Promise<Core> {
   const warn = (problem: Error) => queueMicrotask(() => onWarning(problem));
   try {
     const platform = { scopes: new AsyncLocalStorage<Scope>(), withRequest, sha256 };
-    const core = new Core({ ...platform, component, ledger, policies, options, clock, warn, approver: ask });
+    // In shadow the guard makes no request of its own.
+    const learns = Boolean(learn) && !shadow;
+    const core = new Core({ ...platform, component, ledger, policies, options, clock, warn, learns, approver: ask });
     // Only now, or a revision that cannot run would shut out the last one that could.
     await component.recordRevision?.();
     return core;
