@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::desk::{Desk, Fate, Reads, START_MS, details};
+use crate::desk::{Desk, Fate, Reads, START_MS, details, stamp};
 use crate::{MINUTE_MS, as_list, billing_tools, invoice, lessons, taught, tool};
 
 /// A lost answer is found at once. A lost request is not taken for applied, and is sent again after five minutes.
@@ -97,6 +97,36 @@ fn by_an_id_that_the_caller_chose() {
     let reads: Reads = |_, args, all| all.iter().find(|it| it["slug"] == args["slug"]).cloned().ok_or("Note not found");
     let note = |slug: &str| json!({ "slug": slug, "text": "The same words" });
     check(taught(tools, reads, &note("one")), [note("two"), note("three")]);
+}
+
+#[test]
+fn inside_a_parent_whose_title_is_the_first_text() {
+    let tools = json!([tool("add_comment", &["issue", "body"]), tool("get_issue", &["issue"])]);
+    let comment = |body: &str| json!({ "issue": "LAMP-1", "body": body });
+    fn issue(body: Option<&str>, comments: &[Value]) -> Result<Value, &'static str> {
+        let shape = |it: &Value| json!({ "id": it["id"], "body": it["body"], "created_at": it["created_at"] });
+        let (comments, made) = (reshaped(comments, shape)?, stamp(START_MS));
+        Ok(
+            json!({ "id": 1, "issue": "LAMP-1", "title": "It flickers", "body": body, "created_at": made, "comments": comments }),
+        )
+    }
+    let desk = taught(tools.clone(), |_, _, all| issue(None, all), &comment("It flickers"));
+    check(desk, [comment("So does mine"), comment("Mended")]);
+    let mut without_comments = taught(tools, |_, _, _| issue(Some("Since May"), &[]), &comment("It flickers"));
+    assert_eq!(lessons(&mut without_comments).len(), 0);
+}
+
+#[test]
+fn with_a_whole_record_for_an_argument_that_the_first_write_left_out() {
+    let reads: Reads = |_, _, all| {
+        reshaped(all, |it| {
+            let mut shown = it.clone();
+            shown["due"] = it.get("due").map(|due| json!({ "id": due, "name": "Spring" })).into();
+            shown
+        })
+    };
+    let due = |memo: &str| json!({ "customer": "cus_1", "amount": 5, "memo": memo, "due": 3 });
+    check(taught(billing_tools(), reads, &invoice("For January")), [due("For February"), due("For March")]);
 }
 
 #[test]

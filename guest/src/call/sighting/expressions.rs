@@ -74,13 +74,21 @@ fn is_not_the_sample(fit: &Fit) -> Option<String> {
 
 /// A call that lacks the most telling argument makes the expression fail, and then the read shows nothing.
 fn is_equal(field: &Field, is_needed: bool) -> String {
-    let Field { argument, member, conversion, is_prose } = field;
+    let Field { argument, member, conversion, is_prose, is_form_unknown } = field;
     let form = |optional: &str| conversion.map_or(optional.to_owned(), |to| format!("{optional}.optMap(v, {to}(v))"));
     match () {
         _ if is_needed => format!("{} == optional.of({}.value())", form(member), form(argument)),
         // A record with a text is not a write that had none. Any other argument may have a default.
         _ if *is_prose => format!("{member}.orValue('') == {argument}.orValue('')"),
-        _ => format!("(!{argument}.hasValue() || {} == {})", form(member), form(argument)),
+        _ => {
+            let is_record = is_form_unknown.then(|| format!(" || type({member}.orValue('')) in [list, map]"));
+            format!(
+                "(!{argument}.hasValue(){} || {} == {})",
+                is_record.unwrap_or_default(),
+                form(member),
+                form(argument)
+            )
+        }
     }
 }
 

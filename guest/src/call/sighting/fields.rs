@@ -109,6 +109,8 @@ pub struct Field {
     /// The function that both go through first, as when a CSV file has a number as text, or a service respells a time.
     pub conversion: Option<&'static str>,
     pub is_prose: bool,
+    /// The member was null, so it may turn out to hold a whole record for an argument that only names one.
+    pub is_form_unknown: bool,
 }
 
 #[derive(Clone)]
@@ -127,6 +129,8 @@ pub struct Fit {
     pub list: Option<String>,
     /// The most telling comes first. It is one that the read was not given.
     pub fields: Vec<Field>,
+    /// How many arguments it shows that the read was not given.
+    pub own_arguments: usize,
     pub time: Option<Time>,
     /// Each is a member, and the literal that it equals.
     pub author: Option<(String, String)>,
@@ -153,10 +157,11 @@ impl Fit {
         let held = own.iter().filter_map(|(argument, member)| Some((*argument, (*member)?)));
         let anchor =
             held.clone().filter(|(argument, _)| is_telling(argument)).max_by_key(|(argument, _)| rank(argument))?;
-        let shows_enough = 2 * held.count() >= own.len() || anchor.0.text().contains(' ');
+        let own_arguments = held.count();
+        let shows_enough = 2 * own_arguments >= own.len() || anchor.0.text().contains(' ');
         // A lone record is the write's own only if it was asked for by something that the write chose.
         let is_placed = is_in_list || shown.iter().any(|(argument, member)| member.is_some() && is_passed(argument));
-        if own.iter().any(is_missed) || !shows_enough || !is_placed {
+        if own.iter().any(is_missed) || has_another_text(anchor.0, &members) || !shows_enough || !is_placed {
             return None;
         }
 
@@ -177,6 +182,7 @@ impl Fit {
         Some(Fit {
             list: subject.list.map(str::to_owned),
             fields,
+            own_arguments,
             time: time_of(sample, record, &rest).ok()?,
             author: author(&rest).map(literal),
             own_id: id.map(|id| literal(id)),
@@ -213,6 +219,14 @@ fn is_contradicted(argument: &Leaf, members: &[Leaf]) -> bool {
     argument.value.is_number() && members.iter().any(|it| it.path == argument.path && it.value.is_number())
 }
 
+/// The record has another text under the argument's own name. An issue whose `title` is a comment's `body` is not that
+/// comment. A text that holds the argument may only be its rendering.
+fn has_another_text(argument: &Leaf, members: &[Leaf]) -> bool {
+    let namesake = members.iter().find(|it| it.path == argument.path && !is_same_value(it, argument));
+    let texts = namesake.and_then(|it| it.value.as_str()).zip(argument.value.as_str());
+    texts.is_some_and(|(own, given)| !own.contains(given))
+}
+
 fn field(root: &str, argument: &Leaf, member: &Leaf) -> Field {
     Field {
         argument: source::optional(root, &argument.path),
@@ -223,6 +237,7 @@ fn field(root: &str, argument: &Leaf, member: &Leaf) -> Field {
             _ => None,
         },
         is_prose: argument.value.as_str().is_some_and(|text| text.contains(' ')),
+        is_form_unknown: member.value.is_null(),
     }
 }
 

@@ -56,9 +56,11 @@ fn best_record<'p>(sample: &Sample, subject: &Subject, places: &'p [Place]) -> O
         let records = start.iter().chain(end.iter().rev().take(MAX_RECORDS / 2));
         fits.extend(records.filter_map(|record| Some((place, Fit::of(sample, subject, record, place.is_list)?))));
     }
-    // A record nested in another, or the whole answer, shows the same values by a longer path.
-    let merit =
-        |(place, fit): &(&Place, Fit)| (fit.fields.len(), fit.is_named_by_result, place.is_list, fit.time.is_some());
+    // A record nested in another, or the whole answer, shows the same values by a longer path. The thing that the
+    // read was asked for shows the read's own arguments too, which makes it no likelier.
+    let merit = |(place, fit): &(&Place, Fit)| {
+        (fit.own_arguments, fit.is_named_by_result, place.is_list, fit.fields.len(), fit.time.is_some())
+    };
     let best = fits.iter().map(merit).max()?;
     fits.retain(|fit| merit(fit) == best);
     let (place, fit) = fits.pop()?;
