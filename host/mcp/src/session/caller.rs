@@ -31,6 +31,8 @@ pub(crate) struct Caller {
     /// Mirrored headers that no server will see, and so check.
     pub unchecked_headers: Option<HeaderMap>,
     pub underway: Arc<Underway>,
+    /// Makes a session with this caller's way to the server and no client. It does not keep the conversation busy.
+    pub aside: Box<dyn Fn() -> Arc<Session> + Send + Sync>,
 }
 
 /// The tickets that are being finished. A caller's next call may come on any connection, and waits for them.

@@ -49,8 +49,9 @@ impl Session {
     /// Starts what a delivered answer asks for, if anything.
     pub(super) fn learn(self: &Arc<Self>, guard: &Guard, call: &ToolCall, answer: &Answer) {
         let Some(command) = answer.learn_command().filter(|_| !self.proxy.options.shadow) else { return };
-        let (session, guard, command) = (self.clone(), guard.clone(), command.to_owned());
-        let meta = call.borrowed_meta();
+        // A round can last minutes, in which a listener must be free to give its place to another caller.
+        let session = self.caller().map_or_else(|| self.clone(), |caller| (caller.aside)());
+        let (guard, command, meta) = (guard.clone(), command.to_owned(), call.borrowed_meta());
         self.proxy.spawn(async move {
             let reads = |dispatch| session.clone().read(dispatch, meta.clone());
             let answer = tokio::select! {

@@ -6,6 +6,7 @@ mod callers;
 mod commands;
 mod hang_ups;
 mod headers;
+mod learning;
 mod limits;
 mod rig;
 mod sending;

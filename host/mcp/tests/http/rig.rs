@@ -71,7 +71,9 @@ impl Rig {
 
     pub fn on(ledger: impl Ledger, policy: &str) -> Self {
         let builder = Guard::builder(ledger).policy("test.toml", policy);
-        let options = Options::new("shop".to_owned(), "folder".to_owned());
+        let mut options = Options::new("shop".to_owned(), "folder".to_owned());
+        // Its reads would come among the requests that a test counts.
+        options.learn = false;
         Self { options, guard: builder.build().unwrap(), builder }
     }
 

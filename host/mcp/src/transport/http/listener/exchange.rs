@@ -7,12 +7,14 @@ use hyper::header::HeaderValue;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{sleep, timeout};
 
+use super::child::Child;
 use super::conversation::{Conversation, Key, Phase, RESUME_PATIENCE, Visit};
 use super::credentials::Credentials;
 use super::forward::Forward;
 use super::stream::{Reader, Stream, Traits};
 use super::{Listener, Server};
-use crate::session::{Caller, Carriage, Inbox, Session, cancelled_by, id_of_call};
+use crate::Proxy;
+use crate::session::{Caller, Carriage, Inbox, Session, Shared, cancelled_by, id_of_call};
 use crate::wire::link::{Incoming, Link};
 use crate::wire::message::{Id, Message};
 use crate::wire::upstream::Hearer;
@@ -45,6 +47,36 @@ impl Tail {
 impl Drop for Tail {
     fn drop(&mut self) {
         self.stream.end();
+    }
+}
+
+/// How an exchange's requests reach the server.
+#[derive(Clone)]
+struct Way {
+    proxy: Arc<Proxy>,
+    shared: Shared,
+    forward: Option<Arc<Forward>>,
+    child: Option<Arc<Child>>,
+}
+
+impl Way {
+    fn session(&self, client: Link, caller: Option<Caller>) -> Arc<Session> {
+        let Self { proxy, shared, forward, child } = self.clone();
+        let carriage = Carriage { has_http_server: forward.is_some(), caller };
+        Arc::new_cyclic(|session: &Weak<Session>| {
+            let session = session.clone();
+            let server = Link::direct(move |message| {
+                let (session, forward, child) = (session.upgrade(), forward.clone(), child.clone());
+                async move {
+                    match (session, forward, child) {
+                        (Some(session), Some(forward), _) => forward.send(session, message).await,
+                        (Some(session), _, Some(child)) => child.send(session, message).await,
+                        _ => {}
+                    }
+                }
+            });
+            Session::new(proxy, shared, client, server, carriage)
+        })
     }
 }
 
@@ -113,6 +145,14 @@ impl Exchange {
             Server::Command(_) => None,
         };
         let Arrival { key, credentials, visit, charge, .. } = arrival;
+        let way = Way {
+            proxy: listener.proxy.clone(),
+            // Requests that have no session may come from many clients, whose ids have nothing to do with each other.
+            shared: if key.session.is_some() { conversation.shared.clone() } else { conversation.shared.apart() },
+            forward: forward.clone(),
+            child: conversation.child.get().cloned(),
+        };
+        let aside = way.clone();
         let caller = Caller {
             keys: credentials.keys().filter(|_| forward.is_some()),
             call_id: stream.traits.name.clone(),
@@ -120,30 +160,14 @@ impl Exchange {
             tenant: credentials.tenant,
             kin: credentials.kin,
             underway: listener.underway.clone(),
+            aside: Box::new(move || aside.session(Link::direct(|_| async {}), None)),
         };
-        let carriage = Carriage { has_http_server: forward.is_some(), caller: Some(caller) };
         let tail = Tail { stream: stream.clone(), _held: (visit, charge) };
         let client = Link::direct(move |message| {
             let stream = tail.stream();
             async move { stream.push(message).await }
         });
-        // Requests that have no session may come from many clients, whose ids have nothing to do with each other.
-        let shared = if key.session.is_some() { conversation.shared.clone() } else { conversation.shared.apart() };
-        let (to_remote, to_child) = (forward.clone(), conversation.child.get().cloned());
-        let session = Arc::new_cyclic(|session: &Weak<Session>| {
-            let session = session.clone();
-            let server = Link::direct(move |message| {
-                let (session, to_remote, to_child) = (session.upgrade(), to_remote.clone(), to_child.clone());
-                async move {
-                    match (session, to_remote, to_child) {
-                        (Some(session), Some(forward), _) => forward.send(session, message).await,
-                        (Some(session), _, Some(child)) => child.send(session, message).await,
-                        _ => {}
-                    }
-                }
-            });
-            Session::new(listener.proxy.clone(), shared, client, server, carriage)
-        });
+        let session = way.session(client, Some(caller));
         let exchange =
             Self { conversation, stream, session: Arc::downgrade(&session), shadows: listener.proxy.options.shadow };
         (exchange, session, forward)
