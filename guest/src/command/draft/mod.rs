@@ -83,7 +83,8 @@ pub fn tools(policy: &Policy, server: &str, definitions: &[Value]) -> Value {
             return entry;
         }
         // What is posted to a path is listed by the GET of that path, which is surer than any likeness of names.
-        let candidates: Vec<Candidate> = match tool.http.as_ref().and_then(|http| by_path.get(http.path.as_str())) {
+        let same_path = tool.http.as_ref().and_then(|http| by_path.get(http.path.as_str()));
+        let candidates: Vec<Candidate> = match same_path {
             // A new record shows only a write that adds one. A list says nothing of a deletion or an edit.
             _ if !tool.adds => Vec::new(),
             Some(read) => reads.candidate(definition, read).into_iter().collect(),
@@ -92,7 +93,9 @@ pub fn tools(policy: &Policy, server: &str, definitions: &[Value]) -> Value {
         let key = key::of(definition, tool.http.as_ref());
         let key_arg = key.as_ref().and_then(|key| key.arg.as_deref());
         let read_back = candidates.iter().find_map(|candidate| {
-            read_back::draft(definition, key_arg, candidate, by_name.get(candidate.tool.as_str())?.definition)
+            let read = by_name.get(candidate.tool.as_str())?.definition;
+            let is_likely = || same_path.is_some() || reads.is_named_for(definition, candidate);
+            read_back::draft(definition, key_arg, candidate, read).filter(|it| it.is_borne_out() || is_likely())
         });
         Entry { key, read_back, candidates: candidates.into_iter().map(|it| it.tool).collect(), ..entry }
     });

@@ -17,7 +17,7 @@ const MAX_OPTIONAL_COMPARED: usize = 6;
 const ANY_LIST: &str =
     "(type(result.json) == list ? result.json : result.json.values().filter(v, type(v) == list).flatten())";
 
-/// A marker of the default form, with its brackets, and room for a sentence before it.
+/// An argument that is limited to fewer characters may have no room left for a marker.
 const ROOM_FOR_MARKER: u64 = 200;
 
 #[derive(Serialize)]
@@ -33,10 +33,17 @@ pub struct Drafted {
     is_guessed: bool,
 }
 
+impl Drafted {
+    /// Whether the read's own schema shows that its records hold the write's arguments.
+    pub fn is_borne_out(&self) -> bool {
+        !self.is_guessed && self.marker.is_none()
+    }
+}
+
 /// A list in the read's answer.
 struct Records<'s> {
     source: String,
-    /// None, where the schema does not say.
+    /// Empty where the schema does not say.
     members: Vec<Member<'s>>,
 }
 
@@ -157,6 +164,8 @@ fn arguments<'s>(inputs: &[Member<'s>], candidate: &Candidate, records: &Records
 fn equalities(arguments: &[Argument], is_guessed: bool) -> Option<Vec<String>> {
     let is_title = |it: &Argument| it.member.words().last().is_some_and(|word| CandidateWords::get().titles.has(word));
     let is_wording = |it: &Argument| is_title(it) || holds_wording(it.member.name());
+    // A service may store a list or an object in another form.
+    let is_plain = |it: &Argument| !matches!(it.member.schema.kind(), Some("array" | "object"));
     let says_something = |it: &&Argument| {
         let (name, is_flag) = (it.member.name(), it.member.schema.kind() == Some("boolean"));
         !is_flag && !is_incidental(name) && !names_a_secret(name) && (!it.is_place || is_title(it))
@@ -165,7 +174,8 @@ fn equalities(arguments: &[Argument], is_guessed: bool) -> Option<Vec<String>> {
         arguments.iter().filter(says_something).partition(|it| it.shown_as.is_some());
     let is_telling = |it: &&&Argument| {
         let is_open = it.member.schema.get("enum").is_none() && it.member.schema.kind().is_none_or(|it| it == "string");
-        names_a_party(it.member.name()) || (is_open && (it.member.is_required || is_wording(it)))
+        (names_a_party(it.member.name()) && (it.member.is_required || is_plain(it)))
+            || (is_open && (it.member.is_required || is_wording(it)))
     };
     let anchor =
         shown.iter().filter(is_telling).min_by_key(|it| (!it.member.is_required, !is_title(it), !is_wording(it)))?;
@@ -180,24 +190,28 @@ fn equalities(arguments: &[Argument], is_guessed: bool) -> Option<Vec<String>> {
     let (mut needed, mut optional): (Vec<&Argument>, Vec<_>) =
         shown.iter().partition(|it| it.member.is_required || it.member.path == anchor.member.path);
     needed.sort_by_key(|it| it.member.path != anchor.member.path);
-    // A service may store a list or an object in another form, and may not show a lesser argument at all.
-    let is_plain = |it: &Argument| !matches!(it.member.schema.kind(), Some("array" | "object"));
     let rank = |it: &Argument| (!names_a_party(it.member.name()), !is_wording(it));
+    // Where the members are guesses, a lesser argument may not be shown at all.
     optional.retain(|it| is_plain(it) && (!is_guessed || rank(it) != (true, true)));
     optional.sort_by_key(|it| rank(it));
     optional.truncate(MAX_OPTIONAL_COMPARED);
 
-    let held = |it: &Argument| source::optional("r", it.shown_as);
-    // A call that lacks a needed argument makes the expression fail, and then the read shows nothing.
-    let needed = needed.into_iter().map(|it| match it.member.is_required {
-        true => format!("{} == optional.of({})", held(it), source::member("args", &it.member.path)),
-        false => format!("{} == optional.of({}.value())", held(it), source::optional("args", &it.member.path)),
-    });
-    let optional = optional.into_iter().map(|it| {
-        let given = source::optional("args", &it.member.path);
-        format!("(!{given}.hasValue() || {} == {given})", held(it))
-    });
-    Some(needed.chain(optional).collect())
+    let needed = needed.into_iter().map(|it| equality(it, true));
+    Some(needed.chain(optional.into_iter().map(|it| equality(it, false))).collect())
+}
+
+/// A call that lacks a needed argument makes the expression fail, and then the read shows nothing.
+fn equality(Argument { member, shown_as, .. }: &Argument, is_needed: bool) -> String {
+    let (held, optional) = (source::optional("r", shown_as), source::optional("args", &member.path));
+    let given = if member.is_required { source::member("args", &member.path) } else { format!("{optional}.value()") };
+    let test = match (member.schema.kind(), member.schema.text("format")) {
+        // A service may add members of its own, and spell a time in its own zone.
+        (Some("object"), _) => format!("{given}.all(k, {held}[?k] == {given}[?k])"),
+        (_, Some("date-time")) => format!("{held}.optMap(t, timestamp(t)) == optional.of(timestamp({given}))"),
+        _ if is_needed => format!("{held} == optional.of({given})"),
+        _ => format!("{held} == {optional}"),
+    };
+    if is_needed { test } else { format!("(!{optional}.hasValue() || {test})") }
 }
 
 /// The member that says when a record was made, if the service sets it.

@@ -66,6 +66,19 @@ fn a_record_must_hold_the_calls_values_and_be_new() {
 }
 
 #[test]
+fn an_object_is_compared_by_the_members_that_the_call_gave_and_a_time_as_an_instant() {
+    let (mut write, mut read) = (tool("create_plan", "name price due?"), listing("list_plans", "", "name price due"));
+    write["inputSchema"]["properties"]["price"] = object("#cents");
+    write["inputSchema"]["properties"]["due"]["format"] = json!("date-time");
+    read["outputSchema"]["$defs"]["Row"]["properties"]["price"] = object("#cents tax");
+    let row = |price, due| json!({"name": "A", "price": price, "due": due});
+    let own = row(json!({"cents": 5, "tax": "none"}), "2026-01-01T01:00:02+01:00");
+    let rows = json!({"rows": [row(json!({"cents": 6}), AFTER), row(json!({"cents": 5}), BEFORE), {"name": "A"}, own]});
+    let args = row(json!({"cents": 5}), AFTER);
+    assert_eq!(run(&entry(&[write, read])["read_back"], "matches", &args, rows), Ok(json!([own])));
+}
+
+#[test]
 fn a_time_may_count_seconds_or_milliseconds() {
     let read_back = &entry(&[tool("create_task", "title"), listing("list_tasks", "", "title #created")])["read_back"];
     let seconds = SENT_AT_MS / 1000;
@@ -86,6 +99,7 @@ fn nothing_is_drafted_where_a_record_could_be_another_writes() {
         [tool("create_task", "board"), listing("list_tasks", "board", "board created_at")],
         [tool("create_task", "title"), listing("list_tasks", "", "id created_at")],
         [tool("create_task", "title"), prose],
+        [tool("create_task", "name description"), tool("list_task_types", "")],
         [tool("send_message", "to text"), listing("list_messages", "", "text created_at")],
         [tool("send_message", "to? text?"), listing("list_messages", "", "text created_at")],
         [tool("add_comment", "#issue body"), listing("list_comments", "", "body created_at")],
@@ -154,6 +168,7 @@ fn a_header_is_a_key_by_its_name_or_its_description() {
 fn a_method_decides_the_class_unless_the_name_says_otherwise() {
     for (method, name, effect, ground) in [
         ("GET", "repoCompare", "read", "method"),
+        ("GET", "notifyGetList", "read", "method"),
         ("GET", "getUpdateStatus", "read", "method"),
         ("GET", "GET_DescribeInstances", "read", "method"),
         ("GET", "GET_RunInstances", "write", "name-against-method"),

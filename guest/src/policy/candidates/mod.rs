@@ -99,6 +99,18 @@ impl<'a> Reads<'a> {
         Some(Candidate { tool: name.to_owned(), args: fills(read, &self.write(Definition::of(write)?))? })
     }
 
+    /// Whether a candidate is named for what the write makes: `list_issues` for `create_issue`, but not
+    /// `list_issue_types`.
+    pub fn is_named_for(&self, write: &Json, candidate: &Candidate) -> bool {
+        let read = self.all.iter().find(|read| read.definition.name == candidate.tool);
+        let Some((write, read)) = Definition::of(write).zip(read) else { return false };
+        let (write, listed) = (self.write(write), self.write(read.definition).made);
+        let is_made = |word: String| write.related.contains(word.as_str()) || write.made == Some(word);
+        let chosen =
+            candidate.args.values().filter_map(|it| if let Fill::Constant(it) = it { it.as_str() } else { None });
+        listed.into_iter().chain(chosen.flat_map(words_of)).any(is_made)
+    }
+
     fn is_noun(&self, word: &str) -> bool {
         !is_verb(word) && !self.everywhere.contains(word) && !CandidateWords::get().empty.has(word)
     }

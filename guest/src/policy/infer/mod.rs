@@ -40,5 +40,7 @@ pub fn names_a_read(name: &str) -> bool {
 /// Whether a verb that surely writes comes before any that reads: `chat_delete`, but not `get_update_status`.
 pub fn names_a_write(name: &str) -> bool {
     let mut words = super::words::of_name(name).into_iter().map(tool::Word::new);
-    words.find(|word| word.reads() || word.surely_writes()).is_some_and(|word| word.surely_writes())
+    let verb = words.find(|word| word.reads() || word.surely_writes());
+    // In `notifyGetList`, the first word names a part of the API.
+    verb.is_some_and(|verb| verb.surely_writes()) && words.next().is_none_or(|next| next.text != "get")
 }
