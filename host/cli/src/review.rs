@@ -1,7 +1,7 @@
 //! Gives the guard a person's command.
 
 use anyhow::{Context, Result};
-use onceguard::{Error, Guard, Listing};
+use onceguard::{Answer, Error, Guard, Listing};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -51,6 +51,13 @@ pub fn refusal(code: &str, notice: Option<&str>, write: Option<&str>) -> Problem
 fn as_error_line(notice: &str) -> String {
     let mut characters = notice.trim_start_matches("onceguard: ").trim_end_matches('.').chars();
     characters.next().into_iter().flat_map(char::to_lowercase).chain(characters).collect()
+}
+
+/// The answer to a command that ran tools, once the guard knows that it has arrived.
+pub async fn delivered(answer: Answer) -> Result<Answer> {
+    answer.failure.clone().map_or(Ok(()), Err)?;
+    answer.deliver().await?;
+    Ok(answer)
 }
 
 pub fn parse<'a, T: Deserialize<'a>>(details: &'a str) -> Result<T> {

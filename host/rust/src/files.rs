@@ -14,7 +14,8 @@ impl Document {
         Self::read_up_to(path.as_ref(), DEFAULT_MAX_POLICY_BYTES)
     }
 
-    pub(crate) fn read_up_to(path: &Path, max_bytes: usize) -> Result<Self, Error> {
+    /// The same, with another limit.
+    pub fn read_up_to(path: &Path, max_bytes: usize) -> Result<Self, Error> {
         // The limit is on the text as UTF-8, which may be half the size of the file.
         let bytes = read_start(path, max_bytes.saturating_mul(2).saturating_add(3))?;
         let text = if bytes.len() > max_bytes.saturating_mul(2).saturating_add(3) {

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use serde_json::value::RawValue;
 
 use crate::review::details_of;
-use crate::{Call, Diagnostic, Error, Guard, Step};
+use crate::{Call, Diagnostic, Document, Error, Guard, Step};
 
 /// A server's tools, for [`Guard::survey`].
 #[derive(Clone, Debug, Serialize)]
@@ -84,14 +86,31 @@ impl Guard {
     /// A guard that was sealed before there were offers gives none.
     pub fn survey(&self, survey: &Survey) -> Result<Offers, Error> {
         let command = serde_json::to_string(survey).map_err(|error| Error::Guest(error.to_string()))?;
+        let offers: Offers = self.ask_without_ledger(&command)?;
+        let named = |definition: &RawValue| Some((name_in(definition)?, definition.to_owned()));
+        Ok(Offers { definitions: survey.definitions.iter().filter_map(|it| named(it)).collect(), ..offers })
+    }
+
+    /// Warns of contracts, packs and obligations of the task that are meant for this server and fit none of its tools,
+    /// as `Notify` does not fit `notify`. It blocks, but never waits for the ledger.
+    pub fn unmatched(&self, server: &str, tools: &[&str], task: Option<&Document>) -> Result<Vec<Diagnostic>, Error> {
+        #[derive(Default, Deserialize)]
+        struct Unmatched {
+            warnings: Vec<Diagnostic>,
+        }
+        let task = task.map(|task| json!({ "name": task.name, "text": task.text }));
+        let command = json!({ "command": "unmatched", "server": server, "tools": tools, "task": task });
+        Ok(self.ask_without_ledger::<Unmatched>(&command.to_string())?.warnings)
+    }
+
+    /// Gives the default if the guard was sealed before there was such a command.
+    fn ask_without_ledger<T: DeserializeOwned + Default>(&self, command: &str) -> Result<T, Error> {
         // The bare hook, since `finish` would open a transaction.
-        let Step::Reply(reply) = self.run(&self.new_ticket(), &command, self.now())? else {
+        let Step::Reply(reply) = self.run(&self.new_ticket(), command, self.now())? else {
             return Err(Error::NeedsTools);
         };
         let is_unknown = reply.notice.as_ref().is_some_and(|notice| notice.to_lowercase().contains("no command"));
-        let offers: Offers = if reply.code == "invalid" && is_unknown { Offers::default() } else { details_of(reply)? };
-        let named = |definition: &RawValue| Some((name_in(definition)?, definition.to_owned()));
-        Ok(Offers { definitions: survey.definitions.iter().filter_map(|it| named(it)).collect(), ..offers })
+        if reply.code == "invalid" && is_unknown { Ok(T::default()) } else { details_of(reply) }
     }
 }
 

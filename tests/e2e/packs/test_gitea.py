@@ -10,6 +10,7 @@ import random
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -272,3 +273,24 @@ def test_every_kind_of_write_is_found_by_the_recognised_pack(gitea, connect):
     assert (result["isError"], gitea.all(repo, "pulls")[0]["merged"]) == (True, True)
     assert Counter(agent.states()).keys() == {"applied", "not-applied"}
     assert Counter(agent.states())["applied"] == len(writes) + 3
+
+
+def test_a_draft_from_its_own_swagger_document_finds_lost_answers_once_it_is_live(gitea, start, tmp_path):
+    document = tmp_path / "swagger.json"
+    document.write_bytes(gitea.request("GET", "/swagger.v1.json", None)[1])
+    draft = subprocess.check_output([os.environ["ONCEGUARD"], "policy", "init", "--openapi", document], text=True)
+    live = draft.replace("\n# read_back.", "\nread_back.").replace("\n# marker =", "\nmarker =")
+    server = [sys.executable, Path(__file__).with_name("openapi_server.py"), document]
+    server.append(f"http://127.0.0.1:{gitea.port}/api/v1")
+    repo = gitea.repository("drafted")
+    for tool, listed, arguments in [
+        ("issueCreateIssue", "issues", {"title": "The lamp flickers", "body": "Since Monday."}),
+        ("issueCreateComment", "issues/1/comments", {"index": 1, "body": "Mine too."}),
+        ("issueCreateLabel", "labels", {"name": "lamps", "color": "00aabb"}),
+    ]:
+        policy = live.replace("version = 1\n", "")
+        agent = start(server, policy, env={"AUTHORIZATION": gitea.authorization}, loses=tool)
+        assert not agent.give_up_and_retry(tool, **repo, **arguments).get("isError")
+        (record,) = gitea.api(f"/repos/{USER}/{repo['repo']}/{listed}")
+        assert all(record[name] == value for name, value in arguments.items() if name != "index")
+        assert agent.states() == ["applied"]

@@ -1,10 +1,10 @@
-//! `policy init`, `explain`, `probe` and `schema`.
+//! `policy init`, `explain` and `schema`, and the warnings about names that fit no tool.
 
 use serde_json::{Value, json};
 
 use crate::desk::{Desk, Ran};
 
-const ORDERS: &str = r#"
+pub const ORDERS: &str = r#"
 version = 1
 [[tool]]
 name = "place_order"
@@ -15,14 +15,17 @@ complete = "true"
 lag = "200ms"
 "#;
 
-fn desk_with(tools: Value) -> Desk {
+const SQLITE_TOOLS: [&str; 7] =
+    ["read_query", "write_query", "create_table", "list_tables", "describe_table", "append_insight", "vacuum"];
+
+pub fn desk_with(tools: Value) -> Desk {
     let desk = Desk::new();
     desk.write("server.py", include_str!("stub_server.py"));
     desk.write("tools.json", tools.to_string());
     desk
 }
 
-fn shop() -> Desk {
+pub fn shop() -> Desk {
     let text = json!({"type": "string"});
     desk_with(json!([
         {"name": "list_orders", "inputSchema": {"properties": {"shop": text}, "required": ["shop"]}},
@@ -33,8 +36,24 @@ fn shop() -> Desk {
     ]))
 }
 
-fn policy(desk: &Desk, args: &[&str], server_flags: &[&str]) -> Ran {
+pub fn policy(desk: &Desk, args: &[&str], server_flags: &[&str]) -> Ran {
     desk.run(&[&["policy"], args, &["--", "python3", "server.py"], server_flags].concat())
+}
+
+/// Makes one call through a proxy for the server `shop`.
+pub fn through_proxy(desk: &Desk, flags: &str, server_flags: &str, tool: &str, args: Value) -> Ran {
+    let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {}});
+    let requests = [("initialize", hello), ("tools/call", json!({"name": tool, "arguments": args}))];
+    let line = |(id, (method, params))| {
+        format!("{}\n", json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}))
+    };
+    let command = format!("onceguard proxy --server shop {flags} -- python3 server.py {server_flags}");
+    desk.shell(&command, &requests.into_iter().enumerate().map(line).collect::<String>()).exits(0)
+}
+
+/// A draft with its read-backs and markers made live.
+pub fn made_live(draft: &str) -> String {
+    draft.replace("\n# read_back.", "\nread_back.").replace("\n# marker =", "\nmarker =")
 }
 
 fn init(desk: &Desk) -> (String, Value) {
@@ -57,10 +76,10 @@ fn a_draft_states_classes_and_leaves_its_guesses_in_comments() {
         {"name": "enqueue"},
     ]);
     assert_eq!(draft, json!({"version": 1, "tool": entries}));
-    for guess in [r#"arg = "idempotency_key""#, r#"arg = "input.MessageDeduplicationId""#, "{'shop': args.shop}"] {
+    for guess in [r#"arg = "idempotency_key""#, r#"arg = "input.MessageDeduplicationId""#, "{?'shop': args.?shop}"] {
         assert!(text.contains(guess), "{guess} in {text}");
     }
-    let with_read_back = text.replace("# read_back.", "read_back.").replace("# marker", "marker");
+    let with_read_back = made_live(&text);
     desk.write("live.toml", &with_read_back);
     desk.run(&["policy", "check", "--deny-warnings", "live.toml"]).exits(0);
     // Nobody can make a key live without looking up its `ttl`.
@@ -73,10 +92,33 @@ fn a_draft_states_classes_and_leaves_its_guesses_in_comments() {
 
 #[test]
 fn a_draft_uses_the_pack_that_fits_and_adds_only_what_it_lacks() {
-    let names =
-        ["read_query", "write_query", "create_table", "list_tables", "describe_table", "append_insight", "vacuum"];
-    let (_, draft) = init(&desk_with(names.iter().map(|name| json!({"name": name})).collect()));
-    assert_eq!(draft, json!({"version": 1, "use": ["sqlite"], "tool": [{"name": "vacuum"}]}));
+    let draft = |prefix| {
+        init(&desk_with(SQLITE_TOOLS.iter().map(|name| json!({"name": format!("{prefix}{name}")})).collect())).1
+    };
+    assert_eq!(draft(""), json!({"version": 1, "use": ["sqlite"], "tool": [{"name": "vacuum"}]}));
+    let behind_a_gateway = json!([{"pack": "sqlite", "prefix": "db__"}]);
+    assert_eq!(draft("db__"), json!({"version": 1, "use": behind_a_gateway, "tool": [{"name": "db__vacuum"}]}));
+}
+
+#[test]
+fn a_draft_that_is_made_live_finds_a_write_whose_answer_was_lost() {
+    let text = json!({"type": "string"});
+    let order = json!({"properties": {"shop": text, "content": text}, "required": ["content"]});
+    let described = json!({"properties": {"orders": {"type": "array", "items": order}}});
+    for output_schema in [described, json!(null)] {
+        let desk = desk_with(json!([
+            {"name": "list_orders", "inputSchema": {"properties": {"shop": text}}, "outputSchema": output_schema},
+            {"name": "place_order", "inputSchema": order},
+            {"name": "delete_order", "inputSchema": order},
+        ]));
+        let live = made_live(&init(&desk).0);
+        assert_eq!(live.matches("read_back.tool").count(), 1, "{live}");
+        desk.write("live.toml", live);
+        desk.run(&["policy", "check", "--deny-warnings", "live.toml"]).exits(0);
+        let ran = through_proxy(&desk, "--policy live.toml", "bad-gateway", "place_order", json!({"content": "Tea"}));
+        assert_ne!(ran.json_lines().last().unwrap()["result"]["isError"], true, "{ran:#?}");
+        assert_eq!(desk.read("orders.jsonl"), "{\"content\": \"Tea\", \"id\": 0}\n");
+    }
 }
 
 #[test]
@@ -117,55 +159,26 @@ fn explain_follows_the_policy() {
         .prints("query: read (");
 }
 
-/// What the probe said, and how many orders the service then has.
-fn probe(policy_text: &str, flags: &[&str], server_flags: &[&str]) -> (Ran, usize) {
+#[test]
+fn a_name_that_fits_no_tool_draws_a_warning_from_explain_and_from_the_proxy() {
     let desk = shop();
-    desk.write("orders.toml", policy_text);
-    desk.write("orders.jsonl", "");
-    let ran =
-        policy(&desk, &[&["probe", "--policy=orders.toml", r#"--args={"shop":"a"}"#], flags].concat(), server_flags);
-    (ran, desk.read("orders.jsonl").lines().count())
+    desk.write("p.toml", "version = 1\n[[tool]]\nname = 'Place_Order'");
+    desk.write("task.toml", "version = 1\n[[obligation]]\nname = 'queue'\ntool = 'Enqueue'");
+    let explained = policy(&desk, &["explain", "--policy=p.toml"], &[]).exits(0).err;
+    let proxied = through_proxy(&desk, "--policy p.toml --task task.toml", "", "list_orders", json!({})).err;
+    for said in [&explained, &proxied] {
+        assert!(said.contains("no tool `Place_Order`") && said.contains("did you mean `place_order`?"), "{said}");
+    }
+    assert!(proxied.contains("the obligation `queue` (did you mean `enqueue`?)"), "{proxied}");
+    assert!(!through_proxy(&desk, "", "", "list_orders", json!({})).err.contains("no tool"));
 }
 
 #[test]
-fn a_probe_says_only_what_the_evidence_shows() {
-    let as_state = ORDERS.replace("filter", "exists");
-    let cases: [(&str, &[&str], &str, &str, usize); 9] = [
-        (ORDERS, &["honours"], "honoured", "once", 1),
-        (ORDERS, &[], "not-honoured", "twice", 2),
-        ("version = 1", &[], "cannot-tell", "answers are equal", 2),
-        ("version = 1", &["honours", "ids"], "cannot-tell", "answers are equal", 1),
-        ("version = 1", &["ids"], "cannot-tell", "answers differ", 2),
-        (&as_state, &[], "cannot-tell", "cannot count", 2),
-        (&ORDERS.replace("lag =", "# lag ="), &["honours"], "cannot-tell", "no `lag`", 1),
-        (&ORDERS.replace("\"true\"", "\"false\""), &["honours"], "cannot-tell", "end of the list", 1),
-        (&ORDERS.replace("== key", "== 'other'"), &[], "cannot-tell", "did not find", 2),
-    ];
-    for (policy, server_flags, verdict, reason, orders) in cases {
-        let (ran, made) = probe(policy, &["--tool=place_order", "--yes", "--json"], server_flags);
-        let report = &ran.exits(i32::from(verdict != "honoured")).json_lines()[0];
-        assert!(
-            report["verdict"] == verdict && report["reason"].as_str().unwrap().contains(reason),
-            "{reason}: {report}"
-        );
-        assert_eq!((made, report["answers"].as_array().unwrap().len()), (orders, 2), "{reason}");
-    }
-}
-
-#[test]
-fn a_probe_sends_nothing_without_consent_a_key_or_the_policys_leave() {
-    let denies = format!("{ORDERS}[[rule]]\nname = \"closed\"\nwhen = \"true\"\nthen = \"deny\"");
-    let cases: [(&str, &[&str], &str); 5] = [
-        (ORDERS, &["--tool=place_order"], "nothing was sent"),
-        (ORDERS, &["--tool=enqueue", "--yes"], "no key would reach"),
-        (ORDERS, &["--tool=list_orders", "--yes"], "no key would reach"),
-        (ORDERS, &["--tool=place_ordre", "--yes"], "has no tool"),
-        (&denies, &["--tool=place_order", "--yes"], "closed"),
-    ];
-    for (policy, flags, complaint) in cases {
-        let (ran, made) = probe(policy, flags, &[]);
-        assert!(ran.code == 1 && ran.err.contains(complaint) && made == 0, "{ran:#?}");
-    }
+fn the_proxy_says_which_pack_applies() {
+    let desk = desk_with(SQLITE_TOOLS.iter().map(|name| json!({"name": name})).collect());
+    let said = |flags| through_proxy(&desk, flags, "", "list_tables", json!({})).err;
+    assert!(said("").contains("the pack `sqlite` applies to the tools of server `shop`"));
+    assert!(!said("--no-auto-pack").contains("pack"));
 }
 
 #[test]

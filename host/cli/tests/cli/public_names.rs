@@ -58,7 +58,8 @@ then = "ask"
 "#;
 
 /// What is inside these is a user's data, or is not promised.
-const OPAQUE: [&str; 9] = ["args", "result", "answers", "counts", "call", "heard", "read", "cases", "unfinished"];
+const OPAQUE: [&str; 10] =
+    ["args", "result", "answers", "later_answer", "counts", "call", "heard", "read", "cases", "unfinished"];
 
 /// A ledger in which as many members as possible are not null. Gives the ids of its writes.
 fn fill_ledger(desk: &Desk) -> Vec<String> {
@@ -129,6 +130,7 @@ fn add_members(path: &str, value: &Value, types: &mut BTreeMap<String, BTreeSet<
 fn each_json_member_is_pinned_and_has_one_type() {
     let desk = Desk::new();
     desk.write("p.toml", POLICY);
+    desk.write("flawed.toml", format!("{}returns = 'match.missing'", crate::authoring::ORDERS));
     desk.write("none.toml", "version = 1");
     desk.write("server.py", include_str!("stub_server.py"));
     let order = json!({"name": "place_order", "inputSchema": {"properties": {"idempotency_key": {}}}});
@@ -146,6 +148,7 @@ fn each_json_member_is_pinned_and_has_one_type() {
         "policy learn --tool place_order --args '{\"note\": \"Green tea\"}' --yes --json -- python3 server.py",
         "policy learned --json",
         "policy learned --forget place_order --json",
+        "policy probe --policy flawed.toml --tool place_order --args {} --yes --json -- python3 server.py honours",
         "policy inspect guard.wasm --json",
         "simulate --condition guard --contract native --fault answer-lost --agent blind-retry --json",
     ];

@@ -23,6 +23,7 @@ pub fn run(args: Args) -> Result<Exit> {
     let pack = args.trial.pack(&guard, &catalog)?;
     let known_as = pack.as_ref().map(|pack| format!(", whose tools fit the pack `{pack}`")).unwrap_or_default();
     note(format!("server `{server}`{known_as}"));
+    catalog.warn_of_unmatched(&guard, &server)?;
     let mut out = Out::default();
     if args.json {
         let tools: Vec<Value> = catalog.explain(&guard, &server, pack.as_deref())?;

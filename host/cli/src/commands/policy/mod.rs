@@ -19,7 +19,7 @@ use crate::exit::Exit;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Draft a policy from an MCP server's tools
+    /// Draft a policy from an MCP server's tools, or from an OpenAPI document
     Init(init::Args),
     /// Find errors and unsafe contracts in policies
     Check(check::Args),
@@ -27,7 +27,7 @@ pub enum Command {
     Explain(explain::Args),
     /// Run the cases that are kept beside a policy
     Test(test::Args),
-    /// Send one call twice under one key, and see whether the service honours it
+    /// Make one real write, and see whether its key is honoured and its read-back finds it
     Probe(probe::Args),
     /// Make writes at a test account, so that the guard learns which read shows each
     Learn(learn::Args),

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::exit::Problem;
 use crate::options::ComponentArgs;
-use crate::review;
+use crate::{diagnostics, review};
 
 /// `--policy` and `--guard`, for commands that try a policy on a ledger that is thrown away.
 #[derive(clap::Args)]
@@ -61,22 +61,27 @@ pub struct Explained {
     pub cases: Vec<Explained>,
 }
 
-pub fn name_of(definition: &Value) -> Option<&str> {
+fn name_of(definition: &Value) -> Option<&str> {
     definition.get("name")?.as_str()
 }
 
 impl Catalog {
+    pub fn new(mut definitions: Vec<Value>) -> Self {
+        let mut names = HashSet::new();
+        definitions.retain(|definition| name_of(definition).is_some_and(|name| names.insert(name.to_owned())));
+        Self(definitions)
+    }
+
     pub async fn of(client: &Client) -> Result<Self> {
         let help = "check that the command after `--`, or `--url`, is that of an MCP server with tools";
         let listed = client.tools().await.with_context(|| Problem::failed("cannot list the server's tools", help))?;
-        let (mut catalog, mut names) = (Self(Vec::new()), HashSet::new());
-        for definition in listed {
-            let definition: Value = serde_json::from_str(&definition).context("cannot read a tool's definition")?;
-            if name_of(&definition).is_some_and(|name| names.insert(name.to_owned())) {
-                catalog.0.push(definition);
-            }
-        }
+        let definitions: Result<_, _> = listed.iter().map(|definition| serde_json::from_str(definition)).collect();
+        let catalog = Self::new(definitions.context("cannot read a tool's definition")?);
         if catalog.0.is_empty() { Err(Problem::refused("the server lists no tools", help).into()) } else { Ok(catalog) }
+    }
+
+    pub fn all(&self) -> &[Value] {
+        &self.0
     }
 
     pub fn get(&self, tool: &str) -> Option<&Value> {
@@ -90,7 +95,13 @@ impl Catalog {
     pub fn recognised_by(&self, guard: &Guard) -> Result<Option<String>> {
         let tools: Vec<_> = self.0.iter().filter_map(name_of).collect();
         let answer: Value = review::run(guard, json!({ "command": "recognise", "tools": tools }))?;
-        Ok(answer.get("pack").and_then(Value::as_str).map(str::to_owned))
+        Ok(answer.get("packs").or(answer.get("pack")).and_then(Value::as_str).map(str::to_owned))
+    }
+
+    pub fn warn_of_unmatched(&self, guard: &Guard, server: &str) -> Result<()> {
+        let tools: Vec<_> = self.0.iter().filter_map(name_of).collect();
+        diagnostics::print_warnings(&guard.unmatched(server, &tools, None)?);
+        Ok(())
     }
 
     /// The guard's word on each tool, in the server's order.
