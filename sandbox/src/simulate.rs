@@ -179,20 +179,20 @@ impl Simulation {
         // So do the styles of errors. Their number is odd, so each meets both kinds.
         let turn = (self.seed % Errors::ALL.len() as u64) as usize + agent as usize;
         let styles = Errors::ALL.iter().copied().cycle().skip(turn);
-        let steps = TASKS.iter().flat_map(|task| task.steps.iter().enumerate().map(move |step| (task, step)));
-        let episode =
-            |((task, (number, step)), (delay, errors)): ((&'static Task, (usize, &Step)), (Delay, Errors))| {
-                let luck = seed.fork();
-                let (plan, delay) = match trouble {
-                    Trouble::Mix(percent) => (Plan::Mix { percent }, delay),
-                    Trouble::One(fault) => {
-                        let delay =
-                            [delay, Delay::Unbounded].into_iter().find(|delay| fault.can_strike(step.write, *delay))?;
-                        (task.aim(fault, number)?, delay)
-                    }
-                };
-                Some(Episode { condition, contract, delay, errors, agent, task, plan, luck, operator, tells_task })
+        let steps =
+            TASKS.iter().flat_map(|task| (0..).zip(&task.steps).map(move |(number, step)| (task, number, step)));
+        let mut episode = |(task, number, step): (&'static Task, usize, &Step), (delay, errors)| {
+            let luck = seed.fork();
+            let (plan, delay) = match trouble {
+                Trouble::Mix(percent) => (Plan::Mix { percent }, delay),
+                Trouble::One(fault) => {
+                    let delay =
+                        [delay, Delay::Unbounded].into_iter().find(|delay| fault.can_strike(step.write, *delay))?;
+                    (task.aim(fault, number)?, delay)
+                }
             };
-        steps.zip(delays.zip(styles)).filter_map(episode).collect()
+            Some(Episode { condition, contract, delay, errors, agent, task, plan, luck, operator, tells_task })
+        };
+        steps.zip(delays.zip(styles)).filter_map(|(step, setting)| episode(step, setting)).collect()
     }
 }

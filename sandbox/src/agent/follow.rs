@@ -88,7 +88,9 @@ impl<D: Desk> Work<'_, D> {
                     return Continue(Then::Answered(self.act("wait", advice.write).await));
                 };
                 let answer = self.release(advice.write, finding).await;
-                let Some(next) = answer.body["next"].as_str() else { return Continue(Then::Answered(answer)) };
+                let Some(next) = answer.body.get("next").and_then(Value::as_str) else {
+                    return Continue(Then::Answered(answer));
+                };
                 Box::pin(self.take(&self.understand(next, Advice::of)?, id, missing)).await
             }
         }

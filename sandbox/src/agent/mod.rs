@@ -166,7 +166,8 @@ impl<D: Desk> Work<'_, D> {
         let notice = seen.notice.as_deref().unwrap_or_default();
         let waits_its_turn = seen.blocked_by.is_some() && seen.blocked_by != seen.write;
         let is_new_step = is_first_try && !waits_its_turn && advice::names_an_earlier_write(notice);
-        let is_the_rest = args["rows"].as_array().is_some_and(|rows| rows.len() < self.step.wants().len());
+        let is_the_rest =
+            args.get("rows").and_then(Value::as_array).is_some_and(|rows| rows.len() < self.step.wants().len());
         if is_new_step || is_the_rest && advice::asks_for_the_rest(notice) {
             self.other_writes.borrow_mut().push(seen.write.clone());
         }

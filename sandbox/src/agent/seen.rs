@@ -26,7 +26,7 @@ impl Seen {
     pub fn of_result(result: &Value) -> Self {
         let text = result.pointer("/content/0/text").and_then(Value::as_str).unwrap_or_default();
         let body: Value = serde_json::from_str(text).unwrap_or_default();
-        if result["isError"] != true && body["ok"] != false && !text.starts_with("Error") {
+        if result["isError"] != true && body.get("ok") != Some(&Value::Bool(false)) && !text.starts_with("Error") {
             return Self { body, ..Self::default() };
         }
         let words: Vec<_> = text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
