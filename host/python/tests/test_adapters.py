@@ -124,7 +124,7 @@ def test_a_resend_has_the_same_key(framework, guard_with):
     assert agent.run() == "Done."
     key = bank.keys[0][0]
     assert key and bank.keys == [(key, key)] * 2 and len(bank.charges) == 1
-    assert "ch_1" in agent.seen[0] and "resend" in agent.seen[0]
+    assert "ch_1" in agent.seen[0] and "sent again under the same key" in agent.seen[0]
 
 
 def test_a_timed_out_tool_that_finishes_late(framework, guard_with):
