@@ -149,7 +149,8 @@ class Bench:
         return Run(self, [name, "--policy", self.policy, *arguments])
 
     def proxy(self, *flags):
-        run = self.start("proxy", *flags)
+        # Its reads would come at no fixed moment among the requests and lines that a test counts.
+        run = self.start("proxy", "--no-learn", *flags)
         for method in "initialize", "tools/list":
             run.ask(method, {"protocolVersion": "2025-11-25", "capabilities": {}})
             run.result()
