@@ -61,7 +61,7 @@ pub fn arrives(raw: &RawCall, place: &KeyPlace, runs_tools: bool) -> bool {
 /// whether the key arrived with the write's last attempt.
 pub fn still_arrives(drops: &[String], write: &Write) -> bool {
     write.key.place.as_ref().is_some_and(|place| !is_dropped(drops, place))
-        && write.attempts.last().is_some_and(|last| last.key.is_some())
+        && write.attempts.last().is_some_and(|last| last.key.or(last.wire.offered_key).is_some())
 }
 
 /// The member of an envelope or a context that carries a key beside the arguments, with its value.

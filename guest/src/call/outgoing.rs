@@ -6,7 +6,8 @@ use crate::base::json;
 use crate::call::identity::item_path;
 use crate::call::key;
 use crate::expr::{Expr, Vars};
-use crate::record::contract::{Contract, KeyPlace};
+use crate::record::attempt::Attempt;
+use crate::record::contract::{Class, Contract, KeyPlace};
 use crate::record::loaded::LoadedWrite;
 use crate::record::ticket::CallOrigin;
 use crate::record::write::Write;
@@ -33,13 +34,32 @@ pub fn args(loaded: &LoadedWrite, first_args: &str, items: Option<&[usize]>) -> 
 }
 
 /// The JSON that tells the host what goes with a request besides its arguments. wit/guard.wit lists the members.
-pub fn envelope(write: &Write, purpose: &str, ask: Option<&str>) -> String {
+pub fn envelope(write: &Write, purpose: &str, ask: Option<&str>, watch: Option<Value>) -> String {
     let key = &write.key.value;
     let mut envelope = serde_json::Map::from_iter([("key".into(), json!(key)), ("purpose".into(), json!(purpose))]);
     let carried = write.key.place.as_ref().and_then(|place| key::carried(place, key));
     envelope.extend(carried.map(|(carrier, key)| (carrier.into(), key)));
     envelope.extend(ask.map(|ask| ("ask".into(), json!(ask))));
+    envelope.extend(watch.map(|watch| ("watch".into(), watch)));
     json::text(&envelope)
+}
+
+/// The envelope's `watch`, for a host that sees the requests which the tool makes for this attempt.
+pub fn watch(LoadedWrite { write, contract, .. }: &LoadedWrite, attempt: &Attempt) -> Value {
+    let key_is_honoured =
+        contract.key.as_ref().is_some_and(|key| key.ttl_ms.is_some() && (contract.atomic || key.resumes));
+    let retries = match attempt.wire.offered_key {
+        _ if contract.class == Class::Idempotent => "any",
+        Some(_) if key_is_honoured => "keyed",
+        // The key is among the arguments, which a client's retry repeats.
+        None if key_is_honoured && attempt.key.is_some() => "any",
+        _ => "none",
+    };
+    let key_request = write.under_key().iter().find_map(|earlier| earlier.wire.key_request.as_ref());
+    match key_request {
+        Some(key_request) => json!({ "retries": retries, "key_request": key_request }),
+        None => json!({ "retries": retries }),
+    }
 }
 
 pub fn marks_each_item(write: &Write, contract: &Contract) -> bool {

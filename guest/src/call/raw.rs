@@ -18,6 +18,9 @@ use crate::record::loaded::LoadedWrite;
 use crate::record::shape::Shape;
 use crate::record::ticket::CallOrigin;
 
+/// Among a call's `drops`, it says that a header goes only if the tool takes it.
+pub const UNREAD_HEADERS: &str = "unread-headers";
+
 /// Scopes, ids and names are stored with every write and shown to people.
 const MAX_NAME_BYTES: usize = 1024;
 
@@ -185,6 +188,7 @@ impl<'a> RawCall<'a> {
             actor: self.actor(),
             deadline: self.context.deadline,
             prompts: self.context.prompts,
+            witnessed: self.context.drops.iter().any(|dropped| dropped == UNREAD_HEADERS),
             ..CallOrigin::default()
         }
     }

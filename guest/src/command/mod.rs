@@ -10,3 +10,4 @@ mod reconcile;
 pub mod review;
 mod undo;
 mod view;
+mod witness;

@@ -7,7 +7,7 @@ use crate::base::diagnostic::{Diagnostic, suggest};
 use crate::base::json;
 use crate::base::wit::Step;
 use crate::command::decisions::SOMEONE;
-use crate::command::{certify, decisions, draft, examine, lessons, reconcile, undo, view};
+use crate::command::{certify, decisions, draft, examine, lessons, reconcile, undo, view, witness};
 use crate::flow::{learn, run};
 use crate::ledger::prune::PruneRequest;
 use crate::ledger::store::Fault;
@@ -19,10 +19,10 @@ use crate::record::lesson::Offer;
 use crate::record::loaded::LoadedWrite;
 use crate::record::reply::{Code, StoredReply};
 use crate::record::task::TaskSpec;
-use crate::report::notice;
+use crate::report::{notice, step};
 use crate::rules::release::{Claim, Ruling};
 
-const COMMANDS: [&str; 23] = [
+const COMMANDS: [&str; 24] = [
     "list",
     "show",
     "resolve",
@@ -46,6 +46,7 @@ const COMMANDS: [&str; 23] = [
     "learn",
     "learned",
     "forget",
+    "witness",
 ];
 
 /// A mistyped member is an error: `scop` must not halt every scope.
@@ -157,6 +158,7 @@ enum Command {
         tool: String,
         by: Option<String>,
     },
+    Witness(witness::Report),
 }
 
 #[derive(Deserialize)]
@@ -177,6 +179,8 @@ pub fn run(tx: &mut Tx, command: &str) -> Result<Step, Fault> {
             | Command::Recognise { .. }
             | Command::Survey { .. }),
         ) => carry_out(tx, command),
+        // It runs under the ticket of a call that is under way, and repeating it changes nothing.
+        Ok(command @ Command::Witness(_)) => carry_out(tx, command),
         Ok(command) => run::once(tx, |tx| carry_out(tx, command)),
     }
 }
@@ -263,6 +267,10 @@ fn carry_out(tx: &mut Tx, command: Command) -> Result<Step, Fault> {
         }
         Command::Learn { id, offer, force } => {
             return with_write(tx, &id, |tx, loaded| learn::begin(tx, &loaded, offer, force == Some(true)));
+        }
+        // Its reply is not stored, since that would take the place of the call's ticket.
+        Command::Witness(report) => {
+            return witness::take(tx, report).and_then(|reply| step::reply(tx, &reply)).map(Step::Reply);
         }
         Command::Learned { server } => lessons::list(tx, server.as_deref())?,
         Command::Forget { server, tool, by } => lessons::forget(tx, server.as_deref(), &tool, by.as_deref())?,

@@ -37,15 +37,23 @@ pub fn to_own_attempt(tx: &mut Tx, call: &mut CallState, response: Response, is_
 /// Records the response to a request that the ticket is not waiting for any more, such as a success after a timeout.
 /// The caller has moved on, but the answer is evidence all the same.
 pub fn late(tx: &mut Tx, ticket: &Ticket, number: u32, response: Response) -> Result<(), Fault> {
-    for id in ticket.earlier_writes.iter().chain([&ticket.write]).filter(|id| !id.is_empty()) {
-        let Some(mut loaded) = writes::find(tx, id)? else { continue };
-        let is_it = |attempt: &Attempt| attempt.ticket == tx.ticket_id && attempt.number == number;
-        let Some(index) = loaded.write.attempts.iter().rposition(is_it) else { continue };
+    for (mut loaded, index) in attempts_of(tx, ticket, number)? {
         let Some(note) = record(tx, &mut loaded, index, &ticket.origin, response)? else { continue };
         log::entry(tx, "late", Some(&ticket.origin)).about(&loaded).with_all(&note).log(&mut tx.store);
         writes::save(tx, &mut loaded)?;
     }
     Ok(())
+}
+
+/// Each write for which the ticket made request `number`, with that attempt's index.
+pub fn attempts_of(tx: &mut Tx, ticket: &Ticket, number: u32) -> Result<Vec<(LoadedWrite, usize)>, Fault> {
+    let mut found = Vec::new();
+    for id in ticket.earlier_writes.iter().chain([&ticket.write]).filter(|id| !id.is_empty()) {
+        let Some(loaded) = writes::find(tx, id)? else { continue };
+        let is_it = |attempt: &Attempt| attempt.ticket == tx.ticket_id && attempt.number == number;
+        found.extend(loaded.write.attempts.iter().rposition(is_it).map(|index| (loaded, index)));
+    }
+    Ok(found)
 }
 
 /// Gives a note for the log, or nothing if the attempt has had its answer already.
@@ -99,6 +107,9 @@ fn record(
         if judgement.status == AttemptStatus::Pending && attempt.cleared.take().is_some() {
             write.add_event(tx.now, "an attempt that was taken for lost is still running", None);
         }
+    }
+    if judgement.status == AttemptStatus::Unknown && before.wire.offered_key.is_some() && before.key.is_none() {
+        loaded.write.add_event(tx.now, "the tool had not passed the key on, so the key licenses no resend", None);
     }
     match (judgement.status, response) {
         (AttemptStatus::Applied, Response::Answer(outcome)) => take_success(tx, loaded, &before, outcome)?,

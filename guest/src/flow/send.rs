@@ -9,11 +9,12 @@ use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
 use crate::ledger::{calls, fingerprints, flush, tasks, writes};
 use crate::record::attempt::{Attempt, AttemptStatus, Evidence, License};
-use crate::record::contract::Class;
+use crate::record::contract::{Class, KeyPlace};
 use crate::record::hold::Relation;
 use crate::record::loaded::LoadedWrite;
 use crate::record::scan::ReadPurpose;
 use crate::record::ticket::{Phase, Progress, Role};
+use crate::record::wire::WireFacts;
 use crate::record::write::CallerStatus;
 use crate::report::reply::Obstacle;
 use crate::report::{notice, reply};
@@ -126,12 +127,15 @@ pub fn attempt(tx: &mut Tx, call: &mut CallState, license: License, send_by: u64
     let write = &mut loaded.write;
     (ticket.progress.attempt, ticket.progress.holds_answer) = (Some(write.attempts.len()), false);
     (write.contact_at, write.dropped) = (write.contact_at.max(tx.now), false);
+    let key = ticket.origin.key_arrives.then_some(write.key.generation);
+    let is_up_to_the_tool = ticket.origin.witnessed && matches!(write.key.place, Some(KeyPlace::Header(_)));
+    let (key, offered_key) = if is_up_to_the_tool { (None, key) } else { (key, None) };
     write.attempts.push(Attempt {
         ticket: tx.ticket_id.to_owned(),
         number,
         sent_at: tx.now,
         left_by: tx.options.runs_tools.then_some(send_by),
-        key: ticket.origin.key_arrives.then_some(write.key.generation),
+        key,
         items,
         license,
         status: AttemptStatus::Out,
@@ -144,6 +148,7 @@ pub fn attempt(tx: &mut Tx, call: &mut CallState, license: License, send_by: u64
         as_is: false,
         may_pass: false,
         was_discarded: false,
+        wire: WireFacts { offered_key, ..WireFacts::default() },
     });
     flush::require(tx, FlushCause::Sending);
     Phase::Sending { number, send_by, ask }

@@ -8,6 +8,8 @@ use crate::ledger::tx::Tx;
 pub enum FlushCause {
     /// An attempt is about to leave. The ledger would not know of a write that the service may hold.
     Sending,
+    /// A request is about to leave without the key that its attempt was said to carry. A resend would be licensed.
+    KeyWithheld,
     /// The call goes on to a read or a wait. A host can outlive its database's crash, and its next hook would be
     /// given the last send again.
     StillGoing,

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::base::spelling::{is_default, spell};
+use crate::record::wire::WireFacts;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
@@ -51,6 +52,8 @@ pub struct Attempt {
     /// Its success broke the tool's `outputSchema`, so the client showed the agent an error in its place.
     #[serde(default, skip_serializing_if = "is_default")]
     pub was_discarded: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub wire: WireFacts,
 }
 
 /// Why an attempt was allowed.

@@ -17,4 +17,5 @@ pub mod scan;
 pub mod shape;
 pub mod task;
 pub mod ticket;
+pub mod wire;
 pub mod write;

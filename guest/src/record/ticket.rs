@@ -128,6 +128,9 @@ pub struct CallOrigin {
     /// The write's key is known to reach the service if this call sends it.
     #[serde(skip_serializing_if = "is_default")]
     pub key_arrives: bool,
+    /// The tool runs inside the host, which says by the `witness` command what became of a header key.
+    #[serde(skip_serializing_if = "is_default")]
+    pub witnessed: bool,
     /// The harness can ask its user before it runs the call.
     #[serde(skip_serializing_if = "is_default")]
     pub prompts: bool,

@@ -8,7 +8,7 @@ use crate::base::json;
 use crate::base::members::Members;
 use crate::base::wit::{Outcome, OutcomeKind};
 use crate::call::identified::IdentifiedCall;
-use crate::call::raw::RawCall;
+use crate::call::raw::{RawCall, UNREAD_HEADERS};
 use crate::call::redact::WHOLE_ARGS_BYTES;
 use crate::call::state::CallState;
 use crate::call::{key, outgoing, redact, result};
@@ -58,7 +58,8 @@ pub fn arrival_notes(tx: &Tx, identified: &IdentifiedCall, met: &LoadedWrite) ->
         .with_if_set("neighbours", context.neighbours)
         .with_if_set("continues", &context.continues)
         .with_if_set("deadline", context.deadline)
-        .with_if_set("drops", &context.drops)
+        // The log does not hold what a host witnessed, so a replay must take the key for sent.
+        .with_if_set("drops", context.drops.iter().filter(|it| *it != UNREAD_HEADERS).collect::<Vec<_>>())
         .with_if_set("mcp", raw.goes_to_mcp())
         .with_if_set("prompts", context.prompts);
     let known_context = match place.zip(identified.callers_key.as_ref()).and_then(|(place, it)| key::carried(place, it))

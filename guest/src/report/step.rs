@@ -53,13 +53,16 @@ fn write_request(
         Some(_) => "resend",
         None => "write",
     };
+    // In shadow a call goes as it came, and so do its tool's requests.
+    let watched = call.own_attempt().filter(|_| call.ticket.origin.witnessed && !tx.options.shadow);
+    let watch = watched.map(|attempt| outgoing::watch(&call.loaded, attempt));
     Ok(Request {
         number,
         for_agent: call.sends_for_agent(),
         server: write.server.clone(),
         tool: write.tool.clone(),
         args: outgoing::args(&call.loaded, &first_args, call.own_attempt().and_then(|own| own.items.as_deref())),
-        envelope: outgoing::envelope(write, purpose, ask),
+        envelope: outgoing::envelope(write, purpose, ask, watch),
         send_by,
         timeout_ms: contract.timeout_ms.map(timeout_ms),
     })

@@ -15,7 +15,9 @@ use crate::record::attempt::{Attempt, AttemptStatus, License};
 use crate::record::contract::{Class, Contract, OutcomeRule, Verdict};
 use crate::record::loaded::LoadedWrite;
 use crate::record::ticket::CallOrigin;
+use crate::record::wire::WireFacts;
 use crate::rules::error_kind::{self, Reading};
+use crate::rules::wire;
 
 const ANSWER_EXCERPT_BYTES: usize = 500;
 
@@ -46,13 +48,14 @@ pub fn answer(
     outcome: &Outcome,
 ) -> Result<Judgement, Fault> {
     let contract = loaded.contract.clone();
+    let weigh = |judgement, is_by_rule| wire::weigh(judgement, is_by_rule, outcome, &attempt.wire);
     let is_failure = |args| result::is_error(outcome) || failure::is_reported(&outcome.value, args, contract.adds);
     match outcome.kind {
         OutcomeKind::Suspended => return Ok(Judgement::of(AttemptStatus::Suspended)),
         OutcomeKind::Accepted => return Ok(Judgement::of(AttemptStatus::Pending)),
         // Most answers end here, before the arguments are fetched or the result is parsed.
         OutcomeKind::Returned if contract.outcomes.is_empty() && !is_failure(&Value::Null) => {
-            return Ok(Judgement::of(AttemptStatus::Applied));
+            return Ok(weigh(Judgement::of(AttemptStatus::Applied), false));
         }
         _ => {}
     }
@@ -65,16 +68,19 @@ pub fn answer(
         Ok(fits) => fits.then(|| by_rule(rule.is, rule.silent)),
         Err(_) => Some(by_rule(Verdict::Unknown, false)),
     };
+    let ruled = contract.outcomes.iter().filter(|_| outcome.kind != OutcomeKind::NotSent).find_map(decides);
+    let is_by_rule = ruled.is_some();
     let judgement = match outcome.kind {
         OutcomeKind::NotSent => Judgement::of(AttemptStatus::NotSent),
-        _ if let Some(judgement) = contract.outcomes.iter().find_map(decides) => judgement,
-        _ if is_failure(&sent.args) => by_default(&contract, outcome, &result, &sent.args),
+        _ if let Some(judgement) = ruled => judgement,
+        _ if is_failure(&sent.args) => by_default(&contract, outcome, &result, &sent.args, &attempt.wire),
         _ => Judgement::of(AttemptStatus::Applied),
     };
     let went_wrong = !matches!(judgement.status, AttemptStatus::Applied | AttemptStatus::Pending);
     // An error may quote the arguments that the contract keeps out of sight.
     let text = result.get("text").and_then(Value::as_str).filter(|_| went_wrong && contract.redact.is_empty());
-    Ok(Judgement { excerpt: text.map(|text| json::clip(text, ANSWER_EXCERPT_BYTES).to_owned()), ..judgement })
+    let excerpt = text.map(|text| json::clip(text, ANSWER_EXCERPT_BYTES).to_owned());
+    Ok(weigh(Judgement { excerpt, ..judgement }, is_by_rule))
 }
 
 fn by_rule(verdict: Verdict, silent: bool) -> Judgement {
@@ -89,13 +95,15 @@ fn by_rule(verdict: Verdict, silent: bool) -> Judgement {
 }
 
 /// For a failure that no rule of the contract explains. docs/concepts.md has this as a table.
-fn by_default(contract: &Contract, outcome: &Outcome, result: &Value, args: &Value) -> Judgement {
+fn by_default(contract: &Contract, outcome: &Outcome, result: &Value, args: &Value, facts: &WireFacts) -> Judgement {
     let text = ErrorText::new(outcome, result, args);
     let Reading { sign, is_proven_unrun, kind } = error_kind::read(result, &text, contract.adds);
     // A server may give a refusal's words from a step after the commit. So a policy that vouches for a tool must say
     // which refusals are true.
     let is_vouched = contract.declared && contract.class == Class::Write;
     let trusts_refusals = !is_vouched || contract.trusts_refusals;
+    // The host saw that no request left, so there was no such commit.
+    let trusts_refusals = trusts_refusals || (sign == Sign::Unconnected && facts.nothing_left());
     let status = match sign {
         _ if is_proven_unrun => AttemptStatus::NotApplied,
         Sign::Unrun if is_vouched => AttemptStatus::NotApplied,

@@ -16,3 +16,4 @@ pub mod task;
 #[cfg(test)]
 mod tests;
 pub mod twins;
+pub mod wire;

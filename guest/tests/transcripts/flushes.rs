@@ -12,6 +12,9 @@ is = "not-applied"
 [[tool]]
 name = "mail"
 read_back = { tool = "list_mail", matches = "result.json", lag = "0s", after = true }
+[[tool]]
+name = "refund"
+key = { header = "Idempotency-Key", ttl = "24h" }
 [[rule]]
 name = "large"
 when = "tool == 'wire'"
@@ -38,6 +41,18 @@ fn an_ordinary_write_flushes_once_and_a_read_never() {
         - finish a
         - review l {"command":"list"} => reply ok
         - review c {"command":"certify","scope":"chat"} => reply ok"#,
+    );
+}
+
+#[test]
+fn what_a_host_witnessed_flushes_only_if_it_takes_the_key_back() {
+    check(
+        r#"- call r c0 get_post {} => pass
+        - context {"drops":["unread-headers"]}
+        F call a c1 refund {} => send
+        - review a {"command":"witness","number":0,"key_sent":true} => reply ok
+        F review a {"command":"witness","number":0,"key_sent":false} => reply ok
+        - review a {"command":"witness","number":0,"key_sent":false,"ends":["silent"]} => reply ok"#,
     );
 }
 
