@@ -74,6 +74,15 @@ impl Request {
         self.0.dispatch.too_late().map(|outcome| outcome.value)
     }
 
+    fn witness(&self, command: String) {
+        self.0.witness(command);
+    }
+
+    fn record_witnessed(&self, py: Python<'_>) {
+        // If the ledger is still failing when the request ends, the call's answer says so.
+        let _ = py.detach(|| self.0.record_witnessed());
+    }
+
     fn report(&self, py: Python<'_>, outcome: OutcomeTuple) -> PyResult<()> {
         let outcome = outcome_from(outcome)?;
         py.detach(|| self.0.end(Ok(outcome)));

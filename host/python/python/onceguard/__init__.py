@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         PolicyError,
         RefusedError,
         RetryBelowGuardWarning,
+        RetryStoppedError,
         ToolError,
     )
     from ._guard import Guard
@@ -58,6 +59,7 @@ __all__ = [
     "RefusedError",
     "Reply",
     "RetryBelowGuardWarning",
+    "RetryStoppedError",
     "Scope",
     "ToolError",
     "__version__",

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, TypeVar
+
+from ._witness import Witness
 
 T = TypeVar("T")
 
@@ -25,7 +26,7 @@ class Scope:
 
 @dataclass(slots=True)
 class Running:
-    envelope: str
+    witness: Witness
     covered: tuple[object, str] | None = None
     """The guard and the tool for which an adapter made this request. `@guard.tool` must not guard it again."""
 
@@ -46,4 +47,4 @@ def holding(variable: ContextVar[T], value: T) -> Iterator[None]:
 def current_key() -> str | None:
     """The key of the write that this tool is making, to pass on as a header. None in a read, or outside a tool."""
     request = running.get()
-    return json.loads(request.envelope).get("key") if request else None
+    return request.witness.take_key() if request else None

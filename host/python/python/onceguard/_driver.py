@@ -22,6 +22,7 @@ from ._decode import parse, plain
 from ._errors import ToolError
 from ._outcome import Ending, Outcome
 from ._reply import Reply
+from ._witness import Witness
 
 T = TypeVar("T")
 
@@ -65,6 +66,15 @@ async def _off_loop(hook: Callable[[], T]) -> T:
         # Executors refuse work once the main thread has ended, though a loop in another thread goes on.
         return hook()
     return await running_hook
+
+
+def _run_soon(hook: Callable[[], None]) -> None:
+    """For a caller that cannot await: on a thread of the hooks if this one runs a loop, and otherwise at once."""
+    try:
+        asyncio.get_running_loop()
+        _hooks.submit(hook)
+    except RuntimeError:
+        hook()
 
 
 def _start_daemon(work: Callable[[], object], name: str) -> None:
@@ -269,7 +279,7 @@ class _Learning(Driver):
 class _Attempt:
     """Stands around a tool while it runs. An exception is its ending; a cancellation or an interrupt goes through."""
 
-    __slots__ = ("_driver", "_handled", "_in_caller", "_job", "_request", "_token", "value")
+    __slots__ = ("_driver", "_handled", "_in_caller", "_job", "_request", "_token", "_witness", "value")
 
     def __init__(self, driver: Driver, request: _native.Request, job: Job, in_caller: bool) -> None:
         self._driver, self._request, self._job, self._in_caller = driver, request, job, in_caller
@@ -277,7 +287,8 @@ class _Attempt:
 
     def __enter__(self) -> _Attempt:
         self._handled = sys.exc_info()[1]
-        self._token = running.set(Running(self._request.envelope, self._job.covered))
+        self._witness = Witness(self._request, _run_soon)
+        self._token = running.set(Running(self._witness, self._job.covered))
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
@@ -290,6 +301,7 @@ class _Attempt:
         if error is not None and not isinstance(error, Exception):
             self._driver._stopped(self._request, error, self._in_caller)
             return False
+        self._witness.close()
         ending = Ending(self.value) if error is None else Ending(error=error, handled=self._handled)
         self._driver._heard(self._request, self._job, ending)
         return True

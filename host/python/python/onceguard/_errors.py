@@ -54,6 +54,10 @@ class NotSentError(OnceguardError):
     """For a tool to raise when it knows that its request never left. If any byte of it may have, raise another."""
 
 
+class RetryStoppedError(OnceguardError):
+    """`onceguard.wire` raises it inside a tool, in place of sending again a request that may have happened."""
+
+
 class CallError(OnceguardError):
     """A call or an undo did not end in a plain result. Its text is the guard's notice, written for the model.
 

@@ -27,7 +27,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 File = str | os.PathLike[str]
 
 DEFAULT_SCOPE = "default"
-_DROPS = Encoded(["meta"])
+_DROPS = Encoded(["meta", "unread-headers"])
 
 _guards: weakref.WeakSet[Guard] = weakref.WeakSet()
 

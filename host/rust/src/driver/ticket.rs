@@ -1,5 +1,6 @@
 //! One call's hooks, run one at a time, and its ending.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use crate::engine::Hook;
@@ -19,6 +20,8 @@ struct Shared {
     id: String,
     /// Held while a hook runs, so that `finish` cannot overtake a hook on another thread.
     progress: Mutex<Progress>,
+    /// `witness` commands that the guard has not taken yet. The lock is never held while a hook runs.
+    witnessed: Mutex<VecDeque<Arc<Hook>>>,
 }
 
 #[derive(Default)]
@@ -37,7 +40,8 @@ struct Progress {
 
 impl Ticket {
     pub(super) fn new(guard: &Guard) -> Self {
-        Self(Arc::new(Shared { guard: guard.clone(), id: guard.new_ticket(), progress: Mutex::default() }))
+        let (progress, witnessed) = Default::default();
+        Self(Arc::new(Shared { guard: guard.clone(), id: guard.new_ticket(), progress, witnessed }))
     }
 
     /// The ticket as the guard knows it, such as for `continues` in a later call's context.
@@ -112,7 +116,29 @@ impl Ticket {
         step
     }
 
+    pub(super) fn witness(&self, command: String) {
+        lock(&self.0.witnessed).push_back(Arc::new(Hook::Run(command)));
+    }
+
+    pub(super) fn record_witnessed(&self) -> Result<(), Error> {
+        let _no_other_hook = lock(&self.0.progress);
+        self.run_witnessed()
+    }
+
+    fn run_witnessed(&self) -> Result<(), Error> {
+        let first = || lock(&self.0.witnessed).front().cloned();
+        while let Some(command) = first() {
+            self.guard().hook_in_company(self.id(), &command)?;
+            lock(&self.0.witnessed).pop_front();
+        }
+        Ok(())
+    }
+
     fn hook(&self, hook: &Arc<Hook>) -> Result<Step, Error> {
+        // Without what was witnessed, the guard might take a doubtful result for a success.
+        if matches!(**hook, Hook::AfterResult(..) | Hook::OnTimeout(..)) {
+            self.run_witnessed()?;
+        }
         // Nobody should wait in a transaction for a hook that may take long.
         if matches!(**hook, Hook::Run(_)) || hook.input_bytes() > MAX_INLINE_BYTES {
             return self.guard().hook(self.id(), hook);

@@ -10,7 +10,7 @@ pub use executor::Polled;
 use tokio::sync::oneshot;
 
 use super::ticket::NEVER_SENT;
-use crate::{Answer, BoxFuture, Call, Dispatch, Guard, Outcome, Silence, Tools, lock};
+use crate::{Answer, BoxFuture, Call, Dispatch, Error, Guard, Outcome, Silence, Tools, lock};
 
 /// One call or command under way, on a guard that was built with the [`Polled`] runtime.
 ///
@@ -99,6 +99,17 @@ pub struct PolledRequest {
 }
 
 impl PolledRequest {
+    /// Takes a `witness` command about this request, and does not block. The guard is given it before the request's
+    /// end or timeout.
+    pub fn witness(&self, command: String) {
+        self.dispatch.ticket.witness(command);
+    }
+
+    /// Gives the guard those commands now. One that fails is kept, and is tried again.
+    pub fn record_witnessed(&self) -> Result<(), Error> {
+        self.dispatch.ticket.record_witnessed()
+    }
+
     /// Says how it ended; only the first time counts. If its call has ended, this runs the hook that records it.
     pub fn end(&self, result: Result<Outcome, Silence>) {
         let sender = lock(&self.sender).take();
