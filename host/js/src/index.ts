@@ -13,6 +13,7 @@ export {
   OutcomeUnknownError,
   PolicyError,
   RefusedError,
+  RetryStoppedError,
 } from "./core/errors.js";
 export type {
   CallContext,

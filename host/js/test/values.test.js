@@ -47,8 +47,8 @@ test("a tool gets the caller's Dates back, beside what the guard added", async (
 test("a resend has the first attempt's arguments, whoever changed them since", async (t) => {
   const guard = await open(t, policies.header);
   const sizes = [];
-  const charge = guard.tool("charge", ({ rows }) => {
-    if (sizes.push(rows.splice(0).length) === 1) throw new Error("timed out");
+  const charge = guard.tool("charge", ({ rows }, { key }) => {
+    if (sizes.push(rows.splice(0).length) === 1) throw new Error(`timed out under ${key}`);
   });
   await charge({ rows: [1, 2] });
   assert.deepEqual(sizes, [2, 2]);

@@ -12,12 +12,13 @@ import { notSent, type Result, raised, returned } from "./outcome.js";
 import { type Host, Ticket } from "./ticket.js";
 import type { CallContext, ToolDefinition, ToolRequest } from "./types.js";
 import type { Call, Document, Step } from "./wit.js";
+import type { Witness } from "./witness.js";
 
 export const DEFAULT_SCOPE = "default";
 /** Who the audit log says answered a question that the application put. */
 export const APPROVER = "the application's user";
-/** A function is given headers to pass on, but has no `_meta`. */
-export const FUNCTION_DROPS = ["meta"];
+/** A function is given headers to pass on, which it may ignore, and has no `_meta`. */
+export const FUNCTION_DROPS = ["meta", "unread-headers"];
 
 /** Asks a person. True approves the write, false rejects it, and nothing leaves it waiting. */
 export type Approver = (question: string) => boolean | undefined | Promise<boolean | undefined>;
@@ -32,7 +33,7 @@ export interface Platform {
   /** Holds a scope for all the asynchronous work that starts inside `run`. */
   scopes: { run<T>(scope: Scope, work: () => T): T; getStore(): Scope | undefined };
   /** Does the same for the request that a tool is running for. */
-  withRequest<T>(request: ToolRequest, work: () => T): T;
+  withRequest<T>(request: ToolRequest, witness: Witness, work: () => T): T;
   /** In hexadecimal. */
   sha256(text: string): string;
 }
@@ -224,15 +225,18 @@ export class Core {
   /** `original` is the arguments as the caller gave them. */
   async runFunction(dispatch: Dispatch, run: FunctionTool["run"], original?: unknown): Promise<Result> {
     const { key, headers = {} } = dispatch.envelope;
-    const request = { key, headers, signal: dispatch.signal };
+    const { witness, signal } = dispatch;
+    const request = witness.watchingKey({ key, headers, signal });
     try {
       const args = restore(decode(dispatch.args), original);
-      return returned(await this.#setup.withRequest(request, () => run(args, request)));
+      return returned(await this.#setup.withRequest(request, witness, () => run(args, request)));
     } catch (error) {
-      if (dispatch.forAgent && showsRetries(error)) {
+      if (dispatch.forAgent && !witness.hasSeenRequests && showsRetries(error)) {
         this.warnOfRetries(`the tool \`${dispatch.tool}\``, "each try may write; turn that off, or pass the key on");
       }
       return raised(error);
+    } finally {
+      witness.close();
     }
   }
 }

@@ -6,6 +6,7 @@ import { notSent, type Own, type Result, raised, type Silence } from "./outcome.
 import { type Host, Ticket } from "./ticket.js";
 import type { Details, Reply } from "./types.js";
 import type { Reply as GuestReply, Outcome, Request, Step } from "./wit.js";
+import { Witness } from "./witness.js";
 
 /** The guard bounds its own work, so only a broken one takes this many steps for one call. */
 const MAX_STEPS = 100_000;
@@ -17,6 +18,8 @@ export interface Dispatch extends Pick<Request, "forAgent" | "server" | "tool" |
   signal: AbortSignal | undefined;
   /** The driver asks just before it runs the request. A runner that has more to do first asks again. */
   isTooLate(): boolean;
+  /** For a runner whose tool is a function. */
+  witness: Witness;
 }
 
 /** Runs a request once. It is listened to after a timeout or a cancellation, so that a late result is recorded. */
@@ -107,7 +110,8 @@ export class Driver {
     this.#ticket.takeRequest();
     if (isTooLate()) return this.#record(request, notSent(TOO_LATE));
 
-    void this.#runner({ forAgent, server, tool, args, envelope, signal: this.#signal, isTooLate })
+    const witness = new Witness(envelope, (facts) => this.#ticket.witness({ number, ...facts }));
+    void this.#runner({ forAgent, server, tool, args, envelope, signal: this.#signal, isTooLate, witness })
       .catch(raised)
       .then((end) => this.#hear({ request, end }));
     using timer = this.#timer(request.timeoutMs);

@@ -32,6 +32,11 @@ export class LedgerError extends OnceguardError {
   override name = "LedgerError";
 }
 
+/** `onceguard/wire` gives it to a tool, in place of sending again a request that may have happened. */
+export class RetryStoppedError extends OnceguardError {
+  override name = "RetryStoppedError";
+}
+
 /** A review command was not carried out. */
 export class CommandError extends OnceguardError {
   override name = "CommandError";

@@ -29,6 +29,9 @@ export class Ticket {
   /** Results that the ledger failed to take. They are offered once more at the end. */
   #unrecorded: [number, Outcome][] = [];
 
+  /** `witness` commands that the guard has not taken yet. */
+  readonly #witnessed: string[] = [];
+
   constructor(host: Host) {
     this.#host = host;
   }
@@ -40,6 +43,12 @@ export class Ticket {
 
   run(command: string): Promise<Step> {
     return this.#step(({ review }, now) => review.run(this.id, command, now));
+  }
+
+  /** Never fails: the command is tried again before the request's end is reported. */
+  witness(facts: object): Promise<void> {
+    this.#witnessed.push(JSON.stringify({ command: "witness", ...facts }));
+    return this.#inTurn(() => this.#runWitnessed()).catch(() => {});
   }
 
   async afterResult(number: number, whole: Outcome): Promise<Step> {
@@ -103,10 +112,27 @@ export class Ticket {
   }
 
   #hook<T>(hook: TimedHook<T>, keep?: (result: T) => boolean): Promise<T> {
+    return this.#inTurn(async () => {
+      // Without what was witnessed, the guard might take a doubtful result for a success.
+      if (this.#witnessed.length > 0) await this.#runWitnessed();
+      return this.#runNow(hook, keep);
+    });
+  }
+
+  async #runWitnessed(): Promise<void> {
+    for (const command of [...this.#witnessed]) {
+      await this.#runNow(({ review }, now) => review.run(this.id, command, now));
+      this.#witnessed.shift();
+    }
+  }
+
+  #runNow<T>(hook: TimedHook<T>, keep?: (result: T) => boolean): Promise<T> {
     const { engine, clock } = this.#host;
-    const result = this.#queue.then(() =>
-      engine.run((exports) => hook(exports, BigInt(Math.floor(clock.now()))), keep),
-    );
+    return engine.run((exports) => hook(exports, BigInt(Math.floor(clock.now()))), keep);
+  }
+
+  #inTurn<T>(work: () => Promise<T>): Promise<T> {
+    const result = this.#queue.then(work);
     this.#queue = result.catch(() => {});
     return result;
   }

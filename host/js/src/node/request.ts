@@ -1,8 +1,10 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import type { ToolRequest } from "../core/types.js";
+import type { Witness } from "../core/witness.js";
 
 interface Running {
   request: ToolRequest;
+  witness?: Witness;
   /** Names the call that is being guarded, until a guarded function of the same name takes it over. */
   covers?: string;
 }
@@ -15,8 +17,17 @@ export function currentRequest(): ToolRequest | undefined {
 }
 
 /** @internal */
-export function withRequest<T>(request: ToolRequest, work: () => T): T {
-  return running.run({ request }, work);
+export function withRequest<T>(request: ToolRequest, witness: Witness, work: () => T): T {
+  return running.run({ request, witness }, work);
+}
+
+/**
+ * The witness of the write that the calling code is making, if there is one.
+ * @internal
+ */
+export function currentWitness(): Witness | undefined {
+  const witness = running.getStore()?.witness;
+  return witness?.isWatching ? witness : undefined;
 }
 
 /**

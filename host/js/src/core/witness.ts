@@ -1,0 +1,127 @@
+// What becomes of one attempt's key and HTTP requests inside its tool. The guard judges what this reports.
+
+import { RetryStoppedError } from "./errors.js";
+import { Exchange, type Outgoing } from "./exchange.js";
+import type { ToolRequest } from "./types.js";
+
+interface Envelope {
+  headers?: Record<string, string>;
+  watch?: { retries: string; key_request?: string };
+}
+
+export class Witness {
+  readonly #watch: Envelope["watch"];
+  readonly #keyHeader: [string, string] | undefined;
+  readonly #tell: (facts: object) => Promise<void>;
+  readonly #exchanges: Exchange[] = [];
+  readonly #doubted = new Set<Exchange>();
+  readonly #unkeyed = new Set<Exchange>();
+  #isClosed = false;
+  #toolHasKey = false;
+  #hasAddedKey = false;
+  #keyHolder?: Exchange;
+  #told: { key_sent: boolean; key_request?: string | undefined } = { key_sent: false };
+
+  constructor({ headers = {}, watch }: Envelope, tell: (facts: object) => Promise<void>) {
+    this.#watch = watch;
+    this.#keyHeader = Object.entries(headers)[0];
+    this.#tell = tell;
+  }
+
+  /** Work that the tool left running keeps its context, but is no part of the attempt any more. */
+  get isWatching(): boolean {
+    return !this.#isClosed && this.#watch !== undefined;
+  }
+
+  get hasSeenRequests(): boolean {
+    return this.#exchanges.length > 0;
+  }
+
+  /** The same request, which notes when the tool reads its key or its headers. */
+  watchingKey(request: ToolRequest): ToolRequest {
+    if (!this.#keyHeader) return request;
+    const get = (_: unknown, name: string | symbol) => {
+      if (name === "key" || name === "headers") {
+        this.#toolHasKey = true;
+        this.#tellOfKey();
+      }
+      return Reflect.get(request, name);
+    };
+    return new Proxy<ToolRequest>(request, { get });
+  }
+
+  /** Throws for a request that must not go. */
+  begin(request: Outgoing): Exchange {
+    const exchange = new Exchange(request, (ended) => this.#ended(ended));
+    const addsKey = this.#mayAddKey(exchange);
+    exchange.setKey(this.#keyHeader, addsKey);
+    exchange.repeats = [...this.#doubted].filter((earlier) => exchange.mayBe(earlier));
+    const earlier = exchange.repeats.find((it) => !this.#mayRepeat(it, exchange));
+    if (earlier) {
+      const got = typeof earlier.end === "number" ? `got HTTP ${earlier.end}` : "got no answer";
+      const message = `a ${request.method} request ${got} and may have happened, so it was not sent again`;
+      throw new RetryStoppedError(message, { cause: earlier.error });
+    }
+    this.#exchanges.push(exchange);
+    if (addsKey) {
+      this.#hasAddedKey = true;
+      // A resend may begin with a request that the first attempt did not need, such as one for a token.
+      if ((this.#watch?.key_request ?? request.name) === request.name) this.#keyHolder = exchange;
+    } else if (exchange.isKeyed) {
+      this.#toolHasKey = true;
+    } else {
+      this.#unkeyed.add(exchange);
+    }
+    this.#tellOfKey();
+    return exchange;
+  }
+
+  /** The tool has ended. If every request got a plain answer, the guard needs to hear nothing more. */
+  close(): void {
+    this.#isClosed = true;
+    const standing = this.#exchanges.filter((it) => !it.wasMadeGood);
+    if (standing.every((it) => it.wasAnswered)) return;
+    const lastFirst = new Set(standing.reverse().map((it) => it.end ?? "silent"));
+    void this.#tell({ ...this.#told, ends: [...lastFirst].reverse() });
+  }
+
+  /** Under one key a service makes only one write, so the key goes on one request and on its retries. */
+  #mayAddKey(exchange: Exchange): boolean {
+    if (!this.#keyHeader || this.#toolHasKey || !exchange.hasRoomFor(this.#keyHeader[0])) return false;
+    const holder = this.#keyHolder;
+    if (!holder || holder.end === "unconnected" || holder.wasRedirectedWithBody) return true;
+    return holder.end !== undefined && !holder.hasSucceeded && exchange.isSurely(holder);
+  }
+
+  #mayRepeat(earlier: Exchange, again: Exchange): boolean {
+    const retries = this.#watch?.retries;
+    const hasSameKey = again.key !== undefined && again.key === earlier.key;
+    // A client that makes a key of its own knows that its service honours it.
+    return again.isIdempotent || retries === "any" || (hasSameKey && (retries === "keyed" || !again.isKeyed));
+  }
+
+  #ended(exchange: Exchange): void {
+    if (exchange.end === "unconnected") {
+      this.#doubted.delete(exchange);
+      this.#unkeyed.delete(exchange);
+      this.#tellOfKey();
+    } else if (exchange.hasSucceeded) {
+      for (const earlier of exchange.repeats) {
+        earlier.wasMadeGood = true;
+        this.#doubted.delete(earlier);
+      }
+    } else if (!exchange.wasAnswered) {
+      this.#doubted.add(exchange);
+    }
+  }
+
+  /** At once, since the process may die before the tool ends. */
+  #tellOfKey(): void {
+    if (!this.isWatching || !this.#keyHeader) return;
+    const isSent = (this.#toolHasKey || this.#hasAddedKey) && this.#unkeyed.size === 0;
+    const name = this.#keyHolder?.request.name;
+    if (isSent === this.#told.key_sent && name === this.#told.key_request) return;
+    this.#told = { key_sent: isSent, key_request: name };
+    void this.#tell(this.#told);
+  }
+}
