@@ -76,7 +76,10 @@ impl LoadedWrite {
         let is_allowed = self.contract.declared || self.contract.release == Release::Agent;
         let lost_at = self.presumed_lost_at(|attempt| attempt.has_ended && lag.is_some());
         let lost_at = lost_at.filter(|_| is_allowed && !is_accepted)?;
-        Some(lost_at.max(self.write.lands_by(&self.contract).unwrap_or(0)).saturating_add(lag.unwrap_or(0)))
+        // The host that reads may have another clock than the one that saw the attempt end.
+        let shows_after = lag.map_or(0, |lag| lag.saturating_add(self.contract.clock_skew_ms));
+        let lands_by = self.write.lands_by(&self.contract).unwrap_or(0).saturating_add(lag.unwrap_or(0));
+        Some(lost_at.saturating_add(shows_after).max(lands_by))
     }
 
     /// Whether every attempt in doubt carried its key in an argument that the tool's schema lists, and so lately that

@@ -77,7 +77,20 @@ pub fn call(tx: &mut Tx, identified: &IdentifiedCall, recovered: &[WriteId]) -> 
 
 /// If this very call has come before, it is met in the way that it was met then.
 fn replay(tx: &mut Tx, identified: &IdentifiedCall, confirmed: &[WriteId]) -> Result<Option<Match>, Fault> {
-    let Some(record) = met_before(tx, identified)? else { return Ok(None) };
+    for record in met_before(tx, identified)? {
+        if let Some(found) = meet_again(tx, identified, record, confirmed)? {
+            return Ok(Some(found));
+        }
+    }
+    Ok(None)
+}
+
+fn meet_again(
+    tx: &mut Tx,
+    identified: &IdentifiedCall,
+    record: CallRecord,
+    confirmed: &[WriteId],
+) -> Result<Option<Match>, Fault> {
     let (Some(mut loaded), relation) = (writes::find(tx, &record.write)?, record.relation) else {
         return Ok(Some(Match::Pruned(record)));
     };
@@ -98,31 +111,30 @@ fn replay(tx: &mut Tx, identified: &IdentifiedCall, confirmed: &[WriteId]) -> Re
     })
 }
 
-/// The write that this very call has met, or that the call which it continues has.
-fn met_before(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Option<CallRecord>, Fault> {
+/// The writes that this very call has met, or else the one that the call which it continues has. There is a record for
+/// each way in which a policy has identified the call. A call that was held under one policy may have gone under
+/// another, so the holds come last.
+fn met_before(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Vec<CallRecord>, Fault> {
     let earlier = identified.identities.earlier.iter().map(|identity| record_name(identified.raw, &identity.whole));
-    let mut held = None;
+    let mut records = Vec::new();
     for name in std::iter::once(identified.record.clone()).chain(earlier) {
         match calls::record(tx, &name)? {
-            // A call that was held under one policy may have gone under another.
-            Some(record) if matches!(record.relation, Relation::Held(_)) => held = held.or(Some(record)),
-            Some(record) => return Ok(Some(record)),
+            Some(record) => records.push(record),
             None if writes::exists(tx, &name.as_str().into())? => {
-                return Ok(Some(CallRecord { write: name.into(), relation: Relation::Own }));
+                records.push(CallRecord { write: name.into(), relation: Relation::Own });
             }
             None => {}
         }
     }
-    if held.is_some() {
-        return Ok(held);
-    }
-    let Some(continued) = &identified.raw.context.continues else { return Ok(None) };
-    let Some(ticket) = tickets::named(tx, continued)? else { return Ok(None) };
+    records.sort_by_key(|record| matches!(record.relation, Relation::Held(_)));
+    let Some(continued) = identified.raw.context.continues.as_ref().filter(|_| records.is_empty()) else {
+        return Ok(records);
+    };
+    let Some(ticket) = tickets::named(tx, continued)? else { return Ok(records) };
     let is_it =
         |loaded: &LoadedWrite| identified.identities.all().any(|identity| identity.whole == loaded.write.identity);
-    Ok(writes::find(tx, &ticket.write)?
-        .filter(is_it)
-        .map(|loaded| CallRecord { write: loaded.write.id, relation: Relation::Own }))
+    let continued = writes::find(tx, &ticket.write)?.filter(is_it);
+    Ok(continued.into_iter().map(|loaded| CallRecord { write: loaded.write.id, relation: Relation::Own }).collect())
 }
 
 /// An idempotent call does no harm twice, so it is never held. It joins an equal write only to finish it: one whose

@@ -24,6 +24,8 @@ use guards::{Guards, HAS_EARLIER_RELEASE};
 use world::World;
 
 const USUAL_SEEDS: Range<u64> = 0..2000;
+/// Later seeds that once found a fault, and that run with the usual ones.
+const TELLING_SEEDS: [u64; 6] = [6027, 47013, 11045, 56706, 23446, 64753];
 const MAX_REPORTED: usize = 8;
 
 /// A run in which one of these never happened has stopped testing something.
@@ -73,7 +75,8 @@ fn g1_to_g5_hold_and_every_write_finishes() {
     let guards = Guards::default();
     let mut happened = BTreeMap::<String, u64>::new();
     let mut violations = Vec::new();
-    for seed in seeds {
+    let telling = TELLING_SEEDS.into_iter().filter(|_| count > 1);
+    for seed in seeds.chain(telling) {
         let mut world = World::new(seed, &guards, count == 1);
         if let Err(violation) = world.run() {
             violations.push(format!("seed {seed}: {violation}"));
