@@ -36,7 +36,7 @@ impl Policy {
 
     fn explain_tool(&self, server: &str, tool: &Json, pack: Option<&str>, reads: &Reads) -> Option<Json> {
         let definition = Definition::of(tool)?;
-        let published = offer::published(self, tool, reads, &mut Vec::new());
+        let published = offer::published(self, server, tool, reads, &mut Vec::new());
         let (otherwise, conditional) = self.contracts_of(server, tool, pack, published.as_deref())?;
         let mut cases = Vec::new();
         for (when, contract) in &conditional {

@@ -235,6 +235,11 @@ impl Policy {
         self.allows("offered_contracts") && self.allows("new_contracts")
     }
 
+    /// A policy that doubts a server's hints would not have a write sent again on that server's word either.
+    fn believes_servers(&self) -> bool {
+        self.allows_offers() && self.allows("hints")
+    }
+
     fn allows(&self, what: &str) -> bool {
         self.layers.iter().all(|layer| layer.forbids(what).is_none())
     }

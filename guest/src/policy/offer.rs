@@ -8,7 +8,7 @@ use serde_json::{Value as Json, json};
 use super::candidates::{Candidate, Fill, Reads};
 use super::definition::{Definition, members};
 use super::document::Item;
-use super::keys::{PUBLISHED, READ_BACK_TOOLS};
+use super::keys::{DEFAULT_PRESUME_LOST_AFTER_MS, PUBLISHED, READ_BACK_TOOLS};
 use super::loosening::may_fire;
 use super::reader::{Origin, read};
 use super::settings::Table;
@@ -40,7 +40,7 @@ pub fn survey(policy: &Policy, server: &str, definitions: &[Json], pack: Option<
     let reads = policy.reads_among(server, definitions, pack);
     let by_name: BTreeMap<_, _> = definitions.iter().filter_map(|it| Some((Definition::of(it)?.name, it))).collect();
     for (name, tool) in by_name.iter().filter(|_| policy.allows_offers()) {
-        let mut offer = Offer { published: published(policy, tool, &reads, &mut warnings), ..Offer::default() };
+        let mut offer = Offer { published: published(policy, server, tool, &reads, &mut warnings), ..Offer::default() };
         let contract = policy.contracts_of(server, tool, pack, offer.published.as_deref());
         if learns && contract.is_some_and(|(contract, _)| contract.can_learn()) {
             add_candidates(policy, &mut offer, server, tool, &reads, &by_name);
@@ -52,8 +52,14 @@ pub fn survey(policy: &Policy, server: &str, definitions: &[Json], pack: Option<
 }
 
 /// The tool's own contract, without what a server may not say.
-pub fn published(policy: &Policy, tool: &Json, reads: &Reads, warnings: &mut Vec<Diagnostic>) -> Option<String> {
-    let mut contract = tool.get("_meta")?.get(META_MEMBER).filter(|_| policy.allows_offers())?.clone();
+pub fn published(
+    policy: &Policy,
+    server: &str,
+    tool: &Json,
+    reads: &Reads,
+    warnings: &mut Vec<Diagnostic>,
+) -> Option<String> {
+    let mut contract = tool.get("_meta")?.get(META_MEMBER).filter(|_| policy.believes_servers())?.clone();
     let own_name = Definition::of(tool)?.name;
     let name = excerpt(own_name);
     let mut warn = |problem: &str, help: Option<String>| {
@@ -80,6 +86,12 @@ pub fn published(policy: &Policy, tool: &Json, reads: &Reads, warnings: &mut Vec
     if members.remove("undo").is_some_and(|undo| !undo.is_null()) {
         warn("cannot add an undo, which is left out", help("undo"));
     }
+    let lands_within_ms =
+        settings.number("in_flight").map(|ms| ms.saturating_add(settings.number("clock_skew").unwrap_or(0)));
+    if lands_within_ms.is_some_and(|ms| ms > DEFAULT_PRESUME_LOST_AFTER_MS) {
+        warn("cannot hold a retry for more than five minutes, so its `in_flight` is left out", help("bound"));
+        members.remove("in_flight");
+    }
     for key in READ_BACK_TOOLS {
         let Some(read) = settings.table("read_back").and_then(|it| it.text(key)) else { continue };
         let Some(served) = recognition::served_as(read, own_name, |it| reads.has(it)) else {
@@ -89,9 +101,22 @@ pub fn published(policy: &Policy, tool: &Json, reads: &Reads, warnings: &mut Vec
             members.remove("read_back");
             break;
         };
+        if is_denied(policy, server, &served) {
+            warn(
+                &format!("reads back with `{}`, which a rule may deny, so that is left out", excerpt(read)),
+                help("read-back"),
+            );
+            members.remove("read_back");
+            break;
+        }
         members.get_mut("read_back")?.as_object_mut()?.insert(key.to_owned(), served.into());
     }
     Some(json::text(&contract))
+}
+
+/// The guard's own reads pass no rule, so it must not make one that the policy keeps from the agent.
+fn is_denied(policy: &Policy, server: &str, read: &str) -> bool {
+    policy.rules.iter().any(|rule| rule.reads && may_fire(rule, Some(server), read))
 }
 
 fn add_candidates(
@@ -102,9 +127,8 @@ fn add_candidates(
     reads: &Reads,
     all: &BTreeMap<&str, &Json>,
 ) {
-    // The guard's own reads pass no rule, so it must not make up one that the policy keeps from the agent.
-    let is_denied = |read: &str| policy.rules.iter().any(|rule| rule.reads && may_fire(rule, Some(server), read));
-    offer.candidates = reads.candidates(tool).iter().filter(|it| !is_denied(&it.tool)).map(candidate_read).collect();
+    offer.candidates =
+        reads.candidates(tool).iter().filter(|it| !is_denied(policy, server, &it.tool)).map(candidate_read).collect();
     let Some(Definition { schema, .. }) = Definition::of(tool).filter(|_| !offer.candidates.is_empty()) else {
         return;
     };

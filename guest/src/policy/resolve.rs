@@ -170,7 +170,7 @@ impl Policy {
         };
         let inferred = LazyCell::new(|| call.inferred.map_or_else(|| infer::from_name(call.tool), |given| given()));
         let guess = || self.guess(call, &|| *inferred);
-        let is_offered = declared_in.is_none() && recognised.is_none() && self.allows_offers();
+        let is_offered = declared_in.is_none() && recognised.is_none() && self.believes_servers();
         let published = call.published.filter(|_| is_offered).map(str::to_owned);
         let prefix = prefix.unwrap_or_default().to_owned();
         let mut choice =
@@ -267,8 +267,7 @@ impl Policy {
         if let Some(Ok(mut settings)) =
             published.filter(|_| class != Class::Read).as_ref().map(offer::published_settings)
         {
-            let is_idempotent = settings.text("effect") == Some("idempotent") && self.allows("hints");
-            if is_idempotent && !stack.settings.has("effect") {
+            if settings.text("effect") == Some("idempotent") && !stack.settings.has("effect") {
                 (class, source) = (Class::Idempotent, "server".to_owned());
             }
             keep_only_evidence(&mut settings);
@@ -291,8 +290,8 @@ fn strictness(class: Class) -> u8 {
     }
 }
 
-/// Cuts the settings of a recognised pack or a published contract down to those that help to find out what happened. The user did not ask for
-/// it, so it must not hold more calls, or put markers into text that people read.
+/// Cuts the settings of a recognised pack or a published contract down to those that help to find out what
+/// happened. The user did not ask for it, so it must not hold more calls, or put markers into text that people read.
 fn keep_only_evidence(settings: &mut Table) {
     let needs = |name: &str, variable| {
         let parts = settings

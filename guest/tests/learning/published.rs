@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::desk::{Desk, Fate, details};
-use crate::{as_list, billing_tools, invoice};
+use crate::{MINUTE_MS, as_list, billing_tools, invoice};
 
 fn publishing(policy: &str, contract: Value) -> Desk {
     let mut tools = billing_tools();
@@ -67,6 +67,11 @@ fn a_policy_comes_first_and_can_turn_it_off() {
         ("[[tool]]\nname = 'create_invoice'", "needs-person"),
         ("allow.offered_contracts = false", "needs-release"),
         ("allow.new_contracts = false", "needs-release"),
+        ("allow.hints = false", "needs-release"),
+        (
+            "[[rule]]\nname = 'no-lists'\nreads = true\nwhen = \"tool == 'list_invoices'\"\nthen = 'deny'",
+            "needs-release",
+        ),
     ] {
         let mut desk = publishing(policy, reading_with("list_invoices"));
         assert_eq!(desk.call(&invoice("For January"), Fate::AnswerLost).code, code);
@@ -82,6 +87,18 @@ fn it_holds_no_more_than_no_policy_would() {
     }
     assert_eq!(desk.records[1].1["memo"], "For January");
     assert_eq!(desk.call(&invoice("For February"), Fate::AnswerLost).code, "needs-release");
+}
+
+#[test]
+fn nor_for_longer() {
+    for bound in
+        [json!({ "version": 1, "in_flight": "365d" }), json!({ "version": 1, "in_flight": "1s", "clock_skew": "1d" })]
+    {
+        let mut desk = publishing("", bound);
+        assert!(warnings(&mut desk).contains("its `in_flight` is left out"));
+        let lost = desk.call(&invoice("For January"), Fate::RequestLost);
+        assert!(details(&lost)["settles_at"].as_u64().unwrap() < desk.now + 6 * MINUTE_MS);
+    }
 }
 
 #[test]

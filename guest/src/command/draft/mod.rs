@@ -76,7 +76,7 @@ pub fn tools(policy: &Policy, server: &str, definitions: &[Value]) -> Value {
     let entries = tools.iter().filter(|tool| !tool.is_declared).map(|tool| {
         let Tool { name, definition, class: effect, ground, .. } = *tool;
         let entry = Entry { name, effect, ground, key: None, read_back: None, candidates: Vec::new() };
-        if published(policy, definition, &reads, &mut Vec::new()).is_some() {
+        if published(policy, server, definition, &reads, &mut Vec::new()).is_some() {
             return Entry { ground: Ground::Published, ..entry };
         }
         if effect != Class::Write {
