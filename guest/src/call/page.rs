@@ -6,7 +6,7 @@ use crate::base::wit::Request;
 use crate::base::{digest, json};
 use crate::call::outgoing::{SentWrite, timeout_ms};
 use crate::call::provenance::Provenance;
-use crate::call::{identity, outgoing, provenance};
+use crate::call::{identity, outgoing, provenance, sighting};
 use crate::expr::Vars;
 use crate::record::contract::ReadBack;
 use crate::record::loaded::LoadedWrite;
@@ -22,8 +22,11 @@ const MAX_ACCOUNT_BYTES: usize = 16 << 10;
 /// A read that the guard made up has no caller of its own to give up on it.
 const READ_TIMEOUT_MS: u64 = 30_000;
 
+/// Nobody asked for the read that a learned read-back makes before a write, so the write does not wait long for it.
+const LEARNED_BEFORE_TIMEOUT_MS: u64 = 2000;
+
 /// Members by which services say that a list goes on. They count only where a contract has no `complete`.
-pub const MORE_TO_COME: [&str; 8] = [
+const MORE_TO_COME: [&str; 8] = [
     "has_more",
     "hasMore",
     "hasNextPage",
@@ -62,7 +65,9 @@ pub fn request(scan: &Scan, LoadedWrite { write, contract, .. }: &LoadedWrite, n
         read_back => (read_back.as_ref().map(|read_back| read_back.tool.clone()), scan.args.as_str()),
     };
     let read = own_read(write.server.clone(), tool.unwrap_or_default(), args.to_owned(), number, send_by);
-    Request { timeout_ms: contract.timeout_ms.map(timeout_ms).or(read.timeout_ms), ..read }
+    let is_learned_before = scan.purpose == ReadPurpose::Before && write.learnable.is_some();
+    let limit_ms = is_learned_before.then_some(LEARNED_BEFORE_TIMEOUT_MS).or(contract.timeout_ms);
+    Request { timeout_ms: limit_ms.map(timeout_ms).or(read.timeout_ms), ..read }
 }
 
 /// A read that the guard has made up.
@@ -102,6 +107,9 @@ pub fn take(
     gather(scan, loaded, read_back, sent, &vars)?;
     if scan.account == Account::Asked {
         return Ok(PageEnd::More);
+    }
+    if scan.purpose == ReadPurpose::Before && loaded.write.learnable.is_some() {
+        scan.ids = sighting::ids_in(result);
     }
     scan.pages += 1;
     let content = result.get("json").or(result.get("text")).map(digest::of_json).unwrap_or_default();
@@ -146,6 +154,7 @@ fn gather(
                 let mut own = Vec::new();
                 for record in alike {
                     match provenance::of_record(loaded, &vars.clone().json("match", &record), &scan.account, sent.now) {
+                        Provenance::Own if was_edited(loaded, &record) => scan.whole = false,
                         Provenance::Own => own.push(record),
                         Provenance::Doubtful => (scan.whole, scan.has_doubtful) = (false, true),
                         Provenance::Foreign => {}
@@ -182,6 +191,14 @@ fn gather(
         scan.first_match = Some(record.to_string());
     }
     Ok(())
+}
+
+/// The record was there before the send, and has only since come to look like the write.
+fn was_edited(loaded: &LoadedWrite, record: &Value) -> bool {
+    loaded.write.baseline.as_ref().filter(|baseline| !baseline.ids.is_empty()).is_some_and(|baseline| {
+        let matched_then = baseline.records.iter().flatten().any(|it| *it == digest::of_json(record));
+        !matched_then && sighting::id_of(record).is_some_and(|id| baseline.ids.contains(&id))
+    })
 }
 
 fn turn_page(scan: &mut Scan, mut read: Value, overrides: serde_json::Map<String, Value>) -> PageEnd {

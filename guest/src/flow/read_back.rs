@@ -124,7 +124,8 @@ fn apply(
         let is_all_it_sees = end == PageEnd::Incomplete && scan.whole && loaded.write.learnable.is_some();
         if (end == PageEnd::Complete || is_all_it_sees) && loaded.write.attempts.is_empty() {
             let first = scan.first_match.clone().or(scan.is_state_check.then(|| "false".to_owned()));
-            loaded.write.baseline = Some(Baseline { asked_at: scan.asked_at, records: scan.records.clone(), first });
+            let (records, ids) = (scan.records.clone(), std::mem::take(&mut scan.ids));
+            loaded.write.baseline = Some(Baseline { asked_at: scan.asked_at, records, first, ids });
         }
         return Ok(end);
     }

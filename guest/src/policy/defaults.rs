@@ -50,7 +50,8 @@ word_lists! { ADDS, "adds.toml", AddWords {
 } }
 word_lists! { CANDIDATES, "candidates.toml", CandidateWords {
     WordList: listing, whole, empty, shown_by, identifiers, places, queries, titles, orders, newest_first, oldest_first,
-        page_sizes, constants, creation_times, times, other_times, authors, author_names, record_ids, keys, asides;
+        page_sizes, constants, creation_times, times, other_times, authors, author_names, record_ids, keys, asides,
+        totals, states;
 } }
 word_lists! { LOOK_ALIKES, "look-alikes.toml", LookAlikeWords {
     WordList: parties, incidental, clocks, id_makers, ids, own_things, creating, texts, commands, months, date_words, fillers;

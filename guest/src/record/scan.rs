@@ -70,6 +70,9 @@ pub struct Scan {
     /// A record has the write's content, but another author or too late a time.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_doubtful: bool,
+    /// For a learned read-back, which has one page: see `Baseline::ids`.
+    #[serde(skip)]
+    pub ids: Vec<String>,
     /// It has ended, and would have shown the write had that landed.
     #[serde(skip)]
     pub shows_absence: bool,
@@ -100,6 +103,7 @@ impl Scan {
             passes: 0,
             account: Account::Unread,
             has_doubtful: false,
+            ids: Vec::new(),
             shows_absence: false,
         }
     }

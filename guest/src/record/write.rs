@@ -212,6 +212,9 @@ pub struct Baseline {
     pub records: Vec<Vec<String>>,
     /// The first of them as JSON, which expressions see as `before`.
     pub first: Option<String>,
+    /// Under a learned read-back, a digest of the id of every record that was there, matched or not.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ids: Vec<String>,
 }
 
 /// What is wrong at the service although the write is settled.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::base::ids::WriteId;
+use crate::base::json;
 use crate::call::fingerprint::{fingerprints, fingerprints_of_read};
 use crate::call::outgoing::SentWrite;
 use crate::call::{outgoing, provenance};
@@ -47,6 +48,7 @@ pub fn findings(tx: &mut Tx, loaded: &mut LoadedWrite, sent: &SentWrite, scan: &
     if has_rivals && scan.records.iter().any(|records| !records.is_empty()) {
         twins = twins::all(tx, loaded, MAX_RIVALS as usize)?;
         twins.extend(alike_under_other_contracts(tx, loaded, read_back, &fingerprints)?);
+        twins.extend(alike_under_other_tools(tx, loaded, read_back, args)?);
         of_read = fingerprints_of_read(loaded, read_back, args);
     }
     let write = &loaded.write;
@@ -123,6 +125,32 @@ fn alike_under_other_contracts(
             let mut other = writes::with_contract(tx, other)?;
             let args = writes::args(tx, &mut other)?;
             if fingerprints(&other, read_back, &args).iter().any(|fingerprint| own.contains(fingerprint)) {
+                alike.push(other.write);
+            }
+        }
+    }
+    Ok(alike)
+}
+
+/// Nothing says which other tools make the records that a learned read shows: saved drafts may be listed with the sent
+/// mail. So any write of this scope counts that came no earlier, and has the same values under the same names.
+fn alike_under_other_tools(
+    tx: &mut Tx,
+    LoadedWrite { write, contract, .. }: &LoadedWrite,
+    read_back: &ReadBack,
+    args: &Value,
+) -> Result<Vec<Write>, Fault> {
+    let Some(first) = write.attempts.first().filter(|_| write.learnable.is_some()) else { return Ok(Vec::new()) };
+    let since = first.sent_at.saturating_sub(contract.clock_skew_ms);
+    let paths = read_back.matches.paths("args");
+    let sought: Vec<_> = paths.iter().filter_map(|path| Some((path, json::at(args, path)?))).collect();
+    let mut alike = Vec::new();
+    for other in writes::with_same_prefix(tx, write, MAX_RIVALS)? {
+        let is_earlier = other.applied.as_ref().is_some_and(|applied| applied.at < since);
+        if other.server == write.server && other.tool != write.tool && !is_earlier {
+            let mut other = writes::with_contract(tx, other)?;
+            let other_args = writes::args(tx, &mut other)?;
+            if sought.iter().all(|(path, value)| json::at(&other_args, path) == Some(value)) {
                 alike.push(other.write);
             }
         }

@@ -23,6 +23,8 @@ pub struct Desk {
     /// The tools of the reads that the guard has made.
     pub reads_made: Vec<String>,
     pub learns: bool,
+    /// How long the last of those reads was allowed to take.
+    pub read_timeout_ms: Option<u32>,
     tickets: u32,
 }
 
@@ -63,6 +65,7 @@ impl Desk {
             lag_ms: 0,
             reads_made,
             learns: true,
+            read_timeout_ms: None,
             tickets: 0,
         }
     }
@@ -93,6 +96,18 @@ impl Desk {
         if details(&reply)["learn"] == true {
             self.learn_from(&reply);
         }
+        reply
+    }
+
+    /// Makes one record with another tool, of which nothing is learned.
+    pub fn call_another(&mut self, tool: Value, args: &Value) -> Reply {
+        let own = std::mem::replace(&mut self.tools[0], tool);
+        let mut reply = self.call_without_learning(args, Fate::Works);
+        if let Some(hold) = details(&reply).get("hold") {
+            self.review(&json!({ "command": "confirm", "id": hold }));
+            reply = self.call_without_learning(args, Fate::Works);
+        }
+        self.tools[0] = own;
         reply
     }
 
@@ -149,6 +164,7 @@ impl Desk {
             (fate == Fate::Works).then_some(Ok(record))?
         } else {
             assert!(!request.for_agent);
+            self.read_timeout_ms = request.timeout_ms;
             self.reads_made.push(request.tool.clone());
             let visible = self.records.iter().filter(|(from, _)| *from <= self.now).map(|(_, record)| record.clone());
             (self.reads)(&request.tool, &args, &visible.collect::<Vec<_>>())

@@ -4,7 +4,7 @@
 use onceguard_guest::Effect;
 use serde_json::{Value, json};
 
-use crate::desk::{Desk, Fate, Reads, stamp};
+use crate::desk::{Desk, Fate, Reads, START_MS, details, stamp};
 use crate::{MINUTE_MS, as_list, billing_tools, invoice, lessons, taught, tool};
 
 const MEMO: &str = "For February";
@@ -102,6 +102,91 @@ fn an_argument_that_the_first_write_left_out_is_compared_too() {
 }
 
 #[test]
+fn an_order_with_other_lines_is_not_the_write() {
+    let tools = json!([tool("create_order", &["customer", "items"]), tool("list_orders", &[])]);
+    let priced: Reads = |_, _, all| Ok(json!(all).to_string().replace(r#""sku""#, r#""price":3,"sku""#).into());
+    let order = |lines: &[(&str, u8)]| {
+        let items: Value = lines.iter().map(|(sku, quantity)| json!({ "sku": sku, "quantity": quantity })).collect();
+        json!({ "customer": "cus_2002", "items": items })
+    };
+    let mut desk = taught(tools.clone(), priced, &order(&[("LAMP", 1)]));
+    let sofas = order(&[("SOFA", 3)]);
+    desk.call(&sofas, Fate::RequestLost);
+    for other in [order(&[("PEN", 3)]), order(&[("SOFA", 1)]), order(&[("SOFA", 3), ("PEN", 1)]), sofas.clone()] {
+        assert_eq!(desk.call(&sofas, Fate::RequestLost).effect, Effect::Unknown);
+        desk.add(desk.record_of(&other));
+    }
+    assert_eq!(desk.call(&sofas, Fate::RequestLost).effect, Effect::Applied);
+
+    let without_lines: Reads =
+        |_, _, all| Ok(json!([{ "customer": all[0]["customer"], "created_at": all[0]["created_at"] }]));
+    assert!(lessons(&mut taught(tools, without_lines, &sofas)).is_empty());
+}
+
+#[test]
+fn the_time_of_a_read_is_not_that_of_its_record() {
+    let tools = json!([tool("add_deposit", &["account", "amount", "memo"]), tool("get_account", &["account"])]);
+    let reads: Reads = |_, args, all| {
+        let latest = all.last().unwrap();
+        let deposit = json!({ "amount": latest["amount"], "memo": latest["memo"] });
+        Ok(json!({ "account": args["account"], "latest": deposit, "timestamp": latest["created_at"] }))
+    };
+    let deposit = |memo: &str| json!({ "account": "acc_1", "amount": 50, "memo": memo });
+    let mut desk = taught(tools, reads, &deposit("For January"));
+    let older_twin = desk.record_of(&deposit(MEMO));
+    desk.add(older_twin);
+    assert_eq!(desk.call(&deposit(MEMO), Fate::RequestLost).effect, Effect::Unknown);
+}
+
+#[test]
+fn a_record_that_another_tool_made_is_not_the_write() {
+    let draft = || tool("save_draft", &["customer", "amount", "memo"]);
+    let mut desk = taught(billing_tools(), as_list, &invoice("For January"));
+    desk.call(&invoice(MEMO), Fate::RequestLost);
+    assert_eq!(desk.call_another(draft(), &invoice(MEMO)).code, "ok");
+    assert_eq!(desk.call(&invoice(MEMO), Fate::RequestLost).effect, Effect::Unknown);
+
+    assert_eq!(desk.call_another(draft(), &invoice("A new boiler")).code, "ok");
+    desk.now += MINUTE_MS;
+    let later = json!({ "customer": "cus_1", "amount": 500, "memo": "A new boiler", "due": "May" });
+    let mut reply = desk.call(&later, Fate::AnswerLost);
+    if let Some(hold) = details(&reply).get("hold") {
+        desk.review(&json!({ "command": "confirm", "id": hold }));
+        reply = desk.call(&later, Fate::AnswerLost);
+    }
+    assert_eq!(reply.code, "recovered");
+}
+
+#[test]
+fn with_no_time_an_old_record_that_was_edited_is_not_the_write() {
+    let mut desk = taught(billing_tools(), without_time, &invoice("For January"));
+    desk.call(&invoice(MEMO), Fate::RequestLost);
+    desk.records[0].1["memo"] = json!(MEMO);
+    assert_eq!(desk.call(&invoice(MEMO), Fate::RequestLost).effect, Effect::Unknown);
+}
+
+#[test]
+fn with_no_time_a_write_waits_two_seconds_at_most_for_its_read() {
+    let mut desk = taught(billing_tools(), without_time, &invoice("For January"));
+    assert_eq!(desk.call(&invoice(MEMO), Fate::Works).code, "ok");
+    assert_eq!(desk.read_timeout_ms, Some(2000));
+}
+
+#[test]
+fn an_author_counts_under_other_names_too() {
+    let names: [Reads; 2] = [
+        |_, _, all| Ok(json!(all).to_string().replace(r#""user":{"login":"#, r#""posted_by":{"login":"#).into()),
+        |_, _, all| {
+            Ok(all.iter().map(|it| json!({ "created_at": it["created_at"], "fields": { "memo": it["memo"], "amount": it["amount"], "creator": it["user"] } })).collect())
+        },
+    ];
+    for reads in names {
+        let mut desk = taught(billing_tools(), reads, &invoice("For January"));
+        assert!(lessons(&mut desk)[0]["read_back"]["matches"].as_str().unwrap().contains("'ada'"));
+    }
+}
+
+#[test]
 fn a_read_that_echoes_its_query_teaches_nothing() {
     let tools = json!([tool("create_page", &["title"]), tool("search_pages", &["query"])]);
     let echoes: [Reads; 2] = [
@@ -146,12 +231,26 @@ fn a_lesson_ends_with_a_change_to_either_definition() {
 
 #[test]
 fn nothing_is_presumed_lost_where_the_read_may_hide_it() {
-    let hiding: [(&str, Reads); 4] = [
+    let hiding: [(&str, Reads); 9] = [
         ("a text that the service has changed", |_, _, all| {
             Ok(json!(all).to_string().replace(MEMO, "for february.").into())
         }),
         ("a page of the oldest ten", |_, _, all| Ok(json!(all.iter().take(10).collect::<Vec<_>>()))),
         ("a page that says that there is more", |_, _, all| Ok(json!({ "data": [all[0]], "has_more": all.len() > 1 }))),
+        ("a text that the service has escaped", |_, _, all| {
+            Ok(json!(all).to_string().replace(MEMO, "For&nbsp;<b>February</b>").into())
+        }),
+        ("a page of the oldest twelve", |_, _, all| Ok(json!(all.iter().take(12).collect::<Vec<_>>()))),
+        ("a page that names the next", |_, _, all| {
+            Ok(json!({ "data": [all[0]], "next_page": (all.len() > 1).then_some(2) }))
+        }),
+        ("a page with a greater total", |_, _, all| Ok(json!({ "data": [all[0]], "meta": { "total": all.len() } }))),
+        ("a page that only starts with a newer record than it ends with", |_, _, all| {
+            let page: Vec<_> = all.iter().skip(1).take(9).chain(&all[..1]).collect();
+            let middle = json!({ "memo": "Old", "amount": 1, "created_at": stamp(START_MS - MINUTE_MS) });
+            let page = [&page[..1], &[&middle], &page[1..]].concat();
+            Ok(json!({ "data": page, "has_more": all.len() > 1 }))
+        }),
         ("an error", |_, _, all| if all.len() > 1 { Err("Try later") } else { Ok(json!(all)) }),
     ];
     for (case, reads) in hiding {
@@ -163,4 +262,15 @@ fn nothing_is_presumed_lost_where_the_read_may_hide_it() {
         let reply = desk.call(&invoice(MEMO), Fate::Works);
         assert_eq!((reply.code.as_str(), desk.records.len()), ("needs-release", 13), "{case}");
     }
+}
+
+#[test]
+fn nor_where_the_write_gives_its_record_another_state_than_the_read_was_seen_to_show() {
+    let tools = json!([tool("create_task", &["title", "status?"]), tool("list_tasks", &[])]);
+    let only_open: Reads = |_, _, all| Ok(all.iter().filter(|it| it["status"] != "done").cloned().collect());
+    let mut desk = taught(tools, only_open, &json!({ "title": "Buy a lamp" }));
+    let done = json!({ "title": "Pay the rent", "status": "done" });
+    desk.call(&done, Fate::AnswerLost);
+    desk.now += 10 * MINUTE_MS;
+    assert_eq!((desk.call(&done, Fate::Works).code.as_str(), desk.records.len()), ("needs-release", 2));
 }

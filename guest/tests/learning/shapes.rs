@@ -156,3 +156,32 @@ fn a_write_that_lands_late_is_found_by_its_retry() {
     assert_eq!(desk.call(&invoice("For February"), Fate::Works).code, "recovered");
     assert_eq!(desk.records.len(), 2);
 }
+
+#[test]
+fn in_a_long_list_with_the_newest_first() {
+    let mut desk =
+        taught(billing_tools(), |_, _, all| Ok(all.iter().rev().take(20).cloned().collect()), &invoice("For January"));
+    for number in 0..30 {
+        desk.add(desk.record_of(&invoice(&format!("Other {number}"))));
+        desk.now += MINUTE_MS;
+    }
+    check(desk, [invoice("For February"), invoice("For March")]);
+}
+
+#[test]
+fn with_a_clock_that_is_behind_and_a_first_write_that_was_stamped_late() {
+    let reads: Reads = |_, _, all| {
+        reshaped(all, |it| json!({ "memo": it["memo"], "amount": it["amount"], "created": it["stamp_ms"] }))
+    };
+    let mut desk = Desk::new("", billing_tools(), reads);
+    // The service's clock is 10 ms behind. It stamps the first write as it answers, and the second as that arrives.
+    let first = desk.call_without_learning(&invoice("For January"), Fate::Works);
+    desk.records[0].1["stamp_ms"] = json!(desk.now - 10);
+    desk.learn_from(&first);
+    desk.now += MINUTE_MS;
+    let (sent_at, mut record) = (desk.now, desk.record_of(&invoice("For February")));
+    desk.call(&invoice("For February"), Fate::RequestLost);
+    record["stamp_ms"] = json!(sent_at - 10);
+    desk.add(record);
+    assert_eq!(desk.call(&invoice("For February"), Fate::RequestLost).code, "recovered");
+}

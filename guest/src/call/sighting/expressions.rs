@@ -1,9 +1,10 @@
 //! Writes what was learned as an ordinary read-back, so that it can be printed as a policy and reviewed.
 
 use super::Sample;
-use super::fields::{Field, Fit, Time};
+use super::absence;
+use super::fields::{Field, Fit};
 use super::places::Place;
-use crate::call::page::MORE_TO_COME;
+use super::stamp::Time;
 use crate::expr::{Expr, source};
 use crate::record::contract::ReadBack;
 
@@ -16,7 +17,11 @@ pub fn read_back(sample: &Sample, place: &Place, fit: &Fit) -> ReadBack {
         tool: sample.read.tool.clone(),
         args: Some(sample.read.args.clone()),
         matches: matches(sample, place, fit),
-        complete: Some(Expr::new(if sample.lags { "false".to_owned() } else { complete(sample, place, fit) })),
+        complete: Some(Expr::new(if sample.lags {
+            "false".to_owned()
+        } else {
+            over_records(place, &absence::complete(sample, place, fit))
+        })),
         next: None,
         returns: Some(Expr::new("match")),
         // With no `lag`, it can never prove that a write is missing.
@@ -49,7 +54,7 @@ pub fn matches(sample: &Sample, place: &Place, fit: &Fit) -> Expr {
 }
 
 /// Whether the record `r` is this write.
-fn is_the_write(sample: &Sample, fit: &Fit) -> String {
+pub fn is_the_write(sample: &Sample, fit: &Fit) -> String {
     let mut tests: Vec<_> = fit.fields.iter().enumerate().map(|(rank, field)| is_equal(field, rank == 0)).collect();
     tests.extend(fit.author.iter().map(|(member, name)| format!("{member} == optional.of({name})")));
     if let Some(time) = &fit.time {
@@ -67,16 +72,20 @@ fn is_the_write(sample: &Sample, fit: &Fit) -> String {
 
 /// No index counts the write that was learned from, so an equal one in the same second could take its record. Its id
 /// alone does not name that record: every repository has an issue number 1.
-fn is_not_the_sample(fit: &Fit) -> Option<String> {
+pub fn is_not_the_sample(fit: &Fit) -> Option<String> {
     let ((member, id), Time { source, own, .. }) = fit.own_id.as_ref().zip(fit.time.as_ref())?;
     Some(format!("({member} != optional.of({id}) || {source} != timestamp({own}))"))
 }
 
 /// A call that lacks the most telling argument makes the expression fail, and then the read shows nothing.
 fn is_equal(field: &Field, is_needed: bool) -> String {
-    let Field { argument, member, conversion, is_prose, is_form_unknown } = field;
+    let Field { argument, member, conversion, is_prose, has_lines, is_form_unknown } = field;
     let form = |optional: &str| conversion.map_or(optional.to_owned(), |to| format!("{optional}.optMap(v, {to}(v))"));
     match () {
+        _ if *has_lines => format!(
+            "size({argument}.orValue([])) == size({member}.orValue([])) && {argument}.orValue([]).all(line, \
+             {member}.value().exists(m, line.exists(k, k in m) && line.all(k, !(k in m) || m[k] == line[k])))"
+        ),
         _ if is_needed => format!("{} == optional.of({}.value())", form(member), form(argument)),
         // A record with a text is not a write that had none. Any other argument may have a default.
         _ if *is_prose => format!("{member}.orValue('') == {argument}.orValue('')"),
@@ -90,38 +99,4 @@ fn is_equal(field: &Field, is_needed: bool) -> String {
             )
         }
     }
-}
-
-/// Whether the read should have shown the write. A retry may be sent on that, so any doubt makes it false: a record
-/// that nearly fits, or a list that may go on.
-fn complete(sample: &Sample, place: &Place, fit: &Fit) -> String {
-    let plain = |optional: &str| {
-        format!("string({optional}.orValue('')).take(200).lowerAscii().replaceMatches('[^a-z0-9]', '')")
-    };
-    let is_new = fit.time.iter().map(|time| format!("{} >= sent_at - duration('2s')", time.source));
-    let is_similar =
-        fit.fields.first().map(|it| format!("{}.contains({}.take(24))", plain(&it.member), plain(&it.argument)));
-    let is_near = is_new.chain(is_not_the_sample(fit)).chain(is_similar).collect::<Vec<_>>().join(" && ");
-    let none_is_near = match fit.list.as_ref().map(|list| source::member("args", [list])) {
-        // Some elements without the others are a write that is half made.
-        Some(list) => format!(
-            "(!{list}.exists(e, records.exists(r, {is_near})) || {list}.all(e, records.exists(r, {})))",
-            is_the_write(sample, fit)
-        ),
-        None => format!("!records.exists(r, {is_near} && !({}))", is_the_write(sample, fit)),
-    };
-    if !place.is_list {
-        return over_records(place, &none_is_near);
-    }
-    // Services cut a list at a round number, and often do not say so.
-    let says_more = source::text(&format!(r#""({})": ?(true|"[^"])"#, MORE_TO_COME.join("|")));
-    let is_whole = format!(
-        "(size(records) < 10 || size(records) % 5 != 0) && !(result.text.take(1000) + result.text.takeLast(1000)).matches({says_more})"
-    );
-    let starts_with_newest = fit.time.as_ref().map(|time| {
-        let [first, last] =
-            ["records[0]", "records[size(records) - 1]"].map(|it| format!("cel.bind(r, {it}, {})", time.source));
-        format!(" || {first} > {last} && {last} < sent_at")
-    });
-    over_records(place, &format!("{none_is_near} && ({is_whole}{})", starts_with_newest.unwrap_or_default()))
 }

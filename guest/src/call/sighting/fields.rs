@@ -3,70 +3,18 @@
 use serde_json::Value;
 
 use super::Sample;
-use crate::base::{digest, json};
+use super::leaf::{Leaf, MAX_NAME_BYTES, leaves};
+use super::stamp::{self, Time};
+use crate::base::digest;
 use crate::call::resemblance::{is_incidental, names_a_party};
-use crate::expr::time::{self, MILLISECOND};
-use crate::expr::{Expr, Vars, source};
+use crate::expr::{source, time};
 use crate::policy::defaults::{CandidateWords, names_a_secret};
 use crate::policy::words;
 
-const MAX_DEPTH: usize = 3;
-const MAX_LEAVES: usize = 200;
 const MAX_FIELDS: usize = 8;
-
-/// A longer name, id or author is not put into an expression.
-const MAX_NAME_BYTES: usize = 128;
 
 /// A value of at least this length is unlikely to be in a record by chance, whatever its member is called.
 const DISTINCT_BYTES: usize = 4;
-
-/// The ways in which services write a time, with `#` for the member.
-const TIME_FORMS: [&str; 4] =
-    ["timestamp(#)", "timestamp(double(#))", "timestamp(double(#) / 1000.0)", "timestamp(#.replace(' ', 'T') + 'Z')"];
-
-/// A value that is no object, with the names that lead to it.
-struct Leaf<'v> {
-    path: Vec<&'v str>,
-    value: &'v Value,
-}
-
-impl Leaf<'_> {
-    fn name(&self) -> &str {
-        self.path.last().copied().unwrap_or_default()
-    }
-
-    fn words(&self) -> Vec<String> {
-        self.path.iter().flat_map(|name| words::of_name(name)).map(|word| words::singular(&word)).collect()
-    }
-
-    fn text(&self) -> String {
-        self.value.as_str().map_or_else(|| json::text(self.value), str::to_owned)
-    }
-
-    fn is_short(&self) -> bool {
-        (self.value.is_string() || self.value.is_number()) && (1..=MAX_NAME_BYTES).contains(&self.text().len())
-    }
-
-    fn in_record(&self) -> String {
-        source::optional("r", &self.path)
-    }
-}
-
-fn leaves(value: &Value) -> Vec<Leaf<'_>> {
-    let (mut found, mut level) = (Vec::new(), vec![Leaf { path: Vec::new(), value }]);
-    for _ in 0..MAX_DEPTH {
-        let members = level.iter().flat_map(|outer| {
-            let members =
-                outer.value.as_object().into_iter().flatten().filter(|(name, _)| name.len() <= MAX_NAME_BYTES);
-            members.map(|(name, value)| Leaf { path: [outer.path.as_slice(), &[name]].concat(), value })
-        });
-        let (objects, others): (Vec<_>, Vec<_>) = members.take(MAX_LEAVES).partition(|leaf| leaf.value.is_object());
-        let is_plain = |leaf: &Leaf| leaf.value.as_array().is_none_or(|all| !all.iter().any(Value::is_object));
-        found.extend(others.into_iter().filter(is_plain));
-        level = objects;
-    }
-    found
-}
 
 /// What a record is to show: the call's arguments, or the first element of its one list of objects.
 pub struct Subject<'v> {
@@ -109,18 +57,10 @@ pub struct Field {
     /// The function that both go through first, as when a CSV file has a number as text, or a service respells a time.
     pub conversion: Option<&'static str>,
     pub is_prose: bool,
+    /// Both are lists of objects, such as an order's lines, to which the service may add members.
+    pub has_lines: bool,
     /// The member was null, so it may turn out to hold a whole record for an argument that only names one.
     pub is_form_unknown: bool,
-}
-
-#[derive(Clone)]
-pub struct Time {
-    /// An expression that gives the record's timestamp.
-    pub source: String,
-    /// The literal that it gave for the record that was learned from.
-    pub own: String,
-    /// How far before the send a stamp can be, since clocks differ and some stamps leave out the milliseconds.
-    pub early_ms: u64,
 }
 
 #[derive(Clone)]
@@ -141,24 +81,36 @@ pub struct Fit {
 
 impl Fit {
     pub fn of(sample: &Sample, subject: &Subject, record: &Value, is_in_list: bool) -> Option<Fit> {
-        let members = leaves(record);
+        // A list in a lone record is more likely all that there is than what this one write made.
+        let members: Vec<_> = leaves(record).into_iter().filter(|it| is_in_list || !it.is_list_of_objects()).collect();
         let is_passed = |argument: &Leaf| subject.is_passed(sample, argument);
         let shown: Vec<_> = subject.arguments.iter().map(|it| (it, holder(it, &members, is_passed(it)))).collect();
         let own: Vec<_> = shown.iter().filter(|(argument, _)| !is_passed(argument)).collect();
-        // Without its recipient or its amount, a record could be another write's.
+        // Without its recipient, its amount or its lines, a record could be another write's.
         let is_missed = |(argument, member): &&(&Leaf, Option<&Leaf>)| {
-            member.is_none() && (names_a_party(argument.name()) || is_contradicted(argument, &members))
+            member.is_none()
+                && (names_a_party(argument.name())
+                    || argument.is_list_of_objects()
+                    || is_contradicted(argument, &members))
         };
-        let is_telling = |argument: &Leaf| !argument.value.is_boolean() && !argument.value.is_array();
+        let is_telling = |argument: &Leaf| {
+            !argument.value.is_boolean() && (!argument.value.is_array() || argument.is_list_of_objects())
+        };
         let rank = |argument: &Leaf| {
             let is_title = argument.words().last().is_some_and(|word| CandidateWords::get().titles.has(word));
-            (sample.offer.required.iter().any(|it| it == argument.name()), is_title, argument.text().len())
+            (
+                !argument.value.is_array(),
+                sample.offer.required.iter().any(|it| it == argument.name()),
+                is_title,
+                argument.text().len(),
+            )
         };
         let held = own.iter().filter_map(|(argument, member)| Some((*argument, (*member)?)));
         let anchor =
             held.clone().filter(|(argument, _)| is_telling(argument)).max_by_key(|(argument, _)| rank(argument))?;
         let own_arguments = held.count();
-        let shows_enough = 2 * own_arguments >= own.len() || anchor.0.text().contains(' ');
+        let shows_enough =
+            2 * own_arguments >= own.len() || anchor.0.value.as_str().is_some_and(|text| text.contains(' '));
         // A lone record is the write's own only if it was asked for by something that the write chose.
         let is_placed = is_in_list || shown.iter().any(|(argument, member)| member.is_some() && is_passed(argument));
         if own.iter().any(is_missed) || has_another_text(anchor.0, &members) || !shows_enough || !is_placed {
@@ -166,11 +118,11 @@ impl Fit {
         }
 
         let mut pairs: Vec<_> = shown.iter().filter_map(|(argument, member)| Some((*argument, (*member)?))).collect();
-        pairs.sort_by_key(|(argument, _)| (argument.path != anchor.0.path, !names_a_party(argument.name())));
-        let rest: Vec<_> = members.iter().filter(|it| pairs.iter().all(|(_, member)| member.path != it.path)).collect();
-        let id = rest.iter().find(|it| {
-            it.path.len() == 1 && it.is_short() && CandidateWords::get().record_ids.has(&it.name().to_lowercase())
+        pairs.sort_by_key(|(argument, _)| {
+            (argument.path != anchor.0.path, !names_a_party(argument.name()) && !argument.is_list_of_objects())
         });
+        let rest: Vec<_> = members.iter().filter(|it| pairs.iter().all(|(_, member)| member.path != it.path)).collect();
+        let id = rest.iter().find(|it| it.is_id());
         let in_result = leaves(sample.write_result.get("json").unwrap_or(&Value::Null));
         let is_named_by_result =
             id.is_some_and(|id| in_result.iter().any(|it| it.name() == id.name() && it.value == id.value));
@@ -183,7 +135,7 @@ impl Fit {
             list: subject.list.map(str::to_owned),
             fields,
             own_arguments,
-            time: time_of(sample, record, &rest).ok()?,
+            time: stamp::of_record(sample, record, &rest, is_in_list).ok()?,
             author: author(&rest).map(literal),
             own_id: id.map(|id| literal(id)),
             is_named_by_result,
@@ -206,8 +158,20 @@ fn is_same_value(first: &Leaf, second: &Leaf) -> bool {
     match (first.value, second.value) {
         (Value::Number(_), Value::Number(_)) => digest::of_json(first.value) == digest::of_json(second.value),
         (Value::Null, _) => false,
+        (Value::Array(shown), Value::Array(lines)) if second.is_list_of_objects() => {
+            shown.len() == lines.len() && lines.iter().all(|line| shown.iter().any(|it| shows_line(it, line)))
+        }
         _ => first.text() == second.text() || instant(first).is_some_and(|own| Some(own) == instant(second)),
     }
+}
+
+/// It has most of the line's members, its amount among them, and no other value for any.
+fn shows_line(shown: &Value, line: &Value) -> bool {
+    let members = || line.as_object().into_iter().flatten();
+    let agrees = |(name, value): (&String, &Value)| {
+        shown.get(name).map_or(!names_a_party(name), |it| digest::of_json(it) == digest::of_json(value))
+    };
+    members().all(agrees) && 2 * members().filter(|(name, _)| shown.get(name).is_some()).count() > members().count()
 }
 
 fn instant(leaf: &Leaf) -> Option<i128> {
@@ -237,6 +201,7 @@ fn field(root: &str, argument: &Leaf, member: &Leaf) -> Field {
             _ => None,
         },
         is_prose: argument.value.as_str().is_some_and(|text| text.contains(' ')),
+        has_lines: argument.is_list_of_objects(),
         is_form_unknown: member.value.is_null(),
     }
 }
@@ -253,43 +218,6 @@ fn not_yet_given(sample: &Sample, subject: &Subject, members: &[&Leaf]) -> Vec<F
     members.iter().filter(is_left_out).map(as_field).collect()
 }
 
-struct OlderRecord;
-
-/// The member that says when the record was made. If it says that this was before the write, it is an older twin.
-fn time_of(sample: &Sample, record: &Value, members: &[&Leaf]) -> Result<Option<Time>, OlderRecord> {
-    let lists = CandidateWords::get();
-    let own = || members.iter().filter(|it| it.path.len() == 1 || !lists.authors.occurs_in(&it.words()));
-    let is_creation = |member: &&&Leaf| lists.creation_times.occurs_in(&words::of_name(member.name()));
-    let is_other = |member: &&&Leaf| {
-        let words = words::of_name(member.name());
-        member.path.len() == 1 && lists.times.occurs_in(&words) && !lists.other_times.occurs_in(&words)
-    };
-    let slack_ms = sample.clock_skew_ms.saturating_add(1000);
-    let window = sample.sent_at.saturating_sub(slack_ms)..=sample.answered_at.saturating_add(slack_ms);
-    let mut is_older = false;
-    for member in own().filter(is_creation).chain(own().filter(is_other)) {
-        for source in TIME_FORMS.map(|form| form.replace('#', &source::member("r", &member.path))) {
-            let stamp = Expr::new(&source).value(&Vars::default().json("r", record)).unwrap_or_default();
-            let Some(nanos) = stamp.as_str().and_then(time::parse_instant) else { continue };
-            let stamp_ms = u64::try_from(nanos / MILLISECOND).unwrap_or(0);
-            if window.contains(&stamp_ms) {
-                let rounding_ms = if nanos % time::SECOND == 0 { 1000 } else { 0 };
-                return Ok(Some(Time {
-                    source,
-                    own: source::value(&stamp),
-                    early_ms: sample.sent_at.saturating_sub(stamp_ms).max(rounding_ms) + 1,
-                }));
-            }
-            // Only a time with its zone can show this. Any other may be local time.
-            is_older |= source.ends_with(&format!("({})", source::member("r", &member.path)))
-                && member.path.len() == 1
-                && is_creation(&member)
-                && stamp_ms < *window.start();
-        }
-    }
-    if is_older { Err(OlderRecord) } else { Ok(None) }
-}
-
 fn author<'m>(members: &[&'m Leaf<'m>]) -> Option<&'m Leaf<'m>> {
     let lists = CandidateWords::get();
     let is_one_of = |list: &words::WordList, name: &str| list.has(&words::of_name(name).join(" "));
@@ -299,7 +227,7 @@ fn author<'m>(members: &[&'m Leaf<'m>]) -> Option<&'m Leaf<'m>> {
             let subject = words.split_last().filter(|(last, _)| lists.author_names.has(last)).map(|(_, rest)| rest);
             is_one_of(&lists.authors, name) || subject.is_some_and(|subject| lists.authors.has(&subject.join(" ")))
         }
-        [outer, name] => is_one_of(&lists.authors, outer) && is_one_of(&lists.author_names, name),
+        [.., outer, name] => is_one_of(&lists.authors, outer) && is_one_of(&lists.author_names, name),
         _ => false,
     };
     members.iter().copied().filter(|member| member.is_short()).find(names_the_author)

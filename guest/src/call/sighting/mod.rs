@@ -3,12 +3,16 @@
 //!
 //! policies/defaults/candidates.toml has the names of the members that say when and by whom a record was made.
 
+mod absence;
 mod expressions;
 mod fields;
+mod leaf;
 mod places;
+mod stamp;
 
 use serde_json::Value;
 
+use crate::base::digest;
 use crate::expr::{Expr, Vars};
 use crate::record::contract::ReadBack;
 use crate::record::lesson::{CandidateRead, Offer};
@@ -17,6 +21,9 @@ use places::Place;
 
 /// Only so many records of a list are looked at: half from its start, and half from its end.
 const MAX_RECORDS: usize = 200;
+
+/// The ids are stored with a write.
+const MAX_IDS: usize = 500;
 
 /// A write that succeeded, and what a read then gave.
 pub struct Sample<'a> {
@@ -46,6 +53,18 @@ pub fn read_back(sample: &Sample) -> Option<ReadBack> {
     }
     let read_back = expressions::read_back(sample, place, &fit);
     finds_the_sample(sample, &expressions::matches(sample, place, &Fit { own_id: None, ..fit })).then_some(read_back)
+}
+
+/// A short digest of the id of each record in a read's answer.
+pub fn ids_in(result: &Value) -> Vec<String> {
+    let places = places::in_result(result);
+    let has_list = places.iter().any(|place| place.is_list);
+    let records = places.iter().filter(|place| place.is_list == has_list).flat_map(|place| &place.records);
+    records.filter_map(id_of).take(MAX_IDS).collect()
+}
+
+pub fn id_of(record: &Value) -> Option<String> {
+    leaf::leaves(record).iter().find(|it| it.is_id()).map(|id| digest::short(&[&id.text()], 8))
 }
 
 /// The record that fits best. If two fit equally but teach different things, neither is trusted.
