@@ -26,6 +26,8 @@ pub struct Drafted {
     args: String,
     matches: String,
     made_at: Option<String>,
+    /// Where a record shows its author. Only a person knows whom to expect there.
+    author: Option<String>,
     before: bool,
     /// The argument that takes the marker for which `matches` looks.
     marker: Option<String>,
@@ -69,6 +71,7 @@ pub fn draft(write: &Value, key_arg: Option<&str>, candidate: &Candidate, read: 
             args: read_args(candidate, &inputs),
             matches: format!("{}.filter(r, {})", records.source, tests.join(" && ")),
             made_at: None,
+            author: None,
             before: false,
             marker: None,
             is_guessed,
@@ -81,7 +84,8 @@ pub fn draft(write: &Value, key_arg: Option<&str>, candidate: &Candidate, read: 
             let mut tests = equalities(&arguments, is_guessed)?;
             let time = creation_time(records, &arguments);
             tests.extend(time.iter().map(|time| format!("{} >= sent_at", instant("r", time))));
-            Some(Drafted { made_at: time.map(|it| instant("match", it)), before: time.is_none(), ..drafted(tests) })
+            let (made_at, author) = (time.map(|it| instant("match", it)), author(records));
+            Some(Drafted { made_at, author, before: time.is_none(), ..drafted(tests) })
         };
         let by_marker = || {
             let aside = arguments.iter().find(|it| is_aside(it, &tool_words))?;
@@ -228,6 +232,18 @@ fn creation_time<'r, 's>(records: &'r Records<'s>, arguments: &[Argument]) -> Op
     };
     // `created_at` is surer than `sent_at`, which an old draft gets when it is sent.
     records.members.iter().filter(is_time).min_by_key(|it| !it.name().to_lowercase().contains("creat"))
+}
+
+/// The member that says who made a record, such as `created_by`, `author_id` or `user.login`.
+fn author(records: &Records) -> Option<String> {
+    let lists = CandidateWords::get();
+    let is_author = |member: &&Member| match member.words().as_slice() {
+        [subject @ .., last] if lists.author_names.has(last) && lists.authors.has(&subject.join(" ")) => true,
+        words => lists.authors.has(&words.join(" ")),
+    };
+    let outer = records.members.iter().filter(is_author).find(|it| it.schema.kind() != Some("boolean"))?;
+    let inner = outer.inner().into_iter().find(|it| lists.author_names.has(&it.words().join(" ")));
+    Some(source::member("match", &inner.as_ref().unwrap_or(outer).path))
 }
 
 /// No schema says whether a number counts seconds or milliseconds, but its size does.

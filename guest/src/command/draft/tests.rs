@@ -79,6 +79,17 @@ fn an_object_is_compared_by_the_members_that_the_call_gave_and_a_time_as_an_inst
 }
 
 #[test]
+fn the_member_that_shows_an_author_is_pointed_out() {
+    let author = |read| entry(&[tool("create_task", "title"), read])["read_back"]["author"].clone();
+    assert_eq!(author(listing("list_tasks", "", "title created_at assignee")), json!(null));
+    assert_eq!(author(listing("list_tasks", "", "title created_by")), "match.created_by");
+    assert_eq!(author(listing("list_tasks", "", "title #authorId")), "match.authorId");
+    let mut nested = listing("list_tasks", "", "title user");
+    nested["outputSchema"]["$defs"]["Row"]["properties"]["user"] = object("avatar login");
+    assert_eq!(author(nested), "match.user.login");
+}
+
+#[test]
 fn a_time_may_count_seconds_or_milliseconds() {
     let read_back = &entry(&[tool("create_task", "title"), listing("list_tasks", "", "title #created")])["read_back"];
     let seconds = SENT_AT_MS / 1000;

@@ -91,6 +91,21 @@ fn a_draft_states_classes_and_leaves_its_guesses_in_comments() {
 }
 
 #[test]
+fn a_draft_offers_to_compare_an_author_that_the_records_show() {
+    let text = json!({"type": "string"});
+    let tasks = json!({"type": "array", "items": {"properties": {"title": text, "author": text}}});
+    let desk = desk_with(json!([
+        {"name": "list_tasks", "outputSchema": {"properties": {"tasks": tasks}}},
+        {"name": "create_task", "inputSchema": {"properties": {"title": text}, "required": ["title"]}},
+    ]));
+    let live = made_live(&init(&desk).0).replace("#   read_back.", "read_back.");
+    let policy: Value = toml::from_str(&live).unwrap();
+    assert_eq!(policy["tool"][1]["read_back"]["is_ours"], "match.author == 'YOUR ACCOUNT'");
+    desk.write("live.toml", live);
+    desk.run(&["policy", "check", "--deny-warnings", "live.toml"]).exits(0);
+}
+
+#[test]
 fn a_draft_uses_the_pack_that_fits_and_adds_only_what_it_lacks() {
     let draft = |prefix| {
         init(&desk_with(SQLITE_TOOLS.iter().map(|name| json!({"name": format!("{prefix}{name}")})).collect())).1

@@ -75,6 +75,7 @@ struct ReadBack {
     args: String,
     matches: String,
     made_at: Option<String>,
+    author: Option<String>,
     before: bool,
     marker: Option<String>,
     is_guessed: bool,
@@ -222,5 +223,9 @@ impl Draft {
             self.comment("read_back.before = true");
         }
         self.comment("read_back.returns = \"match\"");
+        if let Some(author) = &read_back.author {
+            self.comment("Someone else's equal record would pass for the write. To rule that out, name your account:");
+            self.comment(format!("  read_back.is_ours = {}", quoted(&format!("{author} == 'YOUR ACCOUNT'"))));
+        }
     }
 }
