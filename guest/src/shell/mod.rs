@@ -54,7 +54,7 @@ impl Listing {
     fn add_script(&mut self, script: &str, outer: &Simple, depth: usize) {
         for simple in split::commands(script) {
             let (repeats, writes_file) = (simple.repeats || outer.repeats, simple.writes_file || outer.writes_file);
-            self.add(&Simple { repeats, writes_file, ..simple }, depth);
+            self.add(&Simple { repeats, writes_file, is_fed: simple.is_fed || outer.is_fed, ..simple }, depth);
         }
     }
 
@@ -76,12 +76,15 @@ impl Listing {
         self.is_full =
             self.commands.len() >= MAX_COMMANDS || self.searched_bytes > MAX_SEARCHED_BYTES || depth > MAX_DEPTH;
         let rest = |own: usize| words.iter().skip(own).map(|word| (*word).to_owned());
-        let effect = match if self.is_full { Meaning::Is(Effect::Unknown) } else { table::meaning(program, &searched) }
-        {
+        let meaning = (!self.is_full).then(|| table::meaning(program, &searched, simple.is_fed)).flatten();
+        let effect = match meaning.unwrap_or(Meaning::Is(Effect::Unknown)) {
             Meaning::Is(Effect::Reads | Effect::Fetches) if simple.writes_file => Effect::Builds,
             Meaning::Is(effect) => effect,
             Meaning::Wraps { own, repeats } => {
-                let inner = Simple { words: rest(own).collect(), repeats: repeats || simple.repeats, ..*simple };
+                // `xargs` keeps its input for itself.
+                let is_fed = simple.is_fed && !repeats;
+                let inner =
+                    Simple { words: rest(own).collect(), repeats: repeats || simple.repeats, is_fed, ..*simple };
                 return self.add(&inner, depth + 1);
             }
             Meaning::Interprets { own } => {

@@ -18,6 +18,8 @@ pub struct Simple {
     /// It stands in a loop.
     pub repeats: bool,
     pub writes_file: bool,
+    /// A pipe or a redirection gives it input.
+    pub is_fed: bool,
 }
 
 pub fn commands(script: &str) -> Vec<Simple> {
@@ -61,10 +63,13 @@ impl Reader<'_> {
             } else if let Some(operator) =
                 ["&&", "||", "|&", "|", "&", ";", ")", "\n"].into_iter().find(|it| self.eat(it))
             {
-                // A line that ends in `&&` goes on in the next.
+                // A line that ends in `&&` or `|` goes on in the next.
                 let goes_on = operator == "\n" && command.words.is_empty();
+                let is_pipe = ["|", "|&"].contains(&operator);
+                let is_fed = is_pipe || (goes_on && command.is_fed);
                 self.end(&mut command);
-                self.is_chained = operator == "&&" || (self.is_chained && (goes_on || ["|", "|&"].contains(&operator)));
+                command.is_fed = is_fed;
+                self.is_chained = operator == "&&" || (self.is_chained && (goes_on || is_pipe));
                 if operator == "\n" {
                     self.skip_documents();
                 }
@@ -113,6 +118,7 @@ impl Reader<'_> {
         let is_quoted = self.rest.starts_with(['\'', '"', '\\']);
         let target = self.word(closer);
         let is_descriptor = operator == ">&" && target.chars().all(|c| c.is_ascii_digit() || c == '-');
+        command.is_fed |= operator.starts_with('<') && target != "/dev/null";
         match operator {
             "<<" | "<<-" => self.documents.push((target, !is_quoted)),
             _ => command.writes_file |= operator.contains('>') && !is_descriptor && !SILENT_FILES.contains(&&*target),

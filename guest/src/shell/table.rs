@@ -61,6 +61,8 @@ struct Rule {
     verbs: Vec<String>,
     #[serde(default)]
     has: Vec<String>,
+    #[serde(default)]
+    fed: bool,
     is: Kind,
     /// Compiled when one of its programs first runs, since a hook starts anew for each call.
     #[serde(skip)]
@@ -103,10 +105,9 @@ impl Rule {
 }
 
 /// `args` has a space after each argument, and none within one.
-pub fn meaning(program: &str, args: &str) -> Meaning {
-    let is_for_it = |rule: &&Rule| rule.programs.iter().any(|known| known == program);
-    let found = TABLE.with(|table| table.command.iter().filter(is_for_it).find_map(|rule| rule.meaning(args)));
-    found.unwrap_or(Meaning::Is(Effect::Unknown))
+pub fn meaning(program: &str, args: &str, is_fed: bool) -> Option<Meaning> {
+    let is_for_it = |rule: &&Rule| (is_fed || !rule.fed) && rule.programs.iter().any(|known| known == program);
+    TABLE.with(|table| table.command.iter().filter(is_for_it).find_map(|rule| rule.meaning(args)))
 }
 
 /// The words that say what a command acts on, sorted. A retry may change its options and reword its prose, but another
