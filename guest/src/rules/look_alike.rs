@@ -9,7 +9,7 @@ use crate::call::resemblance::{self, Likeness, Resemblance, Side};
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
 use crate::ledger::{open, retried, writes};
-use crate::record::contract::Contract;
+use crate::record::contract::{Class, Contract, Selector};
 use crate::record::index::OpenEntry;
 use crate::record::loaded::LoadedWrite;
 use crate::rules::twins;
@@ -120,12 +120,20 @@ fn compare(
 ) -> Result<Resemblance, Fault> {
     let IdentifiedCall { raw, contract, args, identities, .. } = identified;
     let is_sibling = earlier.write.tool != raw.call.tool;
+    let both = [contract, &earlier.contract];
+    let are_scripts = both.iter().all(|it| it.class == Class::Write) && both.iter().any(|it| targets_commands(it));
     let is_comparable = match is_sibling {
         true => contract.adds && earlier.contract.adds,
+        // A script that gains or loses a command may fall under another entry.
+        false if are_scripts => true,
         false => twins::is_same_operation(tx, args, contract, earlier)?,
     };
     let write = &earlier.write;
-    let has_its_target = identities.all().any(|identity| identity.target == write.target);
+    let has_its_target = match are_scripts {
+        // To an entry that states no target a script is prose, so all scripts have the same one.
+        true => identities.own.target == write.target,
+        false => identities.all().any(|identity| identity.target == write.target),
+    };
     let has_its_identity = identities.all().any(|identity| identity.whole == write.identity);
     if !is_comparable {
         return Ok(Resemblance::NONE);
@@ -149,12 +157,20 @@ fn compare(
         return Ok(of_args);
     };
     let targets = [earlier.write.subject(&earlier_args), identified.subject()].map(|subject| subject.target(stated));
-    let is_same = has_its_target || resemblance::are_same_target(&targets[0], &targets[1]);
+    let is_same = has_its_target
+        || resemblance::are_same_target(&targets[0], &targets[1])
+        || (are_scripts && resemblance::share_a_command(&targets[0], &targets[1]));
     Ok(match of_args.likeness {
+        _ if !is_same && are_scripts => of_args,
         _ if !is_same => Resemblance::NONE,
         Likeness::Other => BY_TARGET,
         _ => of_args,
     })
+}
+
+/// What `commands()` makes of a script is a guess too, so such a target adds to the guard's own and overrules nothing.
+fn targets_commands(contract: &Contract) -> bool {
+    matches!(&contract.target, Some(Selector::Expr(expr)) if expr.calls("commands"))
 }
 
 /// What a contract says of the target overrules what the guard would guess from the arguments.

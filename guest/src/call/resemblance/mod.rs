@@ -86,6 +86,14 @@ pub fn are_same_target(earlier: &Value, later: &Value) -> bool {
     Comparison::new(None, [0, 0]).are_alike("", earlier, later)
 }
 
+/// For two lists with the facts of each command in a script. A retry may add or drop options, and leave out the commands
+/// that it takes for done, so it is enough that one command has all the facts of another.
+pub fn share_a_command(earlier: &Value, later: &Value) -> bool {
+    let is_within =
+        |few: &Value, many: &Value| !is_absent(few) && list(few).iter().all(|fact| list(many).contains(fact));
+    list(earlier).iter().any(|one| list(later).iter().any(|other| is_within(one, other) || is_within(other, one)))
+}
+
 /// Compares calls of two different tools. Their arguments may have different names, so only the values count.
 pub fn have_equal_values(earlier: &Value, later: &Value) -> bool {
     fn collect(name: &str, value: &Value, values: &mut BTreeSet<String>) {
