@@ -115,14 +115,16 @@ fn a_ruling_on_an_earlier_attempt_is_refused() {
 
 #[test]
 fn a_presumption_needs_a_late_and_empty_read_by_a_call_that_has_not_sent() {
-    let late = LastRead { asked_at: MINUTE + 10_000, attempts: 1, failures: 0, shows_absence: true };
+    let shows_after = 10_000 + lost("presuming", json!({})).contract.clock_skew_ms;
+    let late = LastRead { asked_at: MINUTE + shows_after, attempts: 1, failures: 0, shows_absence: true };
     let presumes = |attempt, read, role, own_attempt| {
         let mut call = CallState::new(lost("presuming", attempt), Ticket { role, ..Ticket::default() });
         (call.ticket.progress.read, call.ticket.progress.attempt) = (Some(read), own_attempt);
         resend::may_presume_lost(&call)
     };
     assert!(presumes(json!({}), late, Role::Retry, None));
-    assert!(presumes(json!({"has_ended": true}), LastRead { asked_at: 10_000, ..late }, Role::Retry, None));
+    assert!(presumes(json!({"has_ended": true}), LastRead { asked_at: shows_after, ..late }, Role::Retry, None));
+    assert!(!presumes(json!({"has_ended": true}), LastRead { asked_at: shows_after - 1, ..late }, Role::Retry, None));
     assert!(!presumes(json!({}), LastRead { asked_at: late.asked_at - 1, ..late }, Role::Retry, None));
     assert!(!presumes(json!({}), LastRead { shows_absence: false, ..late }, Role::Retry, None));
     assert!(!presumes(json!({}), LastRead { attempts: 0, ..late }, Role::Retry, None));
