@@ -23,8 +23,10 @@ ANSWER = json.dumps({"ok": True, "id": "re_1", "object": "refund", "MessageId": 
 class Service(ThreadingHTTPServer):
     """`faults` has one for each request in turn. After "drop", "cut" or a 5xx the write has happened.
 
-    It honours `Idempotency-Key`, and refuses a key that it has seen with another request.
+    It honours `Idempotency-Key`, and refuses a key that it has seen with another request, unless it is `lenient`.
     """
+
+    lenient = False
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -46,22 +48,25 @@ class Handler(BaseHTTPRequestHandler):
         write = (self.path, self.rfile.read(int(self.headers["Content-Length"] or 0)))
         service.headers.append(self.headers)
         fault = service.faults.pop(0) if service.faults else 200
-        if self.path == "/token" or fault in (307, 429):
+        if self.path == "/token" or (self.command, self.path) == ("GET", "/moved") or fault in (307, 429):
             pass
         elif key not in service.known:
             service.effects.append(write)
             service.known |= {key: write} if key else {}
-        elif service.known[key] != write:
+        elif service.known[key] != write and not service.lenient:
             fault = 422
         if callable(fault):
             fault()
         elif fault != "drop":
-            self.send_response(200 if fault == "cut" else fault)
+            is_short = fault in ("cut", "stall")
+            self.send_response(200 if is_short else fault)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(ANSWER)))
             self.send_header("Location", "/moved")
             self.end_headers()
-            self.wfile.write(ANSWER[:5] if fault == "cut" else ANSWER)
+            self.wfile.write(ANSWER[:5] if is_short else ANSWER)
+            if fault == "stall":
+                self.rfile.read()
 
     do_PUT = do_GET = do_POST
 

@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import io
+import multiprocessing
 import os
 import subprocess
 import sys
 import threading
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import aiohttp
 import httpcore
@@ -51,6 +53,7 @@ WRAPPED = [
     (urllib.request.AbstractHTTPHandler, "do_open"),
     (urllib3.HTTPConnectionPool, "_make_request"),
     (aiohttp.ClientSession, "_request"),
+    *((aiohttp.StreamReader, name) for name in ("read", "readany", "readchunk", "readuntil")),
     *((module.ConnectionPool, "handle_request") for module in (httpcore, httpcore2)),
     *((module.AsyncConnectionPool, "handle_async_request") for module in (httpcore, httpcore2)),
 ]
@@ -123,6 +126,49 @@ def test_a_retry_around_a_client_is_stopped(guard_with, service, post, fault):
 )
 def test_a_retry_is_known_whatever_its_body(guard_with, service, post):
     shows_the_duplicate_and_stops_it(guard_with(DECLARED), service, "drop", lambda: twice(post, service.url).ok)
+
+
+@pytest.mark.parametrize("post", CLIENTS)
+def test_a_write_is_in_doubt_until_its_redirect_is_followed(guard_with, service, post):
+    wire.install()
+    guard = guard_with(DECLARED)
+    service.reset(303, 200, 303, 200)
+    call(guard, lambda: [post(service.url), post(service.url)], "followed")
+    assert (len(service.effects), states(guard)) == (2, ["applied"])
+
+    service.reset(303, 502)
+    with pytest.raises(OutcomeUnknownError):
+        call(guard, lambda: twice(post, service.url))
+    assert len(service.effects) == 1
+
+
+@pytest.mark.parametrize("pieces", [aiter, aiohttp.StreamReader.iter_any, aiohttp.StreamReader.iter_chunks])
+def test_a_body_that_is_read_in_pieces_is_heard_to_break_off(guard_with, service, pieces):
+    async def post():
+        async with aiohttp.ClientSession() as session, session.post(service.url) as response:
+            return len([piece async for piece in pieces(response.content)])
+
+    shows_the_duplicate_and_stops_it(guard_with(DECLARED), service, "cut", lambda: twice(lambda: asyncio.run(post())))
+
+
+def test_a_body_that_the_tool_stops_reading_is_in_doubt_only_if_it_retries(guard_with, service):
+    async def post():
+        async with httpx.AsyncClient(verify=False) as client, client.stream("POST", service.url) as response:
+            pieces = response.aiter_raw()
+            await anext(pieces)
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(anext(pieces), 0.01)
+
+    wire.install()
+    guard = guard_with(DECLARED)
+    service.reset("stall")
+    call(guard, lambda: asyncio.run(post()), "once")
+    assert states(guard) == ["applied"]
+
+    service.reset("stall", "stall")
+    with pytest.raises(OutcomeUnknownError):
+        call(guard, lambda: [asyncio.run(post()), asyncio.run(post())])
+    assert len(service.effects) == 1
 
 
 def test_the_tool_is_told_why_and_the_url_is_kept_out_of_it(guard_with, service):
@@ -245,6 +291,56 @@ def test_the_key_follows_a_redirect_and_passes_a_request_that_only_the_resend_ma
     service.faults += [200, 307]
     assert call(guard_with(HEADER), charge)["ok"]
     assert (len(service.headers), service.effects) == (5, [("/moved", b"one")])
+
+
+def test_a_resend_that_gives_the_key_to_other_requests_is_not_certified(guard_with, service):
+    def order():
+        if not service.effects:
+            with_requests(f"{service.url}/customers")
+        return with_requests(f"{service.url}/orders")
+
+    wire.install()
+    service.reset("drop")
+    service.lenient = True
+    guard = guard_with(HEADER)
+    with contextlib.suppress(OutcomeUnknownError):
+        call(guard, order)
+    assert (service.effects, len(service.keys), states(guard)) == ([("/customers", b"one")], 2, ["unknown"])
+
+
+def test_a_request_that_never_left_has_no_claim_on_the_key(guard_with, service):
+    wire.install()
+    guard = guard_with(HEADER)
+    with closed_port() as held, pytest.raises(requests.ConnectionError):
+        call(guard, lambda: with_requests(f"http://127.0.0.1:{held.getsockname()[1]}"))
+    call(guard, lambda: [with_requests(service.url, body) for body in (b"one", b"two")])
+    assert (len(service.effects), guard.certify("chat")["verdict"]) == (2, "complete")
+
+
+def test_a_key_on_a_request_that_succeeded_licenses_no_resend_of_a_write_that_was_not_seen(guard_with, service):
+    def charge():
+        with_requests(f"{service.url}/token")
+        with ThreadPoolExecutor() as threads:
+            return threads.submit(with_requests, service.url).result()
+
+    wire.install()
+    service.reset(200, "drop")
+    with pytest.raises(OutcomeUnknownError):
+        call(guard_with(HEADER), charge)
+    assert len(service.effects) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_the_forks_of_a_tool_do_not_share_its_key(guard_with, service):
+    def charge():
+        for body in (b"one", b"two"):
+            child = multiprocessing.get_context("fork").Process(target=with_urllib, args=[service.url, body])
+            child.start()
+            child.join(PATIENCE)
+
+    wire.install()
+    call(guard_with(HEADER), charge)
+    assert [body for _, body in service.effects] == [b"one", b"two"]
 
 
 def test_a_request_that_the_program_keeps_does_not_keep_the_key(guard_with, service):

@@ -34,6 +34,8 @@ class Exchange:
     error: BaseException | None = None
     was_made_good: bool = False
     """A retry of it has succeeded."""
+    was_abandoned: bool = False
+    """The tool cancelled its reading of a success. Only a retry shows that it had not read enough."""
 
     @staticmethod
     def of(
@@ -64,6 +66,14 @@ class Exchange:
     @property
     def has_succeeded(self) -> bool:
         return isinstance(self.end, int) and self.end < 400 and self.end not in (307, 308)
+
+    @property
+    def was_refused(self) -> bool:
+        return self.end == "unconnected" or (isinstance(self.end, int) and self.end >= 400 and self.was_answered)
+
+    @property
+    def points_to_its_answer(self) -> bool:
+        return self.end in (301, 302, 303)
 
     def may_be(self, other: Exchange) -> bool:
         has_same_body = self.digest == other.digest or None in (self.digest, other.digest)
@@ -103,10 +113,16 @@ class Exchange:
             yield
         except GeneratorExit:
             raise
-        except BaseException as error:
-            if self.has_succeeded:
-                self._finish("silent", error)
+        except Exception as error:
+            self.broke_off(error)
             raise
+        except BaseException:
+            self.was_abandoned = True
+            raise
+
+    def broke_off(self, error: BaseException | None) -> None:
+        if self.has_succeeded:
+            self._finish("silent", error)
 
     def _finish(self, end: int | Literal["unconnected", "silent"], error: BaseException | None) -> None:
         self.end, self.error = end, error

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import threading
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -22,12 +23,16 @@ class Witness:
         # Reentrant, since the garbage collector may end an abandoned request at any moment.
         self._lock = threading.RLock()
         self._is_closed = False
+        self._process = os.getpid()
+        self.streams: dict[object, Exchange] = {}
+        """The bodies of responses, for a client whose own objects have no room for their exchange."""
         self._exchanges: list[Exchange] = []
         self._doubted: list[Exchange] = []
         self._unkeyed: set[Exchange] = set()
         self._tool_has_key = False
         self._has_added_key = False
-        self._key_holder: Exchange | None = None
+        self._key_holders: list[Exchange] = []
+        self._redirected: Exchange | None = None
         self._told: tuple[bool, str | None] = (False, None)
 
     @cached_property
@@ -40,8 +45,8 @@ class Witness:
 
     @property
     def is_watching(self) -> bool:
-        """A task that the tool left running keeps its context, but is no part of the attempt any more."""
-        return not self._is_closed and "watch" in self._envelope
+        """A task that the tool left running keeps its context, and so does a fork. Neither is part of the attempt."""
+        return not self._is_closed and "watch" in self._envelope and self._process == os.getpid()
 
     def take_key(self) -> str | None:
         with self._lock:
@@ -53,8 +58,12 @@ class Witness:
         """Gives nothing for a request that is not watched, and raises for one that must not go."""
         exchange = Exchange.of(method, url, headers, body, self._ended)
         if exchange is None:
-            return None
+            return self._follow_redirect() if method.upper() == "GET" else None
         with self._lock:
+            self._redirected = None
+            for earlier in self._exchanges:
+                if earlier.was_abandoned and exchange.may_be(earlier):
+                    earlier.broke_off(None)
             adds_key = self._may_add_key(exchange)
             exchange.set_key(self._key_header, adds_key)
             exchange.repeats = [earlier for earlier in self._doubted if exchange.may_be(earlier)]
@@ -68,7 +77,7 @@ class Witness:
                 self._has_added_key = True
                 # A resend may begin with a request that the first attempt did not need, such as one for a token.
                 if self._envelope["watch"].get("key_request") in (None, exchange.name):
-                    self._key_holder = exchange
+                    self._key_holders.append(exchange)
             elif exchange.is_keyed:
                 self._tool_has_key = True
             else:
@@ -76,21 +85,47 @@ class Witness:
             self._tell_of_key()
         return exchange
 
-    def close(self) -> None:
+    def close(self, has_raised: bool) -> None:
         """The tool has ended. If every request got a plain answer, the guard needs to hear nothing more."""
         with self._lock:
             self._is_closed = True
             standing = [exchange for exchange in self._exchanges if not exchange.was_made_good]
-            if not all(exchange.was_answered for exchange in standing):
-                last_first = dict.fromkeys(exchange.end or "silent" for exchange in reversed(standing))
-                self._report(ends=list(reversed(last_first)))
+            ends = [exchange.end or "silent" for exchange in standing]
+            counts_on_added_key = self._has_added_key and not self._tool_has_key
+            has_success = any(exchange.has_succeeded for exchange in standing)
+            # The request that had the key was not made again, and the service may have answered others in its name.
+            key_went_astray = counts_on_added_key and has_success and not self._key_holders
+            # What failed was not the key's request, and may have been the write, made in a way that is not watched.
+            failed_elsewhere = counts_on_added_key and has_raised and any(it.has_succeeded for it in self._key_holders)
+            if key_went_astray:
+                ends.insert(0, "silent")
+            if key_went_astray or failed_elsewhere:
+                self._told = (False, self._told[1])
+            elif all(exchange.was_answered for exchange in standing):
+                return
+            self._report(ends=list(reversed(dict.fromkeys(reversed(ends)))))
+
+    def _follow_redirect(self) -> Exchange | None:
+        """The read that fetches a write's answer. If it fails, a program retries the write."""
+        with self._lock:
+            write, self._redirected = self._redirected, None
+        if write is None:
+            return None
+
+        def ended(read: Exchange) -> None:
+            if read.points_to_its_answer or read.end in _REDIRECTS_WITH_BODY:
+                self._redirected = write
+            elif not read.was_answered:
+                write.broke_off(read.error)
+
+        return Exchange("GET", "", {}, None, ended)
 
     def _may_add_key(self, exchange: Exchange) -> bool:
         """Under one key a service makes only one write, so the key goes on one request and on its retries."""
         if self._key_header is None or self._tool_has_key or not exchange.has_room_for(self._key_header[0]):
             return False
-        holder = self._key_holder
-        if holder is None or holder.end in ("unconnected", *_REDIRECTS_WITH_BODY):
+        arrived = (it for it in reversed(self._key_holders) if it.end not in ("unconnected", *_REDIRECTS_WITH_BODY))
+        if (holder := next(arrived, None)) is None:
             return True
         return holder.end is not None and not holder.has_succeeded and exchange.is_surely(holder)
 
@@ -104,20 +139,21 @@ class Witness:
         with self._lock:
             if exchange.end == "unconnected":
                 self._unkeyed.discard(exchange)
-                self._tell_of_key()
             elif exchange.has_succeeded:
+                self._redirected = exchange if exchange.points_to_its_answer else self._redirected
                 for earlier in exchange.repeats:
                     earlier.was_made_good = True
                 self._doubted = [earlier for earlier in self._doubted if not earlier.was_made_good]
             elif not exchange.was_answered:
                 self._doubted.append(exchange)
+            self._tell_of_key()
 
     def _tell_of_key(self) -> None:
         """At once, since the process may die before the tool ends."""
         if not self.is_watching or self._key_header is None:
             return
         is_sent = (self._tool_has_key or self._has_added_key) and not self._unkeyed
-        facts = (is_sent, self._key_holder.name if self._key_holder else None)
+        facts = (is_sent, next((it.name for it in reversed(self._key_holders) if not it.was_refused), None))
         if facts != self._told:
             self._told = facts
             self._report()

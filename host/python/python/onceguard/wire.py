@@ -13,7 +13,7 @@ import socket
 import ssl
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -88,13 +88,8 @@ def _watch_urllib(module: Any) -> None:
         with exchange.sending(never_connected):
             response = send(handler, http_class, req, **options)
         exchange.answered(response.status)
-        read = response.read
-
-        def watched_read(*args: Any, **kwargs: Any) -> Any:
-            with exchange.reading():
-                return read(*args, **kwargs)
-
-        response.read = watched_read
+        for name in ("read", "read1", "readinto"):
+            setattr(response, name, exchange.reading()(getattr(response, name)))
         return response
 
     _wrap(module.AbstractHTTPHandler, "do_open", do_open)
@@ -203,14 +198,13 @@ def _watch_aiohttp(module: Any) -> None:
         with exchange.sending(never_connected):
             response = await send(request)
         exchange.answered(response.status)
-        read = response.read
-
-        async def watched_read() -> Any:
-            with exchange.reading():
-                return await read()
-
-        response.read = watched_read
+        witness.streams[response.content] = exchange
         return response
+
+    async def read(witness: Witness, original: Any, stream: Any, *args: Any, **options: Any) -> Any:
+        exchange = witness.streams.get(stream)
+        with exchange.reading() if exchange else nullcontext():
+            return await original(stream, *args, **options)
 
     async def request(witness: Witness, send: Any, session: Any, *args: Any, **options: Any) -> Any:
         given = options.get("middlewares")
@@ -219,4 +213,7 @@ def _watch_aiohttp(module: Any) -> None:
         options["middlewares"] = (*(others or ()), functools.partial(middleware, witness))
         return await send(session, *args, **options)
 
+    # Every way to read the body passes through one of these.
+    for name in ("read", "readany", "readchunk", "readuntil"):
+        _wrap(module.StreamReader, name, read)
     return _wrap(module.ClientSession, "_request", request)
