@@ -1,10 +1,12 @@
 // `onceguard/wire` under real clients. Effects are counted at the service.
 
 import assert from "node:assert/strict";
+import { AsyncResource } from "node:async_hooks";
 import { execFile } from "node:child_process";
 import { once } from "node:events";
 import http from "node:http";
 import { join } from "node:path";
+import { text } from "node:stream/consumers";
 import { before, describe, test } from "node:test";
 import { promisify } from "node:util";
 import { OutcomeUnknownError, RetryStoppedError } from "onceguard";
@@ -26,7 +28,40 @@ const impatient = (url) =>
     request.end("ne");
   });
 
+const responseTo = async (url) => (await once(http.request(url, { method: "POST" }).end("one"), "response"))[0];
+const stall = (response) => response.writeHead(200).write("begun");
+const seeOther = (response) => response.writeHead(303, { location: "/token" }).end();
+
+/** Follows a redirect as axios does. */
+async function following(url) {
+  const response = await responseTo(url);
+  response.req.destroy();
+  response.destroy();
+  if (response.statusCode !== 303) return;
+  const [answer] = await once(http.get(new URL(response.headers.location, url)), "response");
+  if (answer.resume().statusCode >= 400) throw new Error("refused");
+}
+
+const DISCARDS = Object.entries({
+  "it destroys the response": async (url) => void (await responseTo(url)).destroy(),
+  "it cancels the body": async (url) => (await fetch(url, { method: "POST" })).body.cancel(),
+});
+
+const ABORTS = Object.entries({
+  "a loop that is left": async (url) => {
+    for await (const _ of await responseTo(url)) break;
+  },
+  "node:http": async (url) => void (await responseTo(url)).on("error", () => {}).req.destroy(),
+  fetch: async (url) => {
+    const controller = new AbortController();
+    await fetch(url, { method: "POST", signal: controller.signal });
+    controller.abort();
+  },
+});
+
 const RETRIES = [
+  ["a body that is streamed", twice((url) => fetch(url, { method: "POST" }).then((it) => text(it.body))), "cut"],
+  ["a body that is cloned", twice((url) => fetch(url, { method: "POST" }).then((it) => it.clone().text())), "cut"],
   ...["drop", 502].map((fault) => [`Octokit, after ${fault}`, withOctokit, fault]),
   ...CLIENTS.flatMap(([name, post]) => ["drop", "cut", 502].map((it) => [`${name}, after ${it}`, twice(post), it])),
   ["stripe-node, under a new key", twice(withStripe), 502],
@@ -141,6 +176,36 @@ describe("with it", () => {
       assert.deepEqual([service.keys, service.effects.length, attempts, state], [Array(4).fill(key), 1, 2, "applied"]);
     });
 
+    test(`a resend that gives the key to other requests is not certified: ${name}`, async (t) => {
+      const [guard, service] = [await open(t, policies.header), await serve(t, "drop")];
+      service.lenient = true;
+      await call(guard, async () => {
+        if (service.effects.length === 0) await post(`${service.url}/customers`);
+        return post(`${service.url}/orders`);
+      }).catch((error) => assert.ok(error instanceof OutcomeUnknownError));
+      assert.deepEqual(
+        [service.effects, service.keys.length, await states(guard)],
+        [["/customers one"], 2, ["unknown"]],
+      );
+    });
+
+    test(`a request that never left has no claim on the key: ${name}`, async (t) => {
+      const [guard, service, url] = [await open(t, policies.header), await serve(t), await closedUrl(t)];
+      await failure(call(guard, () => post(url)));
+      await call(guard, async () => [await post(service.url, "one"), await post(service.url, "two")]);
+      assert.deepEqual([service.effects.length, (await guard.certify()).verdict], [2, "complete"]);
+    });
+
+    test(`a key on a request that succeeded licenses no resend of a write that was not seen: ${name}`, async (t) => {
+      const [guard, service] = [await open(t, policies.header), await serve(t, 200, "drop")];
+      const unseen = AsyncResource.bind(post);
+      await failure(
+        call(guard, () => post(`${service.url}/token`).then(() => unseen(service.url))),
+        OutcomeUnknownError,
+      );
+      assert.equal(service.effects.length, 1);
+    });
+
     test(`a key that did not leave licenses no resend: ${name}`, async (t) => {
       const signed = (url) => post(url, "one", { "X-Signature": "made-up" });
       for (const work of [signed, (url, { key }) => post(url, key)]) {
@@ -197,6 +262,62 @@ describe("with it", () => {
       OutcomeUnknownError,
     );
     assert.equal(service.effects.length, 1);
+  });
+
+  test("a write is in doubt until its redirect is followed", async (t) => {
+    const [guard, service] = [await open(t, policies.declared), await serve(t, seeOther, 200, seeOther, 200)];
+    await guard.scope("followed", () => call(guard, () => following(service.url).then(() => following(service.url))));
+    assert.deepEqual([service.effects.length, await states(guard)], [2, ["applied"]]);
+
+    service.faults.push(seeOther, 502);
+    await failure(
+      call(guard, () => twice(following)(service.url)),
+      OutcomeUnknownError,
+    );
+    assert.equal(service.effects.length, 3);
+  });
+
+  for (const [name, post] of DISCARDS) {
+    test(`a body that the tool does not want has not broken off: ${name}`, async (t) => {
+      const [guard, service] = [await open(t, policies.declared), await serve(t, stall, stall)];
+      await call(guard, () => post(service.url).then(() => post(service.url)));
+      assert.deepEqual([service.effects.length, await states(guard)], [2, ["applied"]]);
+    });
+  }
+
+  for (const [name, post] of ABORTS) {
+    test(`a body that the tool aborts is in doubt only if it retries: ${name}`, async (t) => {
+      const [guard, service] = [await open(t, policies.declared), await serve(t, stall, stall)];
+      await guard.scope("once", () => call(guard, () => post(service.url)));
+      assert.deepEqual(await states(guard), ["applied"]);
+      await failure(
+        call(guard, () => post(service.url).then(() => post(service.url))),
+        OutcomeUnknownError,
+      );
+      assert.equal(service.effects.length, 2);
+    });
+  }
+
+  test("a switch of protocols is an answer", async (t) => {
+    const headers = { connection: "upgrade", upgrade: "tcp" };
+    const upgrade = (response) => response.writeHead(101, headers).end();
+    const [guard, service] = [await open(t, policies.declared), await serve(t, upgrade)];
+    await call(guard, async () => {
+      const [, socket] = await once(http.request(service.url, { method: "POST", headers }).end(), "upgrade");
+      socket.destroy();
+    });
+    assert.deepEqual(await states(guard), ["applied"]);
+  });
+
+  test("headers that come as an iterator are sent", async (t) => {
+    const [guard, service] = [await open(t, policies.declared), await serve(t)];
+    await call(guard, async () => {
+      for (const method of ["GET", "POST"]) await fetch(service.url, { method, headers: [["from", "ann"]].values() });
+    });
+    assert.deepEqual(
+      service.headers.map((it) => it.from),
+      ["ann", "ann"],
+    );
   });
 
   test("a response that nobody listens for is still drained", async (t) => {

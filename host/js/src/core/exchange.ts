@@ -29,6 +29,8 @@ export class Exchange {
   error: unknown;
   /** A retry of it has succeeded. */
   wasMadeGood = false;
+  /** The tool aborted its reading of a success. Only a retry shows that it had not read enough. */
+  wasAbandoned = false;
 
   constructor(request: Outgoing, onEnd: (exchange: Exchange) => void) {
     this.request = request;
@@ -50,6 +52,14 @@ export class Exchange {
 
   get hasSucceeded(): boolean {
     return typeof this.end === "number" && this.end < 400 && !this.wasRedirectedWithBody;
+  }
+
+  get wasRefused(): boolean {
+    return this.end === "unconnected" || (this.wasAnswered && Number(this.end) >= 400);
+  }
+
+  get pointsToItsAnswer(): boolean {
+    return this.end === 301 || this.end === 302 || this.end === 303;
   }
 
   mayBe({ request: other }: Exchange): boolean {

@@ -19,7 +19,8 @@ export class Witness {
   #isClosed = false;
   #toolHasKey = false;
   #hasAddedKey = false;
-  #keyHolder?: Exchange;
+  readonly #keyHolders: Exchange[] = [];
+  #redirected: Exchange | undefined;
   #told: { key_sent: boolean; key_request?: string | undefined } = { key_sent: false };
 
   constructor({ headers = {}, watch }: Envelope, tell: (facts: object) => Promise<void>) {
@@ -53,6 +54,8 @@ export class Witness {
   /** Throws for a request that must not go. */
   begin(request: Outgoing): Exchange {
     const exchange = new Exchange(request, (ended) => this.#ended(ended));
+    this.#redirected = undefined;
+    for (const it of this.#exchanges) if (it.wasAbandoned && exchange.mayBe(it)) it.brokeOff();
     const addsKey = this.#mayAddKey(exchange);
     exchange.setKey(this.#keyHeader, addsKey);
     exchange.repeats = [...this.#doubted].filter((earlier) => exchange.mayBe(earlier));
@@ -66,7 +69,7 @@ export class Witness {
     if (addsKey) {
       this.#hasAddedKey = true;
       // A resend may begin with a request that the first attempt did not need, such as one for a token.
-      if ((this.#watch?.key_request ?? request.name) === request.name) this.#keyHolder = exchange;
+      if ((this.#watch?.key_request ?? request.name) === request.name) this.#keyHolders.push(exchange);
     } else if (exchange.isKeyed) {
       this.#toolHasKey = true;
     } else {
@@ -76,20 +79,38 @@ export class Witness {
     return exchange;
   }
 
+  /** For a `GET`, which may be the one that fetches a write's answer. If that fails, a program retries the write. */
+  followRedirect(): Exchange | undefined {
+    const write = this.#redirected;
+    this.#redirected = undefined;
+    if (!write) return undefined;
+    return new Exchange(write.request, (read) => {
+      if (read.pointsToItsAnswer || read.wasRedirectedWithBody) this.#redirected = write;
+      else if (!read.wasAnswered) write.brokeOff(read.error);
+    });
+  }
+
   /** The tool has ended. If every request got a plain answer, the guard needs to hear nothing more. */
-  close(): void {
+  close(hasRaised: boolean): void {
     this.#isClosed = true;
     const standing = this.#exchanges.filter((it) => !it.wasMadeGood);
-    if (standing.every((it) => it.wasAnswered)) return;
-    const lastFirst = new Set(standing.reverse().map((it) => it.end ?? "silent"));
-    void this.#tell({ ...this.#told, ends: [...lastFirst].reverse() });
+    const ends = standing.map((it) => it.end ?? "silent");
+    const countsOnAddedKey = this.#hasAddedKey && !this.#toolHasKey;
+    // The request that had the key was not made again, and the service may have answered others in its name.
+    const keyWentAstray = countsOnAddedKey && standing.some((it) => it.hasSucceeded) && this.#keyHolders.length === 0;
+    // What failed was not the key's request, and may have been the write, made in a way that is not watched.
+    const failedElsewhere = countsOnAddedKey && hasRaised && this.#keyHolders.some((it) => it.hasSucceeded);
+    if (keyWentAstray) ends.unshift("silent");
+    if (keyWentAstray || failedElsewhere) this.#told.key_sent = false;
+    else if (standing.every((it) => it.wasAnswered)) return;
+    void this.#tell({ ...this.#told, ends: [...new Set(ends.reverse())].reverse() });
   }
 
   /** Under one key a service makes only one write, so the key goes on one request and on its retries. */
   #mayAddKey(exchange: Exchange): boolean {
     if (!this.#keyHeader || this.#toolHasKey || !exchange.hasRoomFor(this.#keyHeader[0])) return false;
-    const holder = this.#keyHolder;
-    if (!holder || holder.end === "unconnected" || holder.wasRedirectedWithBody) return true;
+    const holder = this.#keyHolders.findLast((it) => it.end !== "unconnected" && !it.wasRedirectedWithBody);
+    if (!holder) return true;
     return holder.end !== undefined && !holder.hasSucceeded && exchange.isSurely(holder);
   }
 
@@ -104,8 +125,8 @@ export class Witness {
     if (exchange.end === "unconnected") {
       this.#doubted.delete(exchange);
       this.#unkeyed.delete(exchange);
-      this.#tellOfKey();
     } else if (exchange.hasSucceeded) {
+      if (exchange.pointsToItsAnswer) this.#redirected = exchange;
       for (const earlier of exchange.repeats) {
         earlier.wasMadeGood = true;
         this.#doubted.delete(earlier);
@@ -113,13 +134,14 @@ export class Witness {
     } else if (!exchange.wasAnswered) {
       this.#doubted.add(exchange);
     }
+    this.#tellOfKey();
   }
 
   /** At once, since the process may die before the tool ends. */
   #tellOfKey(): void {
     if (!this.isWatching || !this.#keyHeader) return;
     const isSent = (this.#toolHasKey || this.#hasAddedKey) && this.#unkeyed.size === 0;
-    const name = this.#keyHolder?.request.name;
+    const name = this.#keyHolders.findLast((it) => !it.wasRefused)?.request.name;
     if (isSent === this.#told.key_sent && name === this.#told.key_request) return;
     this.#told = { key_sent: isSent, key_request: name };
     void this.#tell(this.#told);

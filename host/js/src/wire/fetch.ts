@@ -3,14 +3,24 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { subscribe } from "node:diagnostics_channel";
 import type { Exchange } from "../core/exchange.js";
+import { isObject } from "../core/json.js";
 import type { Witness } from "../core/witness.js";
 import { currentWitness } from "../node/request.js";
 import { neverConnected, outgoing, STREAM } from "./outgoing.js";
 
 const BODY_READERS = ["arrayBuffer", "blob", "bytes", "json", "text"] as const;
 
-/** Counts the requests that one watched `fetch` makes, which are several if it follows redirects. */
-const fetching = new AsyncLocalStorage<{ requests: number }>();
+/** One watched `fetch`. */
+interface Fetching {
+  /** Undici's, which are several if it follows redirects. */
+  requests: object[];
+  /** Of the last request. It may come after the response, however the tool reads the body. */
+  error?: unknown;
+  onError?: (error: unknown) => void;
+}
+
+const fetching = new AsyncLocalStorage<Fetching>();
+const fetchOf = new WeakMap<object, Fetching>();
 
 /** A `fetch` that is built on `node:http` must not have its request watched twice. */
 export function isInWatchedFetch(): boolean {
@@ -18,9 +28,19 @@ export function isInWatchedFetch(): boolean {
 }
 
 export function watchFetch(): void {
-  subscribe("undici:request:create", () => {
-    const count = fetching.getStore();
-    if (count) count.requests++;
+  subscribe("undici:request:create", (message) => {
+    const [{ request }, current] = [message as { request: object }, fetching.getStore()];
+    if (!current) return;
+    current.requests.push(request);
+    current.error = undefined;
+    fetchOf.set(request, current);
+  });
+  subscribe("undici:request:error", (message) => {
+    const { request, error } = message as { request: object; error: unknown };
+    const current = fetchOf.get(request);
+    if (current?.requests.at(-1) !== request) return;
+    current.error = error;
+    current.onError?.(error);
   });
   globalThis.fetch = new Proxy(globalThis.fetch, {
     apply(send, self, args: Parameters<typeof fetch>) {
@@ -48,19 +68,25 @@ async function watched(
     headersAreSent: false,
   };
   const request = outgoing(line, init?.body ?? (given?.body && STREAM));
-  if (!request) return send(input, init);
+  const exchange = request ? witness.begin(request) : method === "GET" ? witness.followRedirect() : undefined;
+  if (exchange?.addedHeader) headers.set(...exchange.addedHeader);
+  // Headers that came as an iterator have been used up.
+  const options = exchange?.addedHeader || "next" in Object(init?.headers) ? { ...init, headers } : init;
+  if (!exchange) return send(input, options);
 
-  const exchange = witness.begin(request);
-  if (exchange.addedHeader) headers.set(...exchange.addedHeader);
-  const count = { requests: 0 };
+  const current: Fetching = { requests: [] };
   try {
-    return watchBody(
-      await fetching.run(count, () => send(input, exchange.addedHeader ? { ...init, headers } : init)),
-      exchange,
-    );
+    const response = watchBody(await fetching.run(current, () => send(input, options)), exchange);
+    current.onError = (error) => {
+      if ((init?.signal ?? given?.signal)?.aborted) exchange.wasAbandoned = true;
+      // A body that the tool cancels has an error too, but not one with a code of the network's.
+      else if (isObject(error) && typeof error.code === "string") exchange.brokeOff(error);
+    };
+    if (current.error) current.onError(current.error);
+    return response;
   } catch (error) {
     // After a redirect, the connection that failed is not the one that carried the write.
-    const neverLeft = count.requests <= 1 && neverConnected((error as Error | undefined)?.cause);
+    const neverLeft = current.requests.length <= 1 && neverConnected((error as Error | undefined)?.cause);
     exchange.finish(neverLeft ? "unconnected" : "silent", error);
     throw error;
   }

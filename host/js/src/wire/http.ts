@@ -38,8 +38,8 @@ function begin(witness: Witness, request: ClientRequest, body: unknown): void {
   const headers = Object.fromEntries(Object.entries(request.getHeaders()).map(([name, value]) => [name, `${value}`]));
   const url = `${headers.host ?? request.host}${request.path}`;
   const seen = outgoing({ method: request.method, url, headers, headersAreSent: request.headersSent }, body);
-  if (!seen) return;
-  const exchange = witness.begin(seen);
+  const exchange = seen ? witness.begin(seen) : request.method === "GET" && witness.followRedirect();
+  if (!exchange) return;
   if (exchange.addedHeader) request.setHeader(...exchange.addedHeader);
   follow(request, exchange);
 }
@@ -47,20 +47,29 @@ function begin(witness: Witness, request: ClientRequest, body: unknown): void {
 /** Adds no listener for `response` or `error`, since Node acts on whether those have any. */
 function follow(request: ClientRequest, exchange: Exchange): void {
   let response: IncomingMessage | undefined;
+  // Once the tool has ended a body, the errors that follow are its own doing.
+  let toolEndedBody = false;
   const giveUp = (error: unknown) => {
     if (!response) exchange.finish(neverConnected(error) ? "unconnected" : "silent", error);
-    else if (!response.complete) exchange.brokeOff(error);
+    else if (!response.complete && !toolEndedBody) exchange.brokeOff(error);
   };
   // A client that times out may retry before the request's `error` event.
   before(request, "destroy", (error) => {
-    if (response || exchange.end === undefined) giveUp(error);
+    if (exchange.end === undefined) giveUp(error);
+    if (!response || response.complete || toolEndedBody) return;
+    toolEndedBody = true;
+    // A client that follows a redirect drops its body in this way.
+    exchange.wasAbandoned = !exchange.pointsToItsAnswer;
   });
   before(request, "emit", (event, value) => {
     if (event === "error") giveUp(value);
-    if (event !== "response") return;
+    if (event !== "response" && event !== "upgrade") return;
     response = value as IncomingMessage;
     exchange.finish(response.statusCode ?? "silent");
-    before(response, "destroy", giveUp);
+    before(response, "destroy", (error) => {
+      toolEndedBody ||= error == null;
+      giveUp(error);
+    });
   });
 }
 

@@ -12,7 +12,7 @@ const ERROR = JSON.stringify({ error: { type: "api_error", message: "no" } });
 
 /**
  * `faults` has one for each request in turn. After "drop", "cut" or a 5xx the write has happened. It honours
- * `Idempotency-Key`, and refuses a key that it has seen with another request.
+ * `Idempotency-Key`, and refuses a key that it has seen with another request, unless it is `lenient`.
  */
 export async function serve(t, ...faults) {
   const service = { effects: [], headers: [], keys: [], faults };
@@ -22,7 +22,7 @@ export async function serve(t, ...faults) {
     service.headers.push(request.headers);
     service.keys.push(key);
     let fault = faults.shift() ?? 200;
-    if (known.has(key) && known.get(key) !== write && request.url !== "/token") fault = 422;
+    if (known.has(key) && known.get(key) !== write && request.url !== "/token" && !service.lenient) fault = 422;
     else if (!known.has(key) && request.url !== "/token" && fault !== 429) {
       service.effects.push(write);
       if (key) known.set(key, write);
