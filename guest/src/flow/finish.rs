@@ -51,6 +51,10 @@ fn record_caller_exit(tx: &mut Tx, ticket: &Ticket, told: bool, delivered: bool)
         .callers
         .extend(status.filter(|_| was_untold || is_again).map(|status| begin::caller(tx, &ticket.origin, status)));
     write.contact_at = write.contact_at.max(tx.now);
+    // Whichever reply it was, it left the agent in doubt. The hook that made it had no flush, and may have been lost.
+    if delivered && !told && !write.attempts.is_empty() {
+        write.attempts_shown.get_or_insert(write.attempts.len());
+    }
     if !delivered {
         write.add_event(tx.now, "a caller left without an answer", ticket.origin.actor.as_deref());
         log::entry(tx, "gone", Some(&ticket.origin)).about(&loaded).log(&mut tx.store);

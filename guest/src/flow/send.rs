@@ -71,12 +71,7 @@ fn move_to(tx: &mut Tx, call: &mut CallState, twin: LoadedWrite) -> Result<(), F
 
 /// Makes an attempt if `rules::admit` allows it, after any read that the contract wants before the first send.
 pub fn if_admitted(tx: &mut Tx, call: &mut CallState, license: License) -> Result<Next, Fault> {
-    let admission = admit::send(tx, call)?;
-    // The notice of a resend that is stopped says that the outcome is unknown, as any other about a doubt does.
-    if !matches!(admission, Admission::Go(_)) && call.loaded.write.is_in_doubt() {
-        call.loaded.write.attempts_shown = Some(call.loaded.write.attempts.len());
-    }
-    let permit = match admission {
+    let permit = match admit::send(tx, call)? {
         Admission::Go(permit) => permit,
         Admission::Blocked(obstacle) if obstacle.is_in_flight && tx.now < call.patience_ends(tx.now) => {
             let until = call.patience_ends(tx.now);
