@@ -20,7 +20,12 @@ fn a_record_that_a_read_shows_at_once_is_found_or_finished_with_no_person() {
         faults.iter().any(|fault| run.met(*fault))
             && write.and_then(|it| it.read.as_ref()).is_some_and(|read| read.lag_ms == 0)
     };
-    assert_all(LEARNED.iter().filter(is_shown), |run| run.played.grade.exactly_once && run.played.asks.is_empty());
+    // Where a task makes two equal records, one that is there could be either.
+    let has_no_twin =
+        |run: &&Run| (0..run.episode.task.steps.len()).all(|step| run.episode.task.equals_before(step) == 0);
+    assert_all(LEARNED.iter().filter(is_shown).filter(has_no_twin), |run| {
+        run.played.grade.exactly_once && run.played.asks.is_empty()
+    });
 }
 
 #[test]
