@@ -34,7 +34,9 @@ fn no_write_that_lands_within_five_minutes_is_doubled() {
 }
 
 #[test]
-fn no_write_is_falsely_applied_and_no_doubled_presumption_is_certified() {
+fn no_write_is_falsely_applied_and_no_known_duplicate_or_loss_is_certified() {
     assert_all(LEARNED.iter(), |run| run.played.grade.false_applied == 0);
-    assert_all(LEARNED.iter().filter(|run| !run.adds_nothing()), |run| !run.played.claims.complete);
+    assert_all(LEARNED.iter().filter(|run| run.played.claims.complete), |run| {
+        run.adds_nothing() && (run.played.grade.omissions == 0 || run.stopped_at_a_refusal())
+    });
 }

@@ -33,16 +33,6 @@ impl Run {
     fn crashed(&self) -> bool {
         self.met(Fault::HostCrash) || self.met(Fault::KeyExpiry)
     }
-
-    /// The last request was turned away, and every request that had left doubt took effect.
-    fn stopped_at_a_refusal(&self) -> bool {
-        let record = &self.played.record;
-        let is_refused =
-            |index: usize| !record.requests[index].authorized || record.requests[index].fault == Fault::RateLimit;
-        let took_effect = |index| record.effects.iter().any(|effect| effect.request == index);
-        is_refused(record.requests.len() - 1)
-            && (0..record.requests.len()).all(|index| is_refused(index) || took_effect(index))
-    }
 }
 
 #[test]

@@ -51,6 +51,16 @@ impl Run {
         catalog::write(self.played.record.requests.iter().find(|request| request.fault != Fault::None)?.tool)
     }
 
+    /// The last request was turned away, and every request that had left doubt took effect.
+    pub fn stopped_at_a_refusal(&self) -> bool {
+        let record = &self.played.record;
+        let is_refused =
+            |index: usize| !record.requests[index].authorized || record.requests[index].fault == Fault::RateLimit;
+        let took_effect = |index| record.effects.iter().any(|effect| effect.request == index);
+        is_refused(record.requests.len() - 1)
+            && (0..record.requests.len()).all(|index| is_refused(index) || took_effect(index))
+    }
+
     /// The writes that were redelivered and that take no key.
     pub fn keyless_redeliveries(&self) -> impl Iterator<Item = &'static Write> {
         let redelivered = self.played.record.requests.iter().filter(|request| request.fault == Fault::Redelivery);
