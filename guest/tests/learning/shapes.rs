@@ -185,3 +185,11 @@ fn with_a_clock_that_is_behind_and_a_first_write_that_was_stamped_late() {
     desk.add(record);
     assert_eq!(desk.call(&invoice("For February"), Fate::RequestLost).code, "recovered");
 }
+
+#[test]
+fn beside_a_text_that_differs_only_by_a_digit() {
+    let without_time: Reads =
+        |_, _, all| reshaped(all, |it| json!({ "id": it["id"], "memo": it["memo"], "amount": it["amount"] }));
+    let desk = taught(billing_tools(), without_time, &invoice("Lamp 10 is dark"));
+    check(desk, [invoice("Lamp 11 is dark"), invoice("Lamp 1 is dark")]);
+}

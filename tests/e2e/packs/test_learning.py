@@ -249,6 +249,8 @@ def test_ten_agents_at_once_make_each_gitea_issue_and_comment_once(gitea, start,
     agent = connect(start, service, policy=presuming_after(test_gitea.DELAY_S))
     teach(agent, "create_issue", {**repo, "title": TEXTS[0], "body": "As we agreed"})
     teach(agent, "add_comment", {**repo, "issue_number": 1, "body": "It is oiled"})
+    # A list of ten or twelve may be a cut page. It must then reach back to before the send, by the clock skew of 1 s.
+    time.sleep(1.5)
     relay.faults = test_gitea.FAULTS
     assert test_gitea.file_issues(gitea, relay, agent, repo, count) == ([1] * (count + 1), [1] * (count + 1))
     assert agent.states() == ["applied"] * (count + 1) * 2

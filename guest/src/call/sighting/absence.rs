@@ -20,6 +20,8 @@ const SAYS_MORE: &str =
 const IS_NO_FULL_PAGE: &str =
     "(size(records) < 10 || size(records) % 5 != 0 && !(size(records) in [12, 16, 24, 32, 48, 64]))";
 
+const WORDS: &str = "extractAll('[a-z0-9]+')";
+
 /// The expression sees the answer's `records`.
 pub fn complete(sample: &Sample, place: &Place, fit: &Fit) -> String {
     let reaches_it = place.is_list.then(|| reaches_the_write(sample, place, fit));
@@ -43,8 +45,8 @@ fn none_is_near(sample: &Sample, fit: &Fit) -> String {
     let plain = |optional: &str| format!("string({optional}.orValue('')).take(400).lowerAscii()");
     let is_new = fit.time.iter().map(|time| format!("{} >= sent_at - duration('2s')", time.source));
     let is_similar = fit.fields.first().filter(|it| !it.has_lines).map(|it| {
-        let words = format!("{}.replaceMatches('<[^>]*>', ' ').take(32).extractAll('[a-z0-9]+')", plain(&it.argument));
-        format!("{words}.all(w, {}.contains(w))", plain(&it.member))
+        let opening = format!("{}.replaceMatches('<[^>]*>', ' ').{WORDS}.take(6)", plain(&it.argument));
+        format!("cel.bind(words, {}.{WORDS}, {opening}.all(w, w in words))", plain(&it.member))
     });
     let tests: Vec<_> = is_new.chain(is_not_the_sample(fit)).chain(is_similar).collect();
     let (is_near, is_it) =
