@@ -8,11 +8,13 @@ use std::hint::black_box;
 wit_bindgen::generate!({ path: "../../../wit", world: "wrapper" });
 
 #[cfg(feature = "wasi")]
-wit_bindgen::generate!({
-    inline: "package wasi:random@0.2.0;
-        interface random { get-random-u64: func() -> u64; }
-        world dice { import random; }",
-});
+mod dice {
+    wit_bindgen::generate!({
+        inline: "package wasi:random@0.2.0;
+            interface random { get-random-u64: func() -> u64; }
+            world dice { import random; }",
+    });
+}
 
 fn objection(args: &str) -> Option<&'static str> {
     while black_box(args).contains("loop for ever") {}
@@ -20,6 +22,6 @@ fn objection(args: &str) -> Option<&'static str> {
         black_box(Vec::<u8>::with_capacity(256 << 20)).leak();
     }
     #[cfg(feature = "wasi")]
-    black_box(wasi::random::random::get_random_u64());
+    black_box(dice::wasi::random::random::get_random_u64());
     None
 }
