@@ -69,8 +69,10 @@ def test_a_replay_gets_its_answer_and_an_unknown_write_is_held_and_then_recovere
     # The request that was sent on the story's day lands at last.
     (write,) = [write for write in desk.writes() if write["scope"] == "unknown"]
     desk.shop.charge(2, f"tea {json.loads(desk.output('show', write['id'], '--json'))['marker']}")
+    # More than a day has passed, so the call is told of that write and asked whether it means the same.
     proxy.charge(2, threadId="unknown")
-    assert json.loads(proxy.result()["content"][0]["text"])["amount"] == 2
+    assert "which was applied" in said(proxy.result())
+    assert json.loads(desk.output("show", write["id"], "--json"))["result"]["amount"] == 2
     assert set(desk.shop.calls) == {"list_charges"}
 
 
