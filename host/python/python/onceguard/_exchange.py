@@ -64,8 +64,12 @@ class Exchange:
         return isinstance(self.end, int) and self.end < 500 and self.end != 408
 
     @property
+    def was_redirected_with_body(self) -> bool:
+        return self.end in (307, 308)
+
+    @property
     def has_succeeded(self) -> bool:
-        return isinstance(self.end, int) and self.end < 400 and self.end not in (307, 308)
+        return isinstance(self.end, int) and self.end < 400 and not self.was_redirected_with_body
 
     @property
     def was_refused(self) -> bool:

@@ -13,8 +13,6 @@ from . import _native
 from ._errors import RetryStoppedError
 from ._exchange import Exchange, Text
 
-_REDIRECTS_WITH_BODY = (307, 308)
-
 
 class Witness:
     def __init__(self, request: _native.Request, run_hook: Callable[[Callable[[], None]], None]) -> None:
@@ -113,7 +111,7 @@ class Witness:
             return None
 
         def ended(read: Exchange) -> None:
-            if read.points_to_its_answer or read.end in _REDIRECTS_WITH_BODY:
+            if read.points_to_its_answer or read.was_redirected_with_body:
                 self._redirected = write
             elif not read.was_answered:
                 write.broke_off(read.error)
@@ -124,9 +122,10 @@ class Witness:
         """Under one key a service makes only one write, so the key goes on one request and on its retries."""
         if self._key_header is None or self._tool_has_key or not exchange.has_room_for(self._key_header[0]):
             return False
-        arrived = (it for it in reversed(self._key_holders) if it.end not in ("unconnected", *_REDIRECTS_WITH_BODY))
-        if (holder := next(arrived, None)) is None:
+        arrived = [it for it in self._key_holders if it.end != "unconnected" and not it.was_redirected_with_body]
+        if not arrived:
             return True
+        holder = arrived[-1]
         return holder.end is not None and not holder.has_succeeded and exchange.is_surely(holder)
 
     def _may_repeat(self, earlier: Exchange, again: Exchange) -> bool:
@@ -140,7 +139,8 @@ class Witness:
             if exchange.end == "unconnected":
                 self._unkeyed.discard(exchange)
             elif exchange.has_succeeded:
-                self._redirected = exchange if exchange.points_to_its_answer else self._redirected
+                if exchange.points_to_its_answer:
+                    self._redirected = exchange
                 for earlier in exchange.repeats:
                     earlier.was_made_good = True
                 self._doubted = [earlier for earlier in self._doubted if not earlier.was_made_good]
