@@ -51,7 +51,7 @@ fn record_caller_exit(tx: &mut Tx, ticket: &Ticket, told: bool, delivered: bool)
         .callers
         .extend(status.filter(|_| was_untold || is_again).map(|status| begin::caller(tx, &ticket.origin, status)));
     write.contact_at = write.contact_at.max(tx.now);
-    // Whichever reply it was, it left the agent in doubt. The hook that made it had no flush, and may have been lost.
+    // The agent got a reply but no outcome. The hook that replied does not flush, so a crash may have lost this mark.
     if delivered && !told && !write.attempts.is_empty() {
         write.attempts_shown.get_or_insert(write.attempts.len());
     }
