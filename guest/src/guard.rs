@@ -5,16 +5,16 @@ use serde_json::json;
 use crate::base::diagnostic::Diagnostic;
 use crate::base::wit::{Body, Call, Document, Effect, Outcome, Reply, Step};
 use crate::call::result::Response;
-use crate::command::{agent_tool, review};
+use crate::command::{agent_tool, publish, review};
 use crate::flow::finish;
 use crate::hooks;
 use crate::ledger::contracts::ContractCache;
 use crate::ledger::store::{Fault, Ledger, Store};
 use crate::ledger::tx::Tx;
-use crate::policy::options::Options;
+use crate::policy::options::{Options, Protocol};
 use crate::policy::{self, Policy};
 use crate::record::reply::Code;
-use crate::report::{notice, step};
+use crate::report::{gate, notice, step};
 
 /// One method for each export of the `guard` world, whose comments say what they do.
 pub struct Guard {
@@ -49,9 +49,13 @@ impl Guard {
     /// What `configure` gives the host.
     pub fn configuration(&self) -> String {
         let limits = self.policy.limits();
+        let (tool, fallback) = match &self.options.gate {
+            Some(options) => ((options.protocol == Protocol::Mcp).then(publish::lookup_tool), gate::fallback()),
+            None => (self.options.agent_tool.as_deref().map(agent_tool::definition), notice::refusal::FALLBACK.into()),
+        };
         json!({
-            "tools": self.options.agent_tool.iter().map(|name| agent_tool::definition(name)).collect::<Vec<_>>(),
-            "fallback": notice::refusal::FALLBACK,
+            "tools": tool.as_slice(),
+            "fallback": fallback,
             "policy-digest": self.policy.digest(),
             "max-value-bytes": limits.message_bytes,
             "max-depth": limits.depth,
@@ -61,8 +65,10 @@ impl Guard {
     }
 
     pub fn before_call(&self, ledger: &mut dyn Ledger, ticket: &str, call: &Call, now: u64) -> Step {
-        self.transact(ledger, ticket, now, |tx| hooks::before_call(tx, call))
-            .unwrap_or_else(|fault| if self.options.shadow { Step::Pass } else { broken(&fault, Body::None) })
+        match self.transact(ledger, ticket, now, |tx| hooks::before_call(tx, call)) {
+            Err(_) if self.options.shadow => Step::Pass,
+            step => self.for_host(step, Body::None),
+        }
     }
 
     pub fn after_result(
@@ -73,17 +79,26 @@ impl Guard {
         outcome: &Outcome,
         now: u64,
     ) -> Step {
-        self.transact(ledger, ticket, now, |tx| hooks::on_result(tx, number, Response::Answer(outcome)))
-            .unwrap_or_else(|fault| broken(&fault, Body::AsReturned))
+        let step = self.transact(ledger, ticket, now, |tx| hooks::on_result(tx, number, Response::Answer(outcome)));
+        self.for_host(step, Body::AsReturned)
     }
 
     pub fn on_timeout(&self, ledger: &mut dyn Ledger, ticket: &str, number: u32, reason: &str, now: u64) -> Step {
-        self.transact(ledger, ticket, now, |tx| hooks::on_result(tx, number, Response::Silence(reason)))
-            .unwrap_or_else(|fault| broken(&fault, Body::AsReturned))
+        let step = self.transact(ledger, ticket, now, |tx| hooks::on_result(tx, number, Response::Silence(reason)));
+        self.for_host(step, Body::AsReturned)
     }
 
     pub fn resume(&self, ledger: &mut dyn Ledger, ticket: &str, now: u64) -> Step {
-        self.transact(ledger, ticket, now, hooks::resume).unwrap_or_else(|fault| broken(&fault, Body::AsReturned))
+        self.for_host(self.transact(ledger, ticket, now, hooks::resume), Body::AsReturned)
+    }
+
+    /// The step to give the host. `body` is that of the reply if the hook met a fault.
+    fn for_host(&self, step: Result<Step, Fault>, body: Body) -> Step {
+        let step = step.unwrap_or_else(|fault| broken(&fault, body));
+        match &self.options.gate {
+            Some(options) => gate::complete(options, step),
+            None => step,
+        }
     }
 
     pub fn finish(&self, ledger: &mut dyn Ledger, ticket: &str, delivered: bool, now: u64) {

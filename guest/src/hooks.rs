@@ -5,7 +5,7 @@ use crate::call::raw::RawCall;
 use crate::call::result::Response;
 use crate::command::agent_tool;
 use crate::flow::defer::Deferral;
-use crate::flow::{answer, begin, defer, learn, meet, observe, read_back, run};
+use crate::flow::{answer, begin, defer, gate, learn, meet, observe, read_back, run};
 use crate::ledger::store::Fault;
 use crate::ledger::tickets;
 use crate::ledger::tx::Tx;
@@ -18,6 +18,9 @@ pub fn before_call(tx: &mut Tx, call: &Call) -> Result<Step, Fault> {
         Ok(raw) => raw,
         Err(reason) => return Ok(step::invalid(tx, &reason)),
     };
+    if let Some(options) = &tx.options.gate {
+        return gate::before_call(tx, options, &raw);
+    }
     if tx.options.agent_tool.as_ref() == Some(&call.tool) {
         return run::once(tx, |tx| agent_tool::serve(tx, &raw));
     }

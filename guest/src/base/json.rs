@@ -179,6 +179,13 @@ pub fn set(json: &str, path: &str, value: &str) -> Option<String> {
     edit(json, path, &|_| Some(value.to_owned()))
 }
 
+/// The object without its members of this name. Every other value stays as it was written.
+pub fn without(object: &str, unwanted: &str) -> String {
+    let mut kept = Vec::new();
+    each_member(object, &mut |name, value| kept.extend((name != unwanted).then(|| text(&*name) + ":" + value)));
+    format!("{{{}}}", kept.join(","))
+}
+
 /// The start of a text, cut between characters.
 pub fn clip(text: &str, max_bytes: usize) -> &str {
     text.split_at(text.floor_char_boundary(max_bytes)).0

@@ -34,6 +34,11 @@ pub fn first(raw: &RawCall, args: &Value, contract: &Contract, seed: &[&str]) ->
     WriteKey { value, place, from_caller, generation: 0, first_attempt: 0, max_length, used_since: None }
 }
 
+/// A key that goes into no request, and is only offered to the tool.
+pub fn unplaced(seed: &[&str], contract: &Contract) -> WriteKey {
+    WriteKey { value: derive(seed, contract, None), ..WriteKey::default() }
+}
+
 /// Gives the write a new key, which its next attempt will be the first to carry.
 pub fn replace(Write { id, key, attempts, .. }: &mut Write, contract: &Contract) {
     key.generation += 1;

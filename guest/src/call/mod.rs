@@ -2,6 +2,7 @@
 
 pub mod failure;
 pub mod fingerprint;
+pub mod gate;
 pub mod identified;
 pub mod identity;
 pub mod key;

@@ -10,6 +10,7 @@ use crate::record::attempt::Attempt;
 use crate::record::contract::{Class, Contract, KeyPlace};
 use crate::record::loaded::LoadedWrite;
 use crate::record::ticket::CallOrigin;
+use crate::record::wire::DOUBTFUL_STATUSES;
 use crate::record::write::Write;
 
 /// `items` picks the elements of a batch to send, if not all.
@@ -57,8 +58,8 @@ pub fn watch(LoadedWrite { write, contract, .. }: &LoadedWrite, attempt: &Attemp
     };
     let key_request = write.under_key().iter().find_map(|earlier| earlier.wire.key_request.as_ref());
     match key_request {
-        Some(key_request) => json!({ "retries": retries, "key_request": key_request }),
-        None => json!({ "retries": retries }),
+        Some(key_request) => json!({ "retries": retries, "doubts": DOUBTFUL_STATUSES, "key_request": key_request }),
+        None => json!({ "retries": retries, "doubts": DOUBTFUL_STATUSES }),
     }
 }
 

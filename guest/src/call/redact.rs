@@ -35,10 +35,9 @@ pub fn shown_args(policy: &Policy, args: &Value, contract: &Contract, shorten: b
     copier.copy(args, &paths.iter().map(String::as_str).collect::<Vec<_>>())
 }
 
-/// Worked out from the redacted arguments, so that no selector can bring a secret back.
-pub fn shown_target(policy: &Policy, identified: &IdentifiedCall) -> String {
-    let subject = Subject { args: logged_args(policy, identified), ..identified.subject() };
-    let target = subject.target(&identified.contract);
+/// `subject` must have the redacted arguments, so that no selector can bring a secret back.
+pub fn shown_target(subject: Subject, contract: &Contract) -> String {
+    let target = subject.target(contract);
     // A call that is all prose, such as one SQL statement, has an empty target. Its arguments are shown instead, so
     // that a person can tell one such write from the next.
     let is_empty = target.as_object().is_some_and(serde_json::Map::is_empty);

@@ -6,6 +6,7 @@ mod decisions;
 mod draft;
 mod examine;
 mod lessons;
+pub mod publish;
 mod reconcile;
 pub mod review;
 mod undo;

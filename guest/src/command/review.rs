@@ -7,7 +7,7 @@ use crate::base::diagnostic::{Diagnostic, suggest};
 use crate::base::json;
 use crate::base::wit::Step;
 use crate::command::decisions::SOMEONE;
-use crate::command::{certify, decisions, draft, examine, lessons, reconcile, undo, view, witness};
+use crate::command::{certify, decisions, draft, examine, lessons, publish, reconcile, undo, view, witness};
 use crate::flow::{learn, run};
 use crate::ledger::prune::PruneRequest;
 use crate::ledger::store::Fault;
@@ -22,7 +22,7 @@ use crate::record::task::TaskSpec;
 use crate::report::{notice, step};
 use crate::rules::release::{Claim, Ruling};
 
-const COMMANDS: [&str; 24] = [
+const COMMANDS: [&str; 25] = [
     "list",
     "show",
     "resolve",
@@ -47,6 +47,7 @@ const COMMANDS: [&str; 24] = [
     "learned",
     "forget",
     "witness",
+    "publish",
 ];
 
 /// A mistyped member is an error: `scop` must not halt every scope.
@@ -159,6 +160,11 @@ enum Command {
         by: Option<String>,
     },
     Witness(witness::Report),
+    Publish {
+        server: Option<String>,
+        definitions: Vec<Value>,
+        pack: Option<String>,
+    },
 }
 
 #[derive(Deserialize)]
@@ -177,7 +183,8 @@ pub fn run(tx: &mut Tx, command: &str) -> Result<Step, Fault> {
             | Command::Explain { .. }
             | Command::Draft { .. }
             | Command::Recognise { .. }
-            | Command::Survey { .. }),
+            | Command::Survey { .. }
+            | Command::Publish { .. }),
         ) => carry_out(tx, command),
         // It runs under the ticket of a call that is under way, and repeating it changes nothing.
         Ok(command @ Command::Witness(_)) => carry_out(tx, command),
@@ -265,6 +272,13 @@ fn carry_out(tx: &mut Tx, command: Command) -> Result<Step, Fault> {
             let server = server.as_deref().unwrap_or_default();
             StoredReply::done(policy::survey(policy, server, &definitions, pack.as_deref(), learn == Some(true)))
         }
+        Command::Publish { server, definitions, pack } => match &tx.options.gate {
+            Some(gate) => {
+                let server = server.as_deref().unwrap_or_default();
+                StoredReply::done(publish::tools(tx, gate, server, &definitions, pack.as_deref()))
+            }
+            None => StoredReply::refusal(Code::Refused, "only a gate can `publish`".to_owned()),
+        },
         Command::Learn { id, offer, force } => {
             return with_write(tx, &id, |tx, loaded| learn::begin(tx, &loaded, offer, force == Some(true)));
         }

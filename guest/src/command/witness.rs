@@ -25,11 +25,13 @@ pub struct Report {
     key_request: Option<String>,
     #[serde(default)]
     ends: Vec<RequestEnd>,
+    key_end: Option<RequestEnd>,
 }
 
 pub fn take(tx: &mut Tx, report: Report) -> Result<StoredReply, Fault> {
-    let Report { number, key_sent, key_request, ends } = report;
-    let words = ends.iter().filter_map(|end| if let RequestEnd::Word(word) = end { Some(word) } else { None });
+    let Report { number, key_sent, key_request, ends, key_end } = report;
+    let words =
+        ends.iter().chain(&key_end).filter_map(|end| if let RequestEnd::Word(word) = end { Some(word) } else { None });
     if ends.len() > MAX_ENDS || words.chain(&key_request).any(|name| name.len() > MAX_NAME_BYTES) {
         let reason = format!("`witness` takes at most {MAX_ENDS} ends, and {MAX_NAME_BYTES} bytes for a word");
         return Ok(StoredReply::refusal(Code::Invalid, reason));
@@ -45,7 +47,7 @@ pub fn take(tx: &mut Tx, report: Report) -> Result<StoredReply, Fault> {
             }
             attempt.key = key_sent.then_some(offered);
         }
-        (attempt.wire.key_request, attempt.wire.ends) = (key_request, ends);
+        (attempt.wire.key_request, attempt.wire.ends, attempt.wire.key_end) = (key_request, ends, key_end);
         writes::save(tx, &mut loaded)?;
     }
     Ok(StoredReply::done(json!({})))

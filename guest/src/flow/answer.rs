@@ -18,7 +18,7 @@ use crate::record::ticket::{CallOrigin, Ticket};
 use crate::record::write::{CallerStatus, State};
 use crate::report::audit;
 use crate::rules::judge::Judgement;
-use crate::rules::{judge, twins};
+use crate::rules::{judge, twins, wire};
 
 /// Records the response to the attempt that the call is waiting for. `is_overdue` says that `send_by` has passed, so
 /// that a "not sent" means only that the host was too slow, and the send can be tried again.
@@ -73,7 +73,8 @@ fn record(
             outcome.kind != OutcomeKind::NotSent || attempt.status == AttemptStatus::Out || tx.options.runs_tools
         }
     };
-    let Some(before) = loaded.write.attempts.get(index).filter(is_news).cloned() else { return Ok(None) };
+    let Some(mut before) = loaded.write.attempts.get(index).filter(is_news).cloned() else { return Ok(None) };
+    before.key.take_if(|_| wire::key_missed_the_write(&before.wire, response));
     let judgement = match response {
         Response::Silence(reason) => {
             Judgement { excerpt: Some(json::clip(reason, 64).to_owned()), ..Judgement::of(AttemptStatus::Unknown) }
@@ -100,6 +101,7 @@ fn record(
     if let Some(attempt) = write.attempts.get_mut(index) {
         attempt.answered = matches!(response, Response::Answer(outcome) if outcome.kind != OutcomeKind::Accepted);
         attempt.left_by.get_or_insert(tx.now);
+        attempt.key = before.key;
         (attempt.status, attempt.ended_at) = (judgement.status, Some(tx.now));
         (attempt.erred, attempt.answer) = (judgement.erred, judgement.excerpt);
         (attempt.has_ended, attempt.may_pass) = (judgement.has_ended, judgement.may_pass);
@@ -117,13 +119,19 @@ fn record(
         (AttemptStatus::Failed, Response::Answer(outcome)) if !loaded.write.state().may_have_happened() => {
             keep_result(tx, loaded, outcome)
         }
+        // An HTTP gate gives a repeat the first response, whatever its status.
+        (AttemptStatus::Unknown, Response::Answer(outcome))
+            if loaded.write.gated && loaded.write.applied.is_none() && before.cleared.is_none() =>
+        {
+            keep_result(tx, loaded, outcome)
+        }
         _ => {}
     }
     if before.cleared.is_some() && loaded.write.state().may_have_happened() {
         // Somebody was told "not applied" and may act on it. So this must reach the disk, and a caller that has gone is
         // added to keep the write open until they hear of it.
         flush::require(tx, FlushCause::Overturned);
-        if !was.may_have_happened() {
+        if !was.may_have_happened() && !loaded.write.gated {
             loaded.write.callers.push(begin::caller(tx, origin, CallerStatus::Gone));
         }
     }
@@ -182,7 +190,8 @@ fn keep_result(tx: &mut Tx, loaded: &LoadedWrite, outcome: &Outcome) {
     let source = if outcome.kind == OutcomeKind::Raised { ResultSource::Raised } else { ResultSource::Returned };
     if !outcome.lossy && results::can_keep(tx, &outcome.value) {
         results::keep(tx, &loaded.write, source, &outcome.value);
-    } else if loaded.write.attempts.iter().any(|attempt| attempt.status == AttemptStatus::Failed) {
+    } else if loaded.write.gated || loaded.write.attempts.iter().any(|attempt| attempt.status == AttemptStatus::Failed)
+    {
         results::forget(tx, &loaded.write);
     }
 }

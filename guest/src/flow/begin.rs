@@ -78,7 +78,7 @@ pub fn new_write(tx: &mut Tx, identified: &IdentifiedCall, distinct_from: Vec<Wr
         ..Write::default()
     };
     write.marked = outgoing::mark(&write, contract, &call.args).is_some();
-    write.shown_target = redact::shown_target(tx.policy, identified);
+    write.shown_target = redact::shown_target(write.subject(redact::logged_args(tx.policy, identified)), contract);
     let mut call =
         state_for(tx, identified, LoadedWrite::unsaved(write, contract.clone(), &call.args, args.clone()), Role::Own);
     let is_redirected = is_taken || calls::has_record(tx, &identified.record)?;

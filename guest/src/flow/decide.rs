@@ -4,7 +4,7 @@
 use crate::call::state::CallState;
 use crate::flow::next::Next;
 use crate::flow::read_back::MAX_READ_FAILURES;
-use crate::flow::{learn, observe, wait};
+use crate::flow::{gate, learn, observe, wait};
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
 use crate::record::attempt::{Attempt, AttemptStatus, License};
@@ -18,7 +18,7 @@ use crate::rules::resend;
 
 const MAX_RESENDS: u32 = 10;
 
-const MAX_MISSED_SENDS: u32 = 3;
+pub const MAX_MISSED_SENDS: u32 = 3;
 
 const FIRST_BACKOFF_MS: u64 = 500;
 
@@ -29,6 +29,9 @@ fn backoff_ms(tries: u32) -> u64 {
 pub fn next(tx: &mut Tx, call: &mut CallState) -> Result<Next, Fault> {
     if tx.options.shadow {
         return Ok(reply::in_shadow(tx, call).into());
+    }
+    if let Some(options) = &tx.options.gate {
+        return gate::decide::next(tx, options, call);
     }
     let CallState { loaded, ticket, .. } = &*call;
     let has_sent = ticket.progress.attempt.is_some();
@@ -147,8 +150,14 @@ fn recover(tx: &mut Tx, call: &mut CallState) -> Result<Next, Fault> {
 
 /// When a read could next show something that this call has not seen.
 fn next_read_at(tx: &Tx, call: &CallState) -> Option<u64> {
-    call.loaded.contract.read_back.as_ref()?;
-    let Some(read) = call.ticket.progress.read else { return Some(tx.now) };
+    let read_back = call.loaded.contract.read_back.as_ref()?;
+    let Some(read) = call.ticket.progress.read else {
+        // A fence spends the key. One resend under it comes first, since that gives the tool's own answer whether or
+        // not the write has landed. A look-alike would rather be sent in the write's place.
+        let is_unsent = call.ticket.progress.resends == 0 && call.ticket.role != Role::Reconcile;
+        let resends_first = read_back.fences && is_unsent && resend::license(tx, call, tx.now).is_some();
+        return (!resends_first).then_some(tx.now);
+    };
     let retry_at = (1..MAX_READ_FAILURES)
         .contains(&read.failures)
         .then(|| read.asked_at.saturating_add(backoff_ms(read.failures)));

@@ -18,7 +18,8 @@ pub fn call(tx: &mut Tx, delivered: bool) -> Result<(), Fault> {
         Phase::Replied(reply) => delivered && reply.tells_outcome,
         _ => false,
     };
-    if !ticket.write.is_empty() && ticket.role != Role::Reconcile {
+    // At a gate, a caller that missed the outcome asks again under its key, so no write need stay open for it.
+    if !ticket.write.is_empty() && ticket.role != Role::Reconcile && tx.options.gate.is_none() {
         record_caller_exit(tx, &ticket, told, delivered)?;
     }
     ticket.phase = Phase::Finished { told };

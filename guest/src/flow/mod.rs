@@ -5,6 +5,7 @@ pub mod begin;
 mod decide;
 pub mod defer;
 pub mod finish;
+pub mod gate;
 pub mod hold;
 pub mod learn;
 pub mod meet;

@@ -211,7 +211,8 @@ fn take_presence(tx: &mut Tx, loaded: &mut LoadedWrite, scan: &Scan, findings: &
 
 /// For a complete read that lacks the write. If it is late enough, it clears a doubt, or contradicts a success.
 fn take_absence(tx: &mut Tx, loaded: &mut LoadedWrite, scan: &Scan) {
-    let is_proof = loaded.absence_provable_after().is_some_and(|after| scan.asked_at > after);
+    let is_fenced = loaded.contract.read_back.as_ref().is_some_and(|read_back| read_back.fences);
+    let is_proof = is_fenced || loaded.absence_provable_after().is_some_and(|after| scan.asked_at > after);
     let is_late_enough = loaded.verifiable_at(tx.ticket_id).is_some_and(|at| scan.asked_at >= at);
     let LoadedWrite { write, contract, .. } = loaded;
     // An attempt that was added since the read began may not be in it.
@@ -222,7 +223,11 @@ fn take_absence(tx: &mut Tx, loaded: &mut LoadedWrite, scan: &Scan) {
         None if is_proof && write.is_in_doubt() => {
             write.clear_doubt(&Evidence::new(Proof::ReadBack, tx.now));
             write.contact_at = write.contact_at.max(tx.now);
-            write.add_event(tx.now, "the read was late and complete enough to prove what is missing", None);
+            let proof = match is_fenced {
+                true => "the service has not carried it out, and now refuses its key",
+                false => "the read was late and complete enough to prove what is missing",
+            };
+            write.add_event(tx.now, proof, None);
         }
         // The tool reported success, so the write is flagged and never resent. The read-back may be what is wrong, and
         // resending would then double every write of this tool.

@@ -26,6 +26,8 @@ pub enum FlushCause {
     Overturned,
     /// A duplicate was found, or a success that a read does not show. The certificate would hide it.
     Anomaly,
+    /// A gate has said that a key will never be carried out. A late request under it would be.
+    Fenced,
     /// Somebody released, confirmed, approved, halted or began a task, and was told that it is done.
     Decided,
 }

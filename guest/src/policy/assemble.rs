@@ -136,5 +136,7 @@ fn read_back(table: &Table) -> Option<ReadBack> {
         made_at: table.expr("made_at").cloned(),
         is_ours: table.expr("is_ours").cloned(),
         account_tool: table.text("account_tool").map(str::to_owned),
+        // A read that does not name the key cannot close it.
+        fences: table.is_on("fences") && table.expr("args").is_some_and(|args| args.uses("key")),
     })
 }

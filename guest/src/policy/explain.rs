@@ -119,6 +119,7 @@ fn after_timeout(contract: &Contract, schema: &Json) -> String {
     if let Some(read_back) = &contract.read_back {
         let what = if contract.items.is_some() { "the missing items are" } else { "the write is" };
         steps.push(match (contract.in_flight_ms, read_back.lag_ms) {
+            _ if read_back.fences => format!("If the read finds nothing, it closes the key, and {what} sent again."),
             (Some(in_flight_ms), Some(lag_ms)) => {
                 let wait = duration_text(in_flight_ms + lag_ms + contract.clock_skew_ms);
                 format!("If a complete read still finds nothing about {wait} after the send, {what} sent again.")
@@ -128,7 +129,7 @@ fn after_timeout(contract: &Contract, schema: &Json) -> String {
         });
     }
     let presumed_after = contract.presume_lost_after_ms.map(duration_text);
-    let proves_absence = |read_back: &ReadBack| contract.in_flight_ms.and(read_back.lag_ms).is_some();
+    let proves_absence = |it: &ReadBack| it.fences || contract.in_flight_ms.and(it.lag_ms).is_some();
     if let Some(wait) =
         presumed_after.as_ref().filter(|_| contract.read_back.as_ref().is_some_and(|it| !proves_absence(it)))
     {

@@ -254,6 +254,7 @@ const READ_BACK: Keys = &[&[
     duration("horizon", 1, "How far back the read reaches.").tighter(Lower(UNBOUNDED)),
     flag("before", "Also read before the first send, to know what was already there.").tighter(Higher(0)),
     flag("after", "Also read after a success, to verify it and catch a redelivery.").tighter(Higher(0)),
+    flag("fences", "The service refuses a key that this read did not find, so absence needs no wait.").tighter(Lower(0)),
 ]];
 
 #[rustfmt::skip]

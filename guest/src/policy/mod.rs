@@ -39,7 +39,7 @@ pub use definition::Definition;
 pub use infer::{Inferred, infer, names_a_read, names_a_write};
 pub use keys::DEFAULT_PRESUME_LOST_AFTER_MS;
 use layer::Layer;
-pub use offer::{published, survey};
+pub use offer::{CONTRACT_MEMBER, published, survey};
 pub use packs::set_draft_pack;
 use recognition::Recognition;
 

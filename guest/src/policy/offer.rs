@@ -18,7 +18,7 @@ use crate::base::{digest, json};
 use crate::expr::{Expr, source};
 use crate::record::lesson::{CandidateRead, Offer};
 
-const META_MEMBER: &str = "onceguard/contract";
+pub const CONTRACT_MEMBER: &str = "onceguard/contract";
 
 /// As deep as the tables of a contract go, and a little more so that the reader can say what is wrong.
 const MAX_NESTING: usize = 8;
@@ -31,6 +31,11 @@ pub(super) fn published_settings(contract: &Json) -> Result<Table, Vec<Diagnosti
     let mut settings = read(&Item::from_json(contract, MAX_NESTING), PUBLISHED, Origin::User, &mut report);
     settings.remove(&["version", "name", "undo"]);
     report.or_ok(settings)
+}
+
+/// Whether a published contract is a gate's. A pack knows the server behind the gate, but not its keys.
+pub(super) fn is_gated(published: &str) -> bool {
+    json::member(published, "read_back").and_then(|read_back| json::member(read_back, "fences")) == Some("true")
 }
 
 /// `{offers, warnings}`, with an `Offer` for each tool that has anything in it. Only with `learns` are there
@@ -59,7 +64,7 @@ pub fn published(
     reads: &Reads,
     warnings: &mut Vec<Diagnostic>,
 ) -> Option<String> {
-    let mut contract = tool.get("_meta")?.get(META_MEMBER).filter(|_| policy.believes_servers())?.clone();
+    let mut contract = tool.get("_meta")?.get(CONTRACT_MEMBER).filter(|_| policy.believes_servers())?.clone();
     let own_name = Definition::of(tool)?.name;
     let name = excerpt(own_name);
     let mut warn = |problem: &str, help: Option<String>| {

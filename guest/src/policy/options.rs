@@ -2,13 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Limits;
+use super::{Limits, Policy, duration_ms};
 use crate::base::diagnostic::Diagnostic;
+use crate::record::openness::DEFAULT_RETENTION_MS;
 
 /// Values are walked recursively, and the component's stack holds this many levels with room to spare.
 const DEEPEST_ALLOWED: usize = 512;
 /// Clients refuse tool names longer than 64 characters, and some put the server's name in front.
 const LONGEST_SUFFIX: usize = 32;
+
+/// Far longer than callers wait, since an answer that the gate hears spares a person the question.
+const DEFAULT_GATE_TIMEOUT_MS: u64 = 5 * 60 * 1000;
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -23,6 +27,7 @@ pub struct Options {
     pub repeat: Option<RepeatOption>,
     pub lint: bool,
     pub draft_pack: Option<DraftPack>,
+    pub gate: Option<GateOptions>,
     max_message_bytes: usize,
     max_depth: usize,
     max_policy_bytes: usize,
@@ -43,6 +48,44 @@ pub struct DraftPack {
     pub text: String,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct GateOptions {
+    pub protocol: Protocol,
+    #[serde(default)]
+    pub require_key: bool,
+    retention: Option<String>,
+    timeout: Option<String>,
+    #[serde(skip)]
+    retention_ms: Option<u64>,
+    #[serde(skip)]
+    pub timeout_ms: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Protocol {
+    Mcp,
+    Http,
+}
+
+impl GateOptions {
+    fn read_durations(&mut self) -> Result<(), Diagnostic> {
+        let read = |name, text: &Option<String>| match text.as_deref().map(|text| duration_ms(name, text)).transpose() {
+            Ok(Some(..1000)) => Err(Diagnostic::plain(format!("a gate's `{name}` must be a second or more"), None)),
+            read => read.map_err(|(message, help)| Diagnostic::plain(message, Some(help))),
+        };
+        self.retention_ms = read("retention", &self.retention)?;
+        self.timeout_ms = read("timeout", &self.timeout)?.unwrap_or(DEFAULT_GATE_TIMEOUT_MS);
+        Ok(())
+    }
+
+    /// How long every key is kept. It is the same for all tools, since a lookup names none.
+    pub fn memory_ms(&self, policy: &Policy) -> u64 {
+        self.retention_ms.max(policy.contract_by_name("", "").retention_ms).unwrap_or(DEFAULT_RETENTION_MS)
+    }
+}
+
 impl Default for Options {
     fn default() -> Self {
         let limits = Limits::default();
@@ -55,6 +98,7 @@ impl Default for Options {
             repeat: None,
             lint: false,
             draft_pack: None,
+            gate: None,
             max_message_bytes: limits.message_bytes,
             max_depth: limits.depth,
             max_policy_bytes: limits.policy_bytes,
@@ -76,7 +120,12 @@ impl Options {
             let help = format!("use at most {LONGEST_SUFFIX} ASCII letters, digits, `_` and `-`");
             return Err(Diagnostic::plain("`tool-suffix` cannot be part of a tool's name", Some(help)));
         }
-        options.agent_tool = (options.runs_tools && !options.shadow).then(|| match options.tool_suffix.as_str() {
+        if options.gate.is_some() && (options.shadow || !options.runs_tools) {
+            return Err(Diagnostic::plain("a gate must run tools, and cannot run in shadow", None));
+        }
+        options.gate.as_mut().map(GateOptions::read_durations).transpose()?;
+        let has_agent = options.runs_tools && !options.shadow && options.gate.is_none();
+        options.agent_tool = has_agent.then(|| match options.tool_suffix.as_str() {
             "" => "onceguard".to_owned(),
             suffix => format!("onceguard_{suffix}"),
         });

@@ -154,7 +154,8 @@ impl Policy {
         let declared_in = entries.iter().position(Option::is_some);
         let mut prefix =
             self.layers.iter().zip(&entries).find_map(|(layer, fit)| fit.as_ref()?.prefix(&layer.entries, call));
-        let recognised = self.recognised(call.pack, call.tool).filter(|_| declared_in.is_none()).and_then(|pack| {
+        let yields_to_pack = |_: &_| declared_in.is_none() && !call.published.is_some_and(offer::is_gated);
+        let recognised = self.recognised(call.pack, call.tool).filter(yields_to_pack).and_then(|pack| {
             let Fit::Entry(index) = first_fit(&pack.entries, call, holds)? else { return None };
             prefix = Fit::Entry(index).prefix(&pack.entries, call);
             Some((pack.name, index))

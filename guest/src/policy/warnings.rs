@@ -361,6 +361,9 @@ fn of_read_back(contract: &Contract, read_back: &ReadBack, table: &Table, report
             "compare each record with `item`",
         );
     }
+    if table.is_on("fences") && !read_back.fences {
+        report.add(table.place_of("fences"), "a read cannot fence a key that it is not given", "pass `key` in `args`");
+    }
     if read_back.lag_ms.is_none() {
         return;
     }

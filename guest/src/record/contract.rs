@@ -180,6 +180,9 @@ pub struct ReadBack {
     /// A read with no arguments that says whose credentials the server has. `is_ours` sees its answer as `account`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub account_tool: Option<String>,
+    /// If the read does not find the key, the service refuses that key from then on. So absence is final at once.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fences: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

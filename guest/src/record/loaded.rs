@@ -88,6 +88,7 @@ impl LoadedWrite {
         let Write { key, .. } = &self.write;
         matches!(key.place, Some(KeyPlace::Arg(_)))
             && self.write.doubtful().all(|attempt| attempt.key == Some(key.generation))
+            && !self.key_is_spent()
             && self.key_used_since().is_some_and(|since| now < since.saturating_add(UNSTATED_KEY_LIFE_MS))
     }
 
@@ -96,16 +97,24 @@ impl LoadedWrite {
         self.write.key.used_since.or(self.write.under_key().first().map(|first| first.sent_at))
     }
 
-    /// Whether the next attempt should carry a new key. Under the old one the service would repeat an error that it has
-    /// cached, or be sent other items than before. A key of the guard's own is also replaced once it has expired.
+    /// Whether the service would answer its key with an error that it has cached, or refuse it because a read has
+    /// fenced it.
+    fn key_is_spent(&self) -> bool {
+        let LoadedWrite { write, contract, .. } = self;
+        let caches_errors = contract.key.as_ref().is_some_and(|key| key.caches_errors);
+        let fences = contract.read_back.as_ref().is_some_and(|read_back| read_back.fences);
+        let was_read = |attempt: &Attempt| attempt.cleared.as_ref().is_some_and(|by| by.kind == Proof::ReadBack);
+        write.under_key().iter().any(|attempt| (caches_errors && attempt.erred) || (fences && was_read(attempt)))
+    }
+
+    /// Whether the next attempt should carry a new key, because the old one is spent or went with other items.
+    /// A key of the guard's own is also replaced once it has expired.
     pub fn needs_new_key(&self, now: u64) -> bool {
         let LoadedWrite { write, contract, .. } = self;
         let Some((since, last)) = self.key_used_since().zip(write.under_key().last()) else { return false };
         let spec = contract.key.as_ref();
-        let has_cached_error =
-            spec.is_some_and(|key| key.caches_errors) && write.under_key().iter().any(|attempt| attempt.erred);
         let has_expired = spec.and_then(|key| key.ttl_ms).is_some_and(|ttl| now > since.saturating_add(ttl));
-        has_cached_error || last.items != write.missing_items() || (has_expired && !write.key.from_caller)
+        self.key_is_spent() || last.items != write.missing_items() || (has_expired && !write.key.from_caller)
     }
 
     /// The instant from which a read shows all that an applied write left behind. `reader` is the ticket that would

@@ -25,7 +25,7 @@ pub enum Role {
     Replay,
     /// Another call, taken for a retry.
     Retry,
-    /// The agent called the guard's tool, with the action `check` or `wait`.
+    /// The agent called the guard's tool, with the action `check` or `wait`. At a gate, it is a lookup.
     Check,
     /// Nobody is told the outcome: a person asked for a read-back, or a deferred call needs the write settled.
     Reconcile,
@@ -143,6 +143,9 @@ pub struct CallOrigin {
     /// The agent asked to wait, so nothing is sent for it.
     #[serde(skip_serializing_if = "is_default")]
     pub only_waits: bool,
+    /// It is a lookup at a gate, which closes the key if nothing has been done under it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fences: bool,
     /// If its write succeeds, the host is asked to learn from it.
     #[serde(skip_serializing_if = "is_default")]
     pub may_teach: bool,

@@ -17,6 +17,16 @@ pub struct WireFacts {
     /// Each way in which the tool's writing requests ended, with that of the last request at the end.
     #[serde(skip_serializing_if = "is_default")]
     pub ends: Vec<RequestEnd>,
+    /// How the request ended on which the host put the key by itself. It is `unmade` if the tool did not make it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub key_end: Option<RequestEnd>,
+}
+
+/// The first and last of each run of statuses that leave open whether a request was carried out.
+pub const DOUBTFUL_STATUSES: [[u16; 2]; 2] = [[408, 408], [500, 999]];
+
+pub fn leaves_doubt(status: u16) -> bool {
+    DOUBTFUL_STATUSES.iter().any(|[first, last]| (first..=last).contains(&&status))
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,9 +42,18 @@ impl RequestEnd {
         matches!(self, RequestEnd::Word(word) if word == "unconnected")
     }
 
+    pub fn is_unmade(&self) -> bool {
+        matches!(self, RequestEnd::Word(word) if word == "unmade")
+    }
+
+    /// A 307 or a 308 only asks for the same request at another address.
+    pub fn is_success(&self) -> bool {
+        matches!(self, RequestEnd::Status(..307 | 309..400))
+    }
+
     pub fn is_doubtful(&self) -> bool {
         match self {
-            RequestEnd::Status(status) => *status >= 500 || *status == 408,
+            RequestEnd::Status(status) => leaves_doubt(*status),
             RequestEnd::Word(_) => !self.never_left(),
         }
     }

@@ -19,6 +19,9 @@ const MAX_STORY: usize = 64;
 
 const MAX_CALLERS: usize = 256;
 
+/// A fenced write has this in place of its arguments' digest. No request equals it, and every release keeps it.
+const FENCED: &str = "fenced";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum State {
@@ -100,6 +103,9 @@ pub struct Write {
     /// It came through a host that cannot run tools.
     #[serde(default, skip_serializing_if = "is_default")]
     pub watched: bool,
+    /// A gate made it. Its `call_id` is then the caller's key.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gated: bool,
     pub created_at: u64,
     /// When a caller or an answer last touched it.
     pub contact_at: u64,
@@ -264,9 +270,25 @@ impl Write {
     pub fn shown_state(&self, contract: &Contract, now: u64) -> State {
         match self.state() {
             State::InFlight if self.abandoned_from(contract).is_some_and(|from| from <= now) => State::Unknown,
+            State::InFlight if self.gated && self.has_timed_out(contract, now) => State::Unknown,
             State::Applied if self.is_partly_applied() => State::Partial,
             state => state,
         }
+    }
+
+    fn has_timed_out(&self, contract: &Contract, now: u64) -> bool {
+        self.attempts.last().zip(contract.timeout_ms).is_some_and(|(last, ms)| now > last.sent_at.saturating_add(ms))
+    }
+
+    /// Makes a gate refuse its key from now on. Nothing may have been done under that key.
+    pub fn fence(&mut self, now: u64) {
+        self.clear_doubt(&Evidence::new(Proof::ReadBack, now));
+        (self.args_digest, self.approval, self.contact_at) = (FENCED.to_owned(), None, now);
+        self.add_event(now, "a lookup fenced its key", None);
+    }
+
+    pub fn is_fenced(&self) -> bool {
+        self.args_digest == FENCED
     }
 
     /// The attempts made since its key was last replaced.
@@ -394,13 +416,14 @@ impl Write {
     }
 
     /// It was in doubt, did not happen, and has not been made since. A write that the tool simply refused is not
-    /// owed, because its caller saw the refusal.
+    /// owed, because its caller saw the refusal. Nor is a gate's, since its caller may make it under another key.
     pub fn is_owed(&self) -> bool {
         let was_refused_late = self.attempts_shown.is_some() && self.callers.iter().any(Caller::has_left);
         let was_in_doubt = self.was_cleared() || was_refused_late || self.replaces.is_some();
         matches!(self.state(), State::NotApplied | State::Failed)
             && was_in_doubt
             && !self.dropped
+            && !self.gated
             && self.replaced_by.is_none()
     }
 

@@ -10,12 +10,13 @@ use crate::call::{failure, result};
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
 use crate::ledger::writes;
+use crate::policy::options::Protocol;
 use crate::policy::wording::Sign;
 use crate::record::attempt::{Attempt, AttemptStatus, License};
 use crate::record::contract::{Class, Contract, OutcomeRule, Verdict};
 use crate::record::loaded::LoadedWrite;
 use crate::record::ticket::CallOrigin;
-use crate::record::wire::WireFacts;
+use crate::record::wire::{WireFacts, leaves_doubt};
 use crate::rules::error_kind::{self, Reading};
 use crate::rules::wire;
 
@@ -53,6 +54,9 @@ pub fn answer(
     match outcome.kind {
         OutcomeKind::Suspended => return Ok(Judgement::of(AttemptStatus::Suspended)),
         OutcomeKind::Accepted => return Ok(Judgement::of(AttemptStatus::Pending)),
+        OutcomeKind::Returned if tx.options.gate.as_ref().is_some_and(|gate| gate.protocol == Protocol::Http) => {
+            return Ok(by_status(outcome));
+        }
         // Most answers end here, before the arguments are fetched or the result is parsed.
         OutcomeKind::Returned if contract.outcomes.is_empty() && !is_failure(&Value::Null) => {
             return Ok(weigh(Judgement::of(AttemptStatus::Applied), false));
@@ -81,6 +85,19 @@ pub fn answer(
     let text = result.get("text").and_then(Value::as_str).filter(|_| went_wrong && contract.redact.is_empty());
     let excerpt = text.map(|text| json::clip(text, ANSWER_EXCERPT_BYTES).to_owned());
     Ok(weigh(Judgement { excerpt, ..judgement }, is_by_rule))
+}
+
+/// For the response of the service behind an HTTP gate, whose body may be anything.
+fn by_status(response: &Outcome) -> Judgement {
+    let status = json::member(&response.value, "status").and_then(|status| status.parse().ok()).unwrap_or(500);
+    let verdict = match status {
+        _ if leaves_doubt(status) => AttemptStatus::Unknown,
+        // Each of these asks for the same request again: with credentials, later, or at another address.
+        307 | 308 | 401 | 407 | 421 | 425 | 429 => AttemptStatus::NotApplied,
+        400.. => AttemptStatus::Failed,
+        _ => return Judgement::of(AttemptStatus::Applied),
+    };
+    Judgement { excerpt: Some(format!("HTTP {status}")), ..Judgement::of(verdict) }
 }
 
 fn by_rule(verdict: Verdict, silent: bool) -> Judgement {

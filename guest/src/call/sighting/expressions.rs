@@ -29,6 +29,7 @@ pub fn read_back(sample: &Sample, place: &Place, fit: &Fit) -> ReadBack {
         horizon_ms: None,
         before: fit.time.is_none(),
         after: false,
+        fences: false,
         made_at: None,
         is_ours: None,
         account_tool: None,
