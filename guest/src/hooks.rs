@@ -5,7 +5,7 @@ use crate::call::raw::RawCall;
 use crate::call::result::Response;
 use crate::command::agent_tool;
 use crate::flow::defer::Deferral;
-use crate::flow::{answer, begin, defer, gate, learn, meet, observe, read_back, run};
+use crate::flow::{answer, background, begin, defer, gate, learn, meet, observe, read_back, run};
 use crate::ledger::store::Fault;
 use crate::ledger::tickets;
 use crate::ledger::tx::Tx;
@@ -72,6 +72,9 @@ pub fn on_result(tx: &mut Tx, number: u32, response: Response) -> Result<Step, F
         Phase::Reading { number: out, scan, .. } if out == number => {
             ticket.last_heard = signature;
             let mut call = begin::of_ticket(tx, ticket)?;
+            if scan.is_background {
+                return background::on_page(tx, call, *scan, response);
+            }
             match read_back::on_page(tx, &mut call, *scan, response)? {
                 Some(next_page) => run::conclude(tx, call, next_page),
                 None => run::proceed(tx, call),

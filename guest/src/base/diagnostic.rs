@@ -6,6 +6,8 @@ use std::rc::Rc;
 
 use serde::Serialize;
 
+use crate::base::order::Order;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Diagnostic {
     pub message: String,
@@ -91,7 +93,7 @@ impl Report {
     pub fn into_sorted(self) -> Vec<Diagnostic> {
         let files: Vec<_> = self.0.iter().map(|found| found.place.as_ref().map(|place| place.file.clone())).collect();
         let mut all = self.0;
-        all.sort_by_cached_key(|found| {
+        all.order_by_key(|found| {
             let place = found.place.as_ref()?;
             Some((files.iter().position(|file| file.as_ref() == Some(&place.file)), place.line, place.column))
         });

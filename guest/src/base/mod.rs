@@ -7,6 +7,7 @@ pub mod ids;
 pub mod json;
 pub mod members;
 pub mod memo;
+pub mod order;
 pub mod phrase;
 pub mod spelling;
 pub mod to_json;

@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use crate::base::order::Gather;
 use crate::base::{digest, json};
 use crate::call::identity;
 use crate::expr::Vars;
@@ -38,7 +39,7 @@ impl ReadBack {
     /// The digests of those parts of `value` that the read-back's `args` and `matches` read through `variable`.
     pub fn content(&self, variable: &str, value: &Value) -> String {
         let expressions = self.args.iter().chain([&self.matches]);
-        let paths: BTreeSet<_> = expressions.flat_map(|expr| expr.paths(variable)).collect();
+        let paths: BTreeSet<_> = expressions.flat_map(|expr| expr.paths(variable)).gather();
         paths.iter().filter_map(|path| nearest(value, path)).map(digest::of_json).collect()
     }
 
@@ -101,13 +102,7 @@ pub fn fingerprints_of_read(
 
 /// The digests of the values at these paths, in no order.
 fn sought(paths: &[String], value: &Value) -> String {
-    paths
-        .iter()
-        .filter_map(|path| nearest(value, path))
-        .map(loose_digest)
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .collect()
+    paths.iter().filter_map(|path| nearest(value, path)).map(loose_digest).gather::<BTreeSet<_>>().into_iter().collect()
 }
 
 /// A read-back may overlook case, spaces and punctuation, as it must where a service rewrites them, so a text counts

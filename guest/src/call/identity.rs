@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
+use crate::base::order::{Gather, Order};
 use crate::base::{digest, json};
 use crate::expr::Vars;
 use crate::policy::WELL_KNOWN_KEY_ARGS;
@@ -81,7 +82,7 @@ impl Subject<'_> {
         };
         let items: Vec<_> = elements.iter().map(|item| identify(Some(item))).collect();
         let mut sorted: Vec<_> = items.iter().map(String::as_str).collect();
-        sorted.sort_unstable();
+        sorted.order_by(Ord::cmp);
         let whole = if items.is_empty() { identify(None) } else { name(&digest::of(&sorted)) };
         let target = digest::of_json(&self.target(contract));
         let target = digest::short(&["target", self.tenant, self.scope, self.server, self.tool, &target], 16);
@@ -120,7 +121,7 @@ impl Subject<'_> {
                     _ => json::at(self.args, path),
                 };
                 let found: serde_json::Map<_, _> =
-                    paths.iter().filter_map(|path| Some((path.clone(), find(path)?.clone()))).collect();
+                    paths.iter().filter_map(|path| Some((path.clone(), find(path)?.clone()))).gather();
                 let tells_items_apart = item.is_none() || found.keys().any(|path| item_path(path).is_some());
                 (!found.is_empty() && tells_items_apart).then_some(Value::Object(found))
             }
@@ -143,7 +144,7 @@ fn without_prose(value: &Value, left_out: &[&str]) -> Option<Value> {
             let keep = |(name, member): (&String, _)| {
                 Some((name.clone(), without_prose(member, &json::paths_below(left_out, name))?))
             };
-            Some(Value::Object(kept.filter_map(keep).collect()))
+            Some(Value::Object(kept.filter_map(keep).gather()))
         }
         _ => Some(value.clone()),
     }

@@ -31,7 +31,7 @@ pub fn first(raw: &RawCall, args: &Value, contract: &Contract, seed: &[&str]) ->
     // A caller's own key stays where the caller put it. The guard's key gets no place if the tool would refuse it
     // there.
     let place = place.filter(|place| from_caller || fits(raw, args, place, max_length));
-    WriteKey { value, place, from_caller, generation: 0, first_attempt: 0, max_length, used_since: None }
+    WriteKey { value, place, from_caller, max_length, ..WriteKey::default() }
 }
 
 /// A key that goes into no request, and is only offered to the tool.
@@ -41,6 +41,9 @@ pub fn unplaced(seed: &[&str], contract: &Contract) -> WriteKey {
 
 /// Gives the write a new key, which its next attempt will be the first to carry.
 pub fn replace(Write { id, key, attempts, .. }: &mut Write, contract: &Contract) {
+    if key.first_attempt < attempts.len() {
+        key.earlier.push((key.value.clone(), key.first_attempt));
+    }
     key.generation += 1;
     key.first_attempt = attempts.len();
     (key.from_caller, key.used_since) = (false, None);

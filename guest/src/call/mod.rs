@@ -13,5 +13,6 @@ pub mod raw;
 pub mod redact;
 pub mod resemblance;
 pub mod result;
+pub mod secrets;
 pub mod sighting;
 pub mod state;

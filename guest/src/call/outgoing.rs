@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::base::json;
+use crate::base::order::Gather;
 use crate::call::identity::item_path;
 use crate::call::key;
 use crate::expr::{Expr, Vars};
@@ -37,7 +38,8 @@ pub fn args(loaded: &LoadedWrite, first_args: &str, items: Option<&[usize]>) -> 
 /// The JSON that tells the host what goes with a request besides its arguments. wit/guard.wit lists the members.
 pub fn envelope(write: &Write, purpose: &str, ask: Option<&str>, watch: Option<Value>) -> String {
     let key = &write.key.value;
-    let mut envelope = serde_json::Map::from_iter([("key".into(), json!(key)), ("purpose".into(), json!(purpose))]);
+    let mut envelope: serde_json::Map<_, _> =
+        [("key".into(), json!(key)), ("purpose".into(), json!(purpose))].into_iter().gather();
     let carried = write.key.place.as_ref().and_then(|place| key::carried(place, key));
     envelope.extend(carried.map(|(carrier, key)| (carrier.into(), key)));
     envelope.extend(ask.map(|ask| ("ask".into(), json!(ask))));

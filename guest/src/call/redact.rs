@@ -3,12 +3,15 @@
 use serde_json::Value;
 
 use crate::base::json;
+use crate::base::order::Gather;
 use crate::call::identified::IdentifiedCall;
 use crate::call::identity::{Subject, item_path};
-use crate::policy::Policy;
+use crate::call::secrets::{self, REDACTED};
+use crate::policy::{Policy, SecretWords};
 use crate::record::contract::Contract;
 
-const REDACTED: &str = "[redacted]";
+/// JSON inside a string is read to this depth. Deeper, it is searched as text.
+const INNER_DEPTH: usize = 16;
 
 /// Longer arguments are logged in part.
 pub const WHOLE_ARGS_BYTES: usize = 8 * 1024;
@@ -33,6 +36,15 @@ pub fn shown_args(policy: &Policy, args: &Value, contract: &Contract, shorten: b
     let paths: Vec<_> = contract.redact.iter().map(in_items).collect();
     let mut copier = Copier { policy, values_left: shorten.then_some(SHORT_VALUES) };
     copier.copy(args, &paths.iter().map(String::as_str).collect::<Vec<_>>())
+}
+
+/// A result, or a read's arguments, without secrets.
+pub fn shown_value(policy: &Policy, value: &Value) -> Value {
+    Copier { policy, values_left: None }.copy(value, &[])
+}
+
+fn is_among(mut names: impl Iterator<Item = &'static str>, name: &str) -> bool {
+    names.any(|known| known.eq_ignore_ascii_case(name))
 }
 
 /// `subject` must have the redacted arguments, so that no selector can bring a secret back.
@@ -62,21 +74,53 @@ impl Copier<'_> {
     fn copy(&mut self, value: &Value, redact: &[&str]) -> Value {
         match value {
             Value::String(text) if self.values_left.is_some() && text.len() > SHORT_TEXT_BYTES => {
-                format!("{}…", json::clip(text, SHORT_TEXT_BYTES)).into()
+                format!("{}…", secrets::excerpt(text, SHORT_TEXT_BYTES)).into()
             }
+            Value::String(text) => self.text(text).into(),
             Value::Array(elements) => {
-                let copy = |(index, element): (usize, _)| {
-                    self.has_room().then(|| self.member(&index.to_string(), element, redact, redact))
+                let copy = |(index, element): (usize, &Value)| {
+                    let mut copy = self.has_room().then(|| self.member(&index.to_string(), element, redact, redact))?;
+                    // A list of pairs, as headers often are.
+                    if let Some([name, value]) = copy.as_array_mut().map(Vec::as_mut_slice)
+                        && self.is_secrets_name(name)
+                    {
+                        *value = REDACTED.into();
+                    }
+                    Some(copy)
                 };
                 elements.iter().enumerate().map_while(copy).collect()
             }
             Value::Object(members) => {
+                let words = SecretWords::get();
+                let is_value = |name: &str| is_among(words.pair_values.entries(), name);
+                let is_secret_pair = members.keys().any(|name| is_value(name))
+                    && members
+                        .iter()
+                        .any(|(name, it)| is_among(words.pair_names.entries(), name) && self.is_secrets_name(it));
                 let copy = |(name, member): (&String, _)| {
-                    self.has_room().then(|| (name.clone(), self.member(name, member, redact, &[])))
+                    self.has_room().then(|| match is_secret_pair && is_value(name) {
+                        true => (name.clone(), REDACTED.into()),
+                        false => (name.clone(), self.member(name, member, redact, &[])),
+                    })
                 };
-                Value::Object(members.iter().map_while(copy).collect())
+                Value::Object(members.iter().map_while(copy).gather())
             }
             _ => value.clone(),
+        }
+    }
+
+    fn is_secrets_name(&self, name: &Value) -> bool {
+        name.as_str().is_some_and(|name| name.len() <= SHORT_TEXT_BYTES && self.policy.is_secret(name))
+    }
+
+    /// JSON inside a string keeps its own spelling, unless it holds a secret.
+    fn text(&self, text: &str) -> String {
+        match text.starts_with(['{', '[']).then(|| json::parse(text, INNER_DEPTH)) {
+            Some(Ok(inner)) => {
+                let shown = shown_value(self.policy, &inner);
+                if shown == inner { text.to_owned() } else { json::text(&shown) }
+            }
+            _ => secrets::hide(text).into_owned(),
         }
     }
 

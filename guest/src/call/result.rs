@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::base::json;
+use crate::base::order::Order;
 use crate::base::wit::{Outcome, OutcomeKind};
 
 /// What a request came to.
@@ -138,7 +139,7 @@ fn without_echoes(text: &str, args: &Value) -> String {
     let mut echoes = Vec::new();
     collect_strings(args, &mut echoes);
     echoes.retain(|echo| echo.len() <= text.len());
-    echoes.sort_by_key(|echo| std::cmp::Reverse(echo.len()));
+    echoes.order_by_key(|echo| std::cmp::Reverse(echo.len()));
     let mut rest = format!("{text}\n");
     for echo in echoes {
         let quoted = json::text(echo);

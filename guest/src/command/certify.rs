@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use crate::base::order::Gather;
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
 use crate::ledger::{counts, tasks, writes};
@@ -41,7 +42,7 @@ pub fn scope(tx: &mut Tx, scope: &str, tenant: Option<&str>) -> Result<Value, Fa
         loaded_writes.extend(bound);
     }
     let loaded_writes: BTreeMap<_, LoadedWrite> =
-        loaded_writes.into_iter().map(|loaded| ((loaded.write.created_at, loaded.write.id.clone()), loaded)).collect();
+        loaded_writes.into_iter().map(|loaded| ((loaded.write.created_at, loaded.write.id.clone()), loaded)).gather();
     let named = |is: &dyn Fn(&Write) -> bool| -> Vec<Value> {
         loaded_writes.values().filter(|loaded| is(&loaded.write)).map(|loaded| summary::of(tx, loaded)).collect()
     };

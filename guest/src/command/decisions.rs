@@ -16,14 +16,14 @@ use crate::record::hold::{Hold, HoldReason};
 use crate::record::loaded::LoadedWrite;
 use crate::record::reply::{Code, StoredReply};
 use crate::record::task::{Task, TaskSpec};
-use crate::record::write::{Consent, State};
+use crate::record::write::Consent;
 use crate::report::{notice, summary};
 use crate::rules::release::{Claim, Ruling};
 use crate::rules::{confirmation, task};
 
 pub const SOMEONE: &str = "a person";
 
-const MAX_NOTE_BYTES: usize = 2000;
+pub const MAX_NOTE_BYTES: usize = 2000;
 
 /// Records a person's or the agent's word on a write.
 pub fn settle(tx: &mut Tx, mut loaded: LoadedWrite, ruling: Ruling, kind: Proof) -> Result<StoredReply, Fault> {
@@ -142,8 +142,8 @@ pub fn answer_approval(
 ) -> Result<Step, Fault> {
     let by = by.unwrap_or_else(|| SOMEONE.to_owned());
     let (state, write) = (loaded.write.state(), &mut loaded.write);
-    let can_be_sent = !state.is_settled() || state == State::Rejected || write.was_cleared();
-    let Some(approval) = write.approval.as_mut().filter(|_| can_be_sent && write.applied.is_none()) else {
+    let can_be_sent = write.can_be_approved();
+    let Some(approval) = write.approval.as_mut().filter(|_| can_be_sent) else {
         let reason = format!("write {} is `{state}`, and waits for no approval", write.id);
         return run::answer(tx, StoredReply::refusal(Code::Refused, reason));
     };

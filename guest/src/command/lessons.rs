@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
+use crate::base::order::Order;
 use crate::command::decisions::SOMEONE;
 use crate::ledger::flush::FlushCause;
 use crate::ledger::store::Fault;
@@ -16,7 +17,7 @@ use crate::record::reply::StoredReply;
 /// A tool can have a lesson for each tenant and each version of its definition. Only the latest is listed.
 pub fn list(tx: &mut Tx, only_server: Option<&str>) -> Result<StoredReply, Fault> {
     let mut all = lessons::all(tx)?;
-    all.sort_by_key(|(_, lesson)| lesson.learned_at);
+    all.order_by_key(|(_, lesson)| lesson.learned_at);
     let mut latest = BTreeMap::new();
     for (_, Lesson { server, tool, adds, read_back, learned_at, .. }) in all {
         let Some(ReadBack { tool: read, args, matches, complete, returns, before, .. }) = read_back else { continue };

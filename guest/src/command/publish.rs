@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::base::order::Gather;
 use crate::call::gate::{KEY_ARG, LOOKUP_TOOL, lists_key};
 use crate::ledger::tx::Tx;
 use crate::policy::options::GateOptions;
@@ -28,7 +29,7 @@ pub fn tools(tx: &Tx, gate: &GateOptions, server: &str, definitions: &[Value], p
         let meta = json!({ CONTRACT_MEMBER: contract(gate.memory_ms(tx.policy), &contracts) });
         Some((name.to_owned(), json!({ "properties": Map::from_iter(key), "meta": meta })))
     });
-    json!({ "tools": additions.collect::<Map<_, _>>() })
+    json!({ "tools": additions.gather::<Map<_, _>>() })
 }
 
 /// The key is in an argument, since some gateways and SDKs drop `_meta`.

@@ -7,7 +7,9 @@ use crate::base::diagnostic::{Diagnostic, suggest};
 use crate::base::json;
 use crate::base::wit::Step;
 use crate::command::decisions::SOMEONE;
-use crate::command::{certify, decisions, draft, examine, lessons, publish, reconcile, undo, view, witness};
+use crate::command::{
+    certify, decisions, draft, erase, examine, hear, lessons, publish, reconcile, sweep, undo, view, witness,
+};
 use crate::flow::{learn, run};
 use crate::ledger::prune::PruneRequest;
 use crate::ledger::store::Fault;
@@ -20,11 +22,15 @@ use crate::record::loaded::LoadedWrite;
 use crate::record::reply::{Code, StoredReply};
 use crate::record::task::TaskSpec;
 use crate::report::{notice, step};
-use crate::rules::release::{Claim, Ruling};
+use crate::rules::release::{self, Claim, Ruling};
 
-const COMMANDS: [&str; 25] = [
+const COMMANDS: [&str; 29] = [
     "list",
     "show",
+    "peek",
+    "sweep",
+    "hear",
+    "erase",
     "resolve",
     "drop",
     "approve",
@@ -54,14 +60,21 @@ const COMMANDS: [&str; 25] = [
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 enum Command {
-    List {
-        scope: Option<String>,
-        open: Option<bool>,
-        after: Option<String>,
-        limit: Option<u32>,
-    },
+    List(view::Listing),
     Show {
         id: String,
+        reveal: Option<bool>,
+        by: Option<String>,
+    },
+    Peek {
+        id: String,
+    },
+    Sweep(sweep::Sweep),
+    Hear(hear::Word),
+    Erase {
+        id: String,
+        by: Option<String>,
+        after: Option<String>,
     },
     Resolve {
         id: String,
@@ -76,15 +89,10 @@ enum Command {
         id: String,
         by: Option<String>,
         note: Option<String>,
+        attempt: Option<usize>,
     },
-    Approve {
-        id: String,
-        by: Option<String>,
-    },
-    Reject {
-        id: String,
-        by: Option<String>,
-    },
+    Approve(Answer),
+    Reject(Answer),
     Confirm {
         id: String,
         by: Option<String>,
@@ -167,6 +175,15 @@ enum Command {
     },
 }
 
+/// A person's answer to a request for approval.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Answer {
+    id: String,
+    by: Option<String>,
+    attempt: Option<usize>,
+}
+
 #[derive(Deserialize)]
 struct TaskFile {
     name: String,
@@ -188,6 +205,8 @@ pub fn run(tx: &mut Tx, command: &str) -> Result<Step, Fault> {
         ) => carry_out(tx, command),
         // It runs under the ticket of a call that is under way, and repeating it changes nothing.
         Ok(command @ Command::Witness(_)) => carry_out(tx, command),
+        // These store no ticket.
+        Ok(command @ (Command::Peek { .. } | Command::Erase { .. })) => carry_out(tx, command),
         Ok(command) => run::once(tx, |tx| carry_out(tx, command)),
     }
 }
@@ -195,11 +214,20 @@ pub fn run(tx: &mut Tx, command: &str) -> Result<Step, Fault> {
 fn carry_out(tx: &mut Tx, command: Command) -> Result<Step, Fault> {
     let policy = tx.policy;
     let reply = match command {
-        Command::List { scope, open, after, limit } => {
-            view::list(tx, scope.as_deref(), open == Some(true), after.as_deref(), limit)?
+        Command::List(listing) => view::list(tx, &listing)?,
+        // Its reply is not stored, since it may hold secrets.
+        Command::Show { id, reveal, by } => {
+            let revealed_to = (reveal == Some(true)).then(|| by.as_deref().unwrap_or(SOMEONE));
+            return with_write(tx, &id, |tx, loaded| {
+                view::show(tx, loaded, revealed_to).and_then(|shown| step::reply(tx, &shown)).map(Step::Reply)
+            });
         }
-        Command::Show { id } => {
-            return with_write(tx, &id, |tx, loaded| view::show(tx, loaded).and_then(|shown| run::answer(tx, shown)));
+        Command::Peek { id } => return with_write(tx, &id, |tx, loaded| run::answer(tx, view::peek(tx, &loaded))),
+        Command::Sweep(request) => return sweep::run(tx, &request),
+        Command::Hear(word) => hear::take(tx, &word)?,
+        Command::Erase { id, by, after } => {
+            let by = by.as_deref().unwrap_or(SOMEONE);
+            return with_write(tx, &id, |tx, loaded| erase::page(tx, loaded, by, after.as_deref()));
         }
         Command::Resolve { id, outcome, by, note, attempt, force, items } => {
             let ruling = Ruling { outcome, by, note, attempt, force: force == Some(true), items };
@@ -207,16 +235,18 @@ fn carry_out(tx: &mut Tx, command: Command) -> Result<Step, Fault> {
                 decisions::settle(tx, loaded, ruling, Proof::Person).and_then(|reply| run::answer(tx, reply))
             });
         }
-        Command::Drop { id, by, note } => {
-            return with_write(tx, &id, |tx, loaded| {
+        Command::Drop { id, by, note, attempt } => {
+            return with_write_as_seen(tx, &id, attempt, |tx, loaded| {
                 decisions::drop_owed(tx, loaded, by, note).and_then(|reply| run::answer(tx, reply))
             });
         }
-        Command::Approve { id, by } => {
-            return with_write(tx, &id, |tx, loaded| decisions::answer_approval(tx, loaded, true, by));
+        Command::Approve(Answer { id, by, attempt }) => {
+            return with_write_as_seen(tx, &id, attempt, |tx, loaded| decisions::answer_approval(tx, loaded, true, by));
         }
-        Command::Reject { id, by } => {
-            return with_write(tx, &id, |tx, loaded| decisions::answer_approval(tx, loaded, false, by));
+        Command::Reject(Answer { id, by, attempt }) => {
+            return with_write_as_seen(tx, &id, attempt, |tx, loaded| {
+                decisions::answer_approval(tx, loaded, false, by)
+            });
         }
         Command::Confirm { id, by } => decisions::confirm(tx, &id, by.as_deref().unwrap_or(SOMEONE), None)?,
         Command::Halt { scope, lift, by } => decisions::halt(tx, scope.as_deref(), lift == Some(true), by)?,
@@ -235,15 +265,15 @@ fn carry_out(tx: &mut Tx, command: Command) -> Result<Step, Fault> {
             reply
         }
         Command::Reconcile { id, by, current } => {
-            return with_write(tx, &id, |tx, loaded| reconcile::begin(tx, loaded, by, current == Some(true)));
+            return with_arguments(tx, &id, |tx, loaded| reconcile::begin(tx, loaded, by, current == Some(true)));
         }
         Command::Examine { id, pages } => {
-            return with_write(tx, &id, |tx, loaded| {
+            return with_arguments(tx, &id, |tx, loaded| {
                 examine::read_back(tx, loaded, pages.unwrap_or_default()).and_then(|reply| run::answer(tx, reply))
             });
         }
         Command::Undo { id, by, definitions, drops } => {
-            return with_write(tx, &id, |tx, loaded| {
+            return with_arguments(tx, &id, |tx, loaded| {
                 undo::begin(tx, loaded, by, &definitions.unwrap_or_default(), drops)
             });
         }
@@ -280,7 +310,7 @@ fn carry_out(tx: &mut Tx, command: Command) -> Result<Step, Fault> {
             None => StoredReply::refusal(Code::Refused, "only a gate can `publish`".to_owned()),
         },
         Command::Learn { id, offer, force } => {
-            return with_write(tx, &id, |tx, loaded| learn::begin(tx, &loaded, offer, force == Some(true)));
+            return with_arguments(tx, &id, |tx, loaded| learn::begin(tx, &loaded, offer, force == Some(true)));
         }
         // Its reply is not stored, since that would take the place of the call's ticket.
         Command::Witness(report) => {
@@ -335,6 +365,37 @@ fn with_write(
         Some(loaded) => command(tx, loaded),
         None => run::answer(tx, StoredReply::refusal(Code::NotFound, notice::refusal::no_such("write", id))),
     }
+}
+
+/// For a decision whose giver saw the write when it had `seen` attempts.
+fn with_write_as_seen(
+    tx: &mut Tx,
+    id: &str,
+    seen: Option<usize>,
+    command: impl FnOnce(&mut Tx, LoadedWrite) -> Result<Step, Fault>,
+) -> Result<Step, Fault> {
+    with_write(tx, id, |tx, loaded| match seen.filter(|seen| *seen != loaded.write.attempts.len()) {
+        Some(seen) => {
+            let refusal = StoredReply::refusal(Code::Refused, release::out_of_date(&loaded.write, seen));
+            run::answer(tx, refusal.with("attempts", loaded.write.attempts.len()))
+        }
+        None => command(tx, loaded),
+    })
+}
+
+/// For a command that builds a request from the write's arguments.
+fn with_arguments(
+    tx: &mut Tx,
+    id: &str,
+    command: impl FnOnce(&mut Tx, LoadedWrite) -> Result<Step, Fault>,
+) -> Result<Step, Fault> {
+    with_write(tx, id, |tx, loaded| match loaded.write.is_erased() {
+        true => Ok(step::refusal(
+            Code::Refused,
+            format!("write {} is erased, and this needs its arguments", loaded.write.id),
+        )),
+        false => command(tx, loaded),
+    })
 }
 
 fn prune_page(tx: &mut Tx, request: PruneRequest) -> Result<StoredReply, Fault> {

@@ -30,6 +30,8 @@ use eval::Evaluation;
 use tree::Tree;
 use value::Value;
 
+use crate::base::order::Order;
+
 /// Compiled on first use, once. Stored and compared as its source.
 #[derive(Clone)]
 pub struct Expr(Rc<Lazy>);
@@ -98,7 +100,7 @@ impl Expr {
         let dotted =
             |fields: &[String]| fields.iter().take_while(|field| !field.contains('.')).cloned().collect::<Vec<_>>();
         let mut paths: Vec<_> = reads.map(|read| dotted(&read.fields).join(".")).collect();
-        paths.sort();
+        paths.order_by(Ord::cmp);
         paths.dedup();
         paths
     }

@@ -9,6 +9,7 @@ use serde_json::Value as Json;
 
 use super::number::Number;
 use super::time;
+use crate::base::order::Order;
 
 pub type Evaluated<'a> = Result<Value<'a>, String>;
 
@@ -124,7 +125,7 @@ impl<'a> Map<'a> {
             Self::Shared(all) => all.iter().map(|(key, value)| (Text::Shared(key.clone()), value.clone())).collect(),
         };
         budget.spend_bytes(members.iter().fold(0, |bytes, (key, _)| key.len().saturating_add(bytes)))?;
-        members.sort_by(|(left, _), (right, _)| str::cmp(left, right));
+        members.order_by(|(left, _), (right, _)| str::cmp(left, right));
         Ok(members)
     }
 }

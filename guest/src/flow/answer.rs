@@ -98,12 +98,13 @@ fn record(
         }
         _ => false,
     };
+    let excerpt = judgement.excerpt.filter(|_| !write.is_erased());
     if let Some(attempt) = write.attempts.get_mut(index) {
         attempt.answered = matches!(response, Response::Answer(outcome) if outcome.kind != OutcomeKind::Accepted);
         attempt.left_by.get_or_insert(tx.now);
         attempt.key = before.key;
         (attempt.status, attempt.ended_at) = (judgement.status, Some(tx.now));
-        (attempt.erred, attempt.answer) = (judgement.erred, judgement.excerpt);
+        (attempt.erred, attempt.answer) = (judgement.erred, excerpt);
         (attempt.has_ended, attempt.may_pass) = (judgement.has_ended, judgement.may_pass);
         (attempt.as_is, attempt.was_discarded) = (judgement.as_is, was_discarded);
         if judgement.status == AttemptStatus::Pending && attempt.cleared.take().is_some() {
@@ -167,6 +168,18 @@ fn take_success(tx: &mut Tx, loaded: &mut LoadedWrite, attempt: &Attempt, outcom
         write.applied_items.clear();
         keep_result(tx, loaded, outcome);
     }
+    duplicates += copies_by_others(tx, loaded, attempt)?;
+    if duplicates > 0 && loaded.contract.class == Class::Write && !loaded.contract.conditional {
+        loaded.write.record_duplicates(duplicates);
+        loaded.write.add_event(tx.now, "a second attempt reported success: a duplicate", None);
+        flush::require(tx, FlushCause::Anomaly);
+    }
+    Ok(())
+}
+
+/// Now that `attempt` is known to have landed: how many writes have applied that were sent in its place, or it in theirs.
+pub fn copies_by_others(tx: &mut Tx, loaded: &mut LoadedWrite, attempt: &Attempt) -> Result<usize, Fault> {
+    let mut duplicates = 0;
     if attempt.cleared.is_some() {
         let twin = twins::overtaker(tx, loaded)?;
         duplicates += usize::from(twin.is_some_and(|twin| twin.loaded.write.state() == State::Applied));
@@ -176,12 +189,7 @@ fn take_success(tx: &mut Tx, loaded: &mut LoadedWrite, attempt: &Attempt, outcom
         let key_stopped_it = attempt.key.is_some() && successor.key.used_since.is_some();
         duplicates += usize::from(other.state() == State::Applied && !key_stopped_it);
     }
-    if duplicates > 0 && loaded.contract.class == Class::Write && !loaded.contract.conditional {
-        loaded.write.record_duplicates(duplicates);
-        loaded.write.add_event(tx.now, "a second attempt reported success: a duplicate", None);
-        flush::require(tx, FlushCause::Anomaly);
-    }
-    Ok(())
+    Ok(duplicates)
 }
 
 /// Keeps the answer for replays. If it cannot be kept, an earlier attempt's error is dropped, so that no replay is

@@ -186,6 +186,7 @@ fn verify(tx: &Tx, call: &mut CallState) -> Option<Next> {
     if ticket.progress.verified
         || !tx.options.runs_tools
         || write.undone_by.is_some()
+        || write.is_erased()
         || !(is_own_success || is_asked_for)
     {
         return None;

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::base::ids::WriteId;
 use crate::base::json;
+use crate::base::order::Gather;
 use crate::base::wit::{Call, Step};
 use crate::call::identified::IdentifiedCall;
 use crate::call::key;
@@ -89,7 +90,7 @@ fn context_to_store(tx: &Tx, identified: &IdentifiedCall) -> String {
     let IdentifiedCall { raw, contract, callers_key, .. } = identified;
     let whole = raw.whole_context();
     let known = CONTEXT_MEMBERS.iter().filter_map(|name| Some(((*name).to_owned(), whole.get(name)?.clone())));
-    let mut members: serde_json::Map<_, _> = known.collect();
+    let mut members: serde_json::Map<_, _> = known.gather();
     let place = contract.key.as_ref().and_then(|key| key.place.as_ref());
     if let Some((carrier, key)) = place.zip(callers_key.as_deref()).and_then(|(place, key)| key::carried(place, key)) {
         members.insert(carrier.to_owned(), key);
@@ -104,6 +105,9 @@ fn context_to_store(tx: &Tx, identified: &IdentifiedCall) -> String {
 /// Meets the stored call as if it had just arrived, with the ledger as the recovery left it.
 pub fn take_in_again(tx: &mut Tx, ticket: Ticket, deferred: DeferredCall) -> Result<Step, Fault> {
     let DeferredCall { server, tool, args, context, contract_digest, recovered, .. } = deferred;
+    if args.is_empty() {
+        return Ok(step::invalid(tx, "a person erased its arguments while it waited"));
+    }
     let call = Call { scope: ticket.origin.scope, id: ticket.origin.call_id, server, tool, args, context };
     let raw = match RawCall::new(&call, tx.policy.limits()) {
         Ok(raw) => raw,

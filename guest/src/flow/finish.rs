@@ -12,6 +12,10 @@ use crate::record::write::CallerStatus;
 /// `delivered` says that the reply reached the agent. That tells it the outcome only if the reply gave one.
 pub fn call(tx: &mut Tx, delivered: bool) -> Result<(), Fault> {
     let Some(mut ticket) = tickets::own(tx)? else { return Ok(()) };
+    if ticket.origin.sweeps {
+        tickets::remove(tx);
+        return Ok(());
+    }
     let told = match &ticket.phase {
         Phase::Finished { told: false } => return Ok(()),
         Phase::Finished { told: true } => delivered,

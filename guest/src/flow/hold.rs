@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::base::json;
 use crate::base::wit::Step;
 use crate::call::identified::IdentifiedCall;
 use crate::flow::{begin, run};
@@ -99,6 +100,12 @@ fn turn_away(
     reply: StoredReply,
 ) -> Result<Step, Fault> {
     let entry = log::entry(tx, &reply.code.to_string(), Some(&identified.origin())).about(because_of);
+    // Erasing any of the writes that it was held against must find this line.
+    let against = json::member(&reply.details, "against").filter(|ids| ids.contains(','));
+    let entry = against
+        .and_then(|ids| json::parse_checked(ids).ok())
+        .into_iter()
+        .fold(entry, |it, ids| it.with("against", ids));
     entry.with_all(&audit::arrival_notes(tx, identified, because_of)).log(&mut tx.store);
     run::answer(tx, reply)
 }

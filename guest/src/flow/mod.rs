@@ -1,6 +1,7 @@
 //! Picks what a call does next. A write call enters at `meet`, and `run` has the loop that takes it from there.
 
 pub mod answer;
+pub mod background;
 pub mod begin;
 mod decide;
 pub mod defer;

@@ -2,13 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::base::json;
 use crate::base::wit::OutcomeKind;
 use crate::call::outgoing::SentWrite;
 use crate::call::page::PageEnd;
 use crate::call::result::Response;
 use crate::call::state::CallState;
-use crate::call::{page, result};
+use crate::call::{page, result, secrets};
 use crate::flow::next::Next;
 use crate::ledger::flush::FlushCause;
 use crate::ledger::store::Fault;
@@ -27,12 +26,14 @@ use crate::rules::{error_kind, evidence};
 
 pub const MAX_READ_FAILURES: u32 = 3;
 
+pub const ARGS_FAILED: &str = "the read-back's `args` failed, so nothing was read";
+
 pub fn begin(tx: &mut Tx, call: &mut CallState, purpose: ReadPurpose) -> Result<Next, Fault> {
     let sent = writes::sent(tx, &mut call.loaded, &call.ticket.origin)?;
     if let Some(scan) = page::first(&call.loaded, &sent, purpose, tx.now) {
         return Ok(Next::Enter(ask_for_page(tx, call, scan)));
     }
-    call.loaded.write.add_event(tx.now, "the read-back's `args` failed, so nothing was read", None);
+    call.loaded.write.add_event(tx.now, ARGS_FAILED, None);
     // The same expression would fail again. A read that is dated at the end of time keeps another from being due.
     call.ticket.progress.read = Some(LastRead {
         asked_at: u64::MAX,
@@ -43,7 +44,7 @@ pub fn begin(tx: &mut Tx, call: &mut CallState, purpose: ReadPurpose) -> Result<
     Ok(Next::Decide)
 }
 
-fn ask_for_page(tx: &Tx, call: &mut CallState, scan: Scan) -> Phase {
+pub fn ask_for_page(tx: &Tx, call: &mut CallState, scan: Scan) -> Phase {
     let send_by = tx.now.saturating_add(LONGEST_SEND_WINDOW_MS);
     Phase::Reading { number: call.next_request_number(tx.options.runs_tools), send_by, scan: Box::new(scan) }
 }
@@ -75,7 +76,9 @@ pub fn take_page(
     response: Response,
 ) -> Result<PageEnd, Fault> {
     let contract = loaded.contract.clone();
-    let Some(read_back) = &contract.read_back else { return Ok(PageEnd::Unreadable) };
+    let Some(read_back) = contract.read_back.as_ref().filter(|_| !loaded.write.is_erased()) else {
+        return Ok(PageEnd::Unreadable);
+    };
     // Some reads say "not there" with an error, and then the contract looks at `result.error` itself.
     let reads_errors = || read_back.matches.paths("result").iter().any(|path| path == "error");
     let sent = writes::sent(tx, loaded, origin)?;
@@ -100,8 +103,9 @@ pub fn take_page(
             scan.whole &= !outcome.lossy;
             let result = result::view(outcome, &Value::Null, tx.policy.limits().depth);
             page::take(scan, loaded, read_back, &sent, &result).unwrap_or_else(|error| {
-                let what = format!("the read-back's answer did not fit its contract: {}", json::clip(&error, 200));
-                loaded.write.add_event(tx.now, what, None);
+                let what =
+                    format!("the read-back's answer did not fit its contract: {}", secrets::excerpt(&error, 200));
+                loaded.write.add_reading(tx.now, what, scan.is_background);
                 PageEnd::Unreadable
             })
         }
@@ -150,7 +154,7 @@ fn apply(
         _ => format!("a read-back matched {observed}"),
     };
     if end != PageEnd::Unreadable {
-        loaded.write.add_event(tx.now, outcome, None);
+        loaded.write.add_reading(tx.now, outcome, scan.is_background);
     }
     if !matches!(end, PageEnd::Unanswered | PageEnd::Unreadable) {
         loaded.write.observed = Some(observed);
@@ -161,7 +165,9 @@ fn apply(
         loaded.write.unverified = false;
         // If a later call's read finds just one record, the attempt that was presumed lost did not land. A read by the
         // call that made the resend does not count, since it comes too soon to show a late landing.
-        let is_later = loaded.write.attempts.last().is_some_and(|last| last.ticket != tx.ticket_id);
+        // The background reads within seconds too, so only the last read of its watch counts.
+        let is_later = loaded.write.attempts.last().is_some_and(|last| last.ticket != tx.ticket_id)
+            && (!scan.is_background || scan.asked_at >= loaded.watched_until());
         if is_later && end == PageEnd::Complete && findings.iter().all(|finding| *finding == Finding::Found(0)) {
             loaded.write.replace_clearances(|cleared| cleared.presumed, &Evidence::new(Proof::ReadBack, tx.now));
         }

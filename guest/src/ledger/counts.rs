@@ -1,6 +1,7 @@
 //! How many writes a scope has, by tool and state.
 
 use crate::base::digest;
+use crate::base::order::Gather;
 use crate::ledger::row_kind::{RowKind, id_in};
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
@@ -31,7 +32,7 @@ pub fn recount(tx: &mut Tx, write: &Write, was: Option<State>, is: State) -> Res
 
 pub fn of_scope(tx: &mut Tx, scope: &str) -> Result<Counts, Fault> {
     let rows = tx.store.all::<ToolCounts>(RowKind::Counts, &(digest::scope_name(scope) + "/"))?;
-    let mut counts: Counts = rows.into_iter().map(|(_, counts)| (counts.tool, counts.states)).collect();
+    let mut counts: Counts = rows.into_iter().map(|(_, counts)| (counts.tool, counts.states)).gather();
     for (name, entry) in tx.store.all::<OpenEntry>(RowKind::Open, &digest::scope_prefix(scope))? {
         let Some(state) = entry.unsettled else { continue };
         let write: Write = tx.store.require(RowKind::Write, &id_in(&name))?;

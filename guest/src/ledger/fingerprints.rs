@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use crate::base::ids::WriteId;
+use crate::base::order::Gather;
 use crate::call::fingerprint::{fingerprints, fingerprints_of_read};
 use crate::ledger::row_kind::{RowKind, id_in};
 use crate::ledger::store::Fault;
@@ -53,6 +54,10 @@ pub fn add(tx: &mut Tx, loaded: &mut LoadedWrite) -> Result<(), Fault> {
 /// records from new could take it for a later write's. So it is added to the `PRUNED` count for each such read-back
 /// that its tool has had, or has in `today`, the contract that the present policy gives it.
 pub fn remove(tx: &mut Tx, loaded: &mut LoadedWrite, today: Rc<Contract>) -> Result<(), Fault> {
+    // Its rows cannot be named without its arguments. They stay, and count as those of any pruned write do.
+    if loaded.write.is_erased() {
+        return Ok(());
+    }
     for fingerprint in of_write(tx, loaded)?.into_keys() {
         tx.store.delete(RowKind::Fingerprint, &format!("{fingerprint}/{}", loaded.write.id));
     }
@@ -83,6 +88,6 @@ pub fn writes_with(tx: &mut Tx, fingerprint: &str) -> Result<Vec<WriteId>, Fault
 
 pub fn copies_with(tx: &mut Tx, fingerprint: &str) -> Result<Copies, Fault> {
     let filed = tx.store.page::<usize>(RowKind::Fingerprint, &format!("{fingerprint}/"), None, MAX_RIVALS)?;
-    let mut copies: BTreeMap<_, _> = filed.into_iter().map(|(name, copies)| (id_in(&name), copies)).collect();
+    let mut copies: BTreeMap<_, _> = filed.into_iter().map(|(name, copies)| (id_in(&name), copies)).gather();
     Ok(Copies { pruned: copies.remove(PRUNED).unwrap_or(0), copies })
 }

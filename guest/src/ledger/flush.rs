@@ -28,7 +28,7 @@ pub enum FlushCause {
     Anomaly,
     /// A gate has said that a key will never be carried out. A late request under it would be.
     Fenced,
-    /// Somebody released, confirmed, approved, halted or began a task, and was told that it is done.
+    /// Somebody released, confirmed, approved, halted, erased or began a task, and was told that it is done.
     Decided,
 }
 

@@ -51,7 +51,7 @@ impl LogEntry {
             .with("attempts", write.attempts.len())
             .with("before", Snapshot { state: loaded.stored_state(), matched: matched_before })
             .with("after", Snapshot { state: Some(write.state()), matched: write.observed })
-            .with("evidence", write.evidence().map(|evidence| Evidence { note: None, ..evidence }))
+            .with("evidence", write.evidence().map(|evidence| Evidence { note: None, ..evidence }.shown()))
     }
 
     pub fn log(self, store: &mut Store) {

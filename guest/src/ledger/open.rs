@@ -6,7 +6,7 @@ use crate::ledger::row_kind::{RowKind, id_in};
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
 use crate::record::index::OpenEntry;
-use crate::record::write::Write;
+use crate::record::write::{State, Write};
 
 /// Files the write by its target and by its kin, or takes it out of both if there is no `entry`.
 pub fn index(tx: &mut Tx, write: &Write, entry: Option<&OpenEntry>) {
@@ -31,4 +31,19 @@ pub fn with_target(tx: &mut Tx, scope: &str, target: &str) -> Result<Vec<(WriteI
 
 fn entries(tx: &mut Tx, kind: RowKind, prefix: &str) -> Result<Vec<(WriteId, OpenEntry)>, Fault> {
     Ok(tx.store.all(kind, prefix)?.into_iter().map(|(name, entry)| (id_in(&name), entry)).collect())
+}
+
+/// What one page of the index holds of writes that `ledger::tokens` and `ledger::due` do not know.
+pub struct Unfiled {
+    /// Those that have been sent: they are in flight, or their host died, or an earlier release saved them.
+    pub writes: Vec<(WriteId, OpenEntry)>,
+    pub next: Option<String>,
+}
+
+pub fn unfiled(tx: &mut Tx, scope: Option<&str>, after: Option<&str>, limit: u32) -> Result<Unfiled, Fault> {
+    let prefix = scope.map(digest::scope_prefix).unwrap_or_default();
+    let rows = tx.store.page::<OpenEntry>(RowKind::Open, &prefix, after, limit)?;
+    let next = rows.last().filter(|_| rows.len() == limit as usize).map(|(name, _)| name.clone());
+    let rows = rows.into_iter().filter(|(_, entry)| !entry.filed && entry.unsettled != Some(State::Waiting));
+    Ok(Unfiled { writes: rows.map(|(name, entry)| (id_in(&name), entry)).collect(), next })
 }

@@ -11,6 +11,9 @@ pub fn can_keep(tx: &Tx, result: &str) -> bool {
 }
 
 pub fn keep(tx: &mut Tx, write: &Write, source: ResultSource, value: &str) {
+    if write.is_erased() {
+        return;
+    }
     tx.store.put_text(RowKind::Result, &write.content_name(), &format!("{}{value}", char::from(source as u8)));
 }
 

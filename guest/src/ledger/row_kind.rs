@@ -46,10 +46,14 @@ pub enum RowKind {
     ContractsOfTool = b'q',
     /// time and write id: the result that a replay gets
     Result = b'r',
+    /// server and tenant, time, write id: the tool with which the background is to read the write back at that time
+    Due = b's',
     /// ticket: where a call stands
     Ticket = b't',
     /// Named by a digest of a tenant, a server, a tool and its definitions. It holds what was learned.
     Lesson = b'u',
+    /// digest of a key or a marker, write id: a write that the service may name by it
+    Token = b'v',
     /// write id: the write
     Write = b'w',
     /// scope, or nothing for all: the halt switch

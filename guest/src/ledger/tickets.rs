@@ -24,3 +24,7 @@ pub fn named(tx: &mut Tx, ticket: &str) -> Result<Option<Ticket>, Fault> {
 pub fn save(tx: &mut Tx, ticket: &Ticket) {
     tx.store.put(RowKind::Ticket, &row_name(tx.ticket_id), ticket);
 }
+
+pub fn remove(tx: &mut Tx) {
+    tx.store.delete(RowKind::Ticket, &row_name(tx.ticket_id));
+}

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::ids::WriteId;
+use crate::base::order::Gather;
 use crate::ledger::row_kind::RowKind;
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
@@ -12,7 +13,7 @@ use crate::record::write::{State, Write};
 /// The identities that a write is filed under. A batch is filed under each item's, so that a call which shares only
 /// some of its items finds it too.
 pub fn rows<'a>(whole: &'a String, items: &'a [String]) -> BTreeSet<&'a String> {
-    if items.is_empty() { BTreeSet::from([whole]) } else { items.iter().collect() }
+    items.iter().chain(items.is_empty().then_some(whole)).gather()
 }
 
 /// A row keeps what later calls can need: open writes, the last that applied, and the last two of all.

@@ -6,12 +6,13 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::base::ids::WriteId;
+use crate::base::order::Order;
 use crate::base::{digest, json};
 use crate::call::outgoing::SentWrite;
 use crate::ledger::row_kind::{RowKind, id_in};
 use crate::ledger::store::{Fault, damaged};
 use crate::ledger::tx::Tx;
-use crate::ledger::{contracts, counts, log, open, retried, twin_index};
+use crate::ledger::{contracts, counts, due, log, open, retried, tokens, twin_index};
 use crate::record::index::OpenEntry;
 use crate::record::loaded::LoadedWrite;
 use crate::record::ticket::CallOrigin;
@@ -44,7 +45,7 @@ pub fn with_contract(tx: &mut Tx, write: Write) -> Result<LoadedWrite, Fault> {
     if !loaded.is_open(tx.now) && !loaded.write.callers.is_empty() {
         // It may have closed just by growing old, which leaves its row among the open writes. This entry equals no real
         // one, so the next `save` sees a difference and corrects the row.
-        stored.open = Some(OpenEntry { from: None, until: Some(0), unsettled: None });
+        stored.open = Some(OpenEntry { from: None, until: Some(0), unsettled: None, filed: false });
     }
     loaded.stored = Some(stored);
     Ok(loaded)
@@ -78,6 +79,12 @@ pub fn sent(tx: &mut Tx, loaded: &mut LoadedWrite, origin: &CallOrigin) -> Resul
 
 pub fn save(tx: &mut Tx, loaded: &mut LoadedWrite) -> Result<(), Fault> {
     loaded.write.held_at = loaded.held_at_for_earlier_release();
+    let is_anomalous = loaded.write.has_unseen_anomalies();
+    loaded.write.anomaly_at = is_anomalous.then(|| loaded.write.anomaly_at.unwrap_or(tx.now));
+    if loaded.write.filed.is_some() || loaded.is_out_of_the_ordinary(tx.now) {
+        tokens::file(tx, &mut loaded.write);
+        due::index(tx, loaded);
+    }
     let indexed = loaded.indexed(tx.now);
     let stored = loaded.stored.replace(indexed.clone());
     if stored.is_none() {
@@ -146,7 +153,7 @@ fn in_index(tx: &mut Tx, index: RowKind, scope: &str) -> Result<Vec<LoadedWrite>
         loaded_writes.push(load(tx, &id_in(&name))?);
     }
     loaded_writes.retain(|loaded| loaded.write.scope == scope);
-    loaded_writes.sort_by_key(|loaded| loaded.write.created_at);
+    loaded_writes.order_by_key(|loaded| loaded.write.created_at);
     Ok(loaded_writes)
 }
 
@@ -156,16 +163,29 @@ pub fn with_same_prefix(tx: &mut Tx, write: &Write, limit: u32) -> Result<Vec<Wr
     Ok(rows.into_iter().map(|(_, write)| write).collect())
 }
 
-/// One page of all writes, or of those that may be open. Each id comes with the `after` that leads past it.
+/// Which writes a list goes through.
+#[derive(Clone, Copy)]
+pub enum Among {
+    All,
+    Open,
+    Flagged,
+}
+
+/// One page of writes. Each id comes with the `after` that leads past it.
 pub fn page_of_ids(
     tx: &mut Tx,
     scope: Option<&str>,
-    open: bool,
+    among: Among,
     after: Option<&str>,
     limit: u32,
 ) -> Result<Vec<(String, WriteId)>, Fault> {
     let prefix = scope.map(digest::scope_prefix).unwrap_or_default();
-    let rows = tx.store.page::<IgnoredAny>(if open { RowKind::Open } else { RowKind::Write }, &prefix, after, limit)?;
+    let kind = match among {
+        Among::All => RowKind::Write,
+        Among::Open => RowKind::Open,
+        Among::Flagged => RowKind::Flagged,
+    };
+    let rows = tx.store.page::<IgnoredAny>(kind, &prefix, after, limit)?;
     Ok(rows.into_iter().map(|(name, _)| (name.clone(), id_in(&name))).collect())
 }
 
@@ -174,4 +194,9 @@ pub fn link(tx: &mut Tx, scope: &str, id: &WriteId) {
     let scope = digest::scope_name(scope);
     tx.store.put(RowKind::LinkedWrite, &format!("{scope}/{id}"), &());
     tx.store.put(RowKind::LinkedScope, &format!("{id}/{scope}"), &());
+}
+
+/// Whether a call of another scope has met the write.
+pub fn is_linked(tx: &mut Tx, id: &WriteId) -> Result<bool, Fault> {
+    Ok(!tx.store.page::<()>(RowKind::LinkedScope, &format!("{id}/"), None, 1)?.is_empty())
 }

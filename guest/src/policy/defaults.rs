@@ -56,7 +56,9 @@ word_lists! { CANDIDATES, "candidates.toml", CandidateWords {
 word_lists! { LOOK_ALIKES, "look-alikes.toml", LookAlikeWords {
     WordList: parties, incidental, clocks, id_makers, ids, own_things, creating, texts, commands, months, date_words, fillers;
 } }
-word_lists! { SECRETS, "secrets.toml", SecretWords { WordList: anywhere, last_word, except_after; } }
+word_lists! { SECRETS, "secrets.toml", SecretWords {
+    WordList: anywhere, last_word, except_after, key_after, plain_keys, in_query, pair_names, pair_values, schemes, prefixes;
+} }
 word_lists! { FAILURES, "unflagged-failures.toml", FailureWords {
     WordList: wrappers, flags, errors, error_codes, error_lists, messages, envelope, http_statuses, statuses, types,
         record_ids, creation_times;
@@ -106,6 +108,10 @@ fn is_secret(name: &str) -> bool {
     lists.anywhere.entries().any(|part| joined.contains(part))
         || match words.as_slice() {
             [.., before, _] if lists.except_after.has(before) => false,
+            [.., before, last] if last == "key" => {
+                let is_variable = !name.bytes().any(|byte| byte.is_ascii_lowercase());
+                lists.key_after.has(before) || (is_variable && !lists.plain_keys.has(before))
+            }
             [.., last] => lists.last_word.has(last),
             [] => false,
         }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use toml::de::{DeTable, DeValue};
 
 use crate::base::diagnostic::{Diagnostic, Location, Source, typography_help};
+use crate::base::order::Order;
 
 pub struct Item {
     pub at: Location,
@@ -88,7 +89,7 @@ impl Item {
 
 fn members(source: &Rc<Source>, table: DeTable) -> Raw {
     let mut all: Vec<_> = table.into_iter().collect();
-    all.sort_by_key(|(name, _)| name.span().start);
+    all.order_by_key(|(name, _)| name.span().start);
     let all = all.into_iter().map(|(name, value)| Member {
         at: source.at(name.span()),
         name: name.into_inner().into_owned(),

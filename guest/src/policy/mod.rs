@@ -35,6 +35,7 @@ use std::rc::Rc;
 use serde_json::Value as Json;
 use sha2::{Digest, Sha256};
 
+pub use defaults::{SecretWords, names_a_secret};
 pub use definition::Definition;
 pub use infer::{Inferred, infer, names_a_read, names_a_write};
 pub use keys::DEFAULT_PRESUME_LOST_AFTER_MS;

@@ -14,6 +14,7 @@ use super::reader::{Origin, read};
 use super::settings::Table;
 use super::{Policy, recognition};
 use crate::base::diagnostic::{Diagnostic, Report, excerpt};
+use crate::base::order::Gather;
 use crate::base::{digest, json};
 use crate::expr::{Expr, source};
 use crate::record::lesson::{CandidateRead, Offer};
@@ -43,7 +44,7 @@ pub(super) fn is_gated(published: &str) -> bool {
 pub fn survey(policy: &Policy, server: &str, definitions: &[Json], pack: Option<&str>, learns: bool) -> Json {
     let (mut offers, mut warnings) = (BTreeMap::new(), Vec::new());
     let reads = policy.reads_among(server, definitions, pack);
-    let by_name: BTreeMap<_, _> = definitions.iter().filter_map(|it| Some((Definition::of(it)?.name, it))).collect();
+    let by_name: BTreeMap<_, _> = definitions.iter().filter_map(|it| Some((Definition::of(it)?.name, it))).gather();
     for (name, tool) in by_name.iter().filter(|_| policy.allows_offers()) {
         let mut offer = Offer { published: published(policy, server, tool, &reads, &mut warnings), ..Offer::default() };
         let contract = policy.contracts_of(server, tool, pack, offer.published.as_deref());

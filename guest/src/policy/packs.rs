@@ -9,6 +9,7 @@ use super::reader::{Origin, read_toml};
 use super::settings::{Setting, Table};
 use crate::base::diagnostic::{Report, Source, choose_from, excerpt};
 use crate::base::glob;
+use crate::base::order::Order;
 
 /// Each pack's name and text.
 pub const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/packs.rs"));
@@ -111,7 +112,7 @@ pub fn used_by(file: &Table, earlier: &[Layer], report: &mut Report) -> Vec<Entr
             .map(|(_, tool, changes)| (tool.as_str(), *changes))
             .collect();
         // An amendment that names a tool exactly is applied after those with a `*`, so that it wins.
-        own.sort_by_key(|(tool, _)| !glob::is_glob(tool));
+        own.order_by_key(|(tool, _)| !glob::is_glob(tool));
         check_targets(&pack, &own, report);
         let whole = pack.entries_for(used, false);
         for (entry, whole) in pack.entries_for(used, has_it).into_iter().zip(&whole) {
@@ -150,7 +151,7 @@ fn amended(pack: &Pack, entry: Entry, whole: &Table, amendments: &[(&str, &Table
         entry.names.iter().filter_map(|name| glob::overlap(name, tool)).collect::<Vec<_>>()
     };
     let mut names: Vec<_> = amendments.iter().rev().flat_map(shared).collect();
-    names.sort_by_key(|name| name.contains(glob::ANYTHING));
+    names.order_by_key(|name| name.contains(glob::ANYTHING));
     names.dedup();
     let mut parts = Vec::new();
     for name in names {

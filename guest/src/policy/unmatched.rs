@@ -8,6 +8,7 @@ use super::layer::{Entry, Layer};
 use super::recognition::Recognition;
 use crate::base::diagnostic::{Diagnostic, Location, excerpt, quoted_list, suggest};
 use crate::base::glob;
+use crate::base::order::Gather;
 use crate::record::task::TaskSpec;
 
 /// Finding the likeliest tool compares a name with every tool's, so it is done for no more names than this.
@@ -45,7 +46,7 @@ impl Server<'_> {
 }
 
 pub fn warnings(policy: &Policy, task: Option<&TaskSpec>, server: &str, tools: &[String]) -> Vec<Diagnostic> {
-    let tools: BTreeSet<_> = tools.iter().map(String::as_str).collect();
+    let tools: BTreeSet<_> = tools.iter().map(String::as_str).gather();
     let server = Server { name: server, tools: tools.into_iter().collect() };
     let mut all = Vec::new();
     for layer in &policy.layers {

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use crate::base::json::clip;
+use crate::base::order::Gather;
 
 /// Words, and phrases with one space between their words.
 pub struct WordList(BTreeSet<String>);
 
 impl WordList {
     pub fn new(entries: &[String]) -> Self {
-        Self(entries.iter().cloned().collect())
+        Self(entries.iter().cloned().gather())
     }
 
     pub fn has(&self, word: &str) -> bool {

@@ -108,6 +108,24 @@ pub struct Evidence {
     /// The agent saw only a part of a write that has no `items`, so the guard cannot send the rest.
     #[serde(default, skip_serializing_if = "is_default")]
     pub partly: bool,
+    /// The service said so of its own accord. Its kind is `ReadBack`, which an earlier release trusts as much.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub service: bool,
+}
+
+/// Evidence as hosts and the log see it.
+#[derive(Serialize)]
+pub struct ShownEvidence {
+    pub kind: &'static str,
+    at: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    by: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub note: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    presumed: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    partly: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -122,7 +140,20 @@ pub enum Proof {
 
 impl Evidence {
     pub fn new(kind: Proof, at: u64) -> Evidence {
-        Evidence { kind, at, by: None, note: None, presumed: false, partly: false }
+        Evidence { kind, at, by: None, note: None, presumed: false, partly: false, service: false }
+    }
+
+    pub fn shown(self) -> ShownEvidence {
+        let Evidence { kind, at, by, note, presumed, partly, service } = self;
+        let kind = match kind {
+            _ if service => "service",
+            Proof::Answer => "answer",
+            Proof::NeverSent => "never-sent",
+            Proof::ReadBack => "read-back",
+            Proof::Person => "person",
+            Proof::Agent => "agent",
+        };
+        ShownEvidence { kind, at, by, note, presumed, partly }
     }
 
     pub fn presumption(at: u64) -> Evidence {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::spelling::is_default;
 use crate::record::write::State;
 
 /// The index rows that a write has, so that saving it changes only those that differ.
@@ -31,6 +32,9 @@ pub struct OpenEntry {
     pub until: Option<u64>,
     /// Its state, unless that is settled.
     pub unsettled: Option<State>,
+    /// The write has its rows in `ledger::tokens` and `ledger::due`, so a search of the open writes need not load it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub filed: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -26,4 +26,7 @@ pub struct WriteKey {
     /// since then, so its lifetime counts from this instant.
     #[serde(skip_serializing_if = "is_default")]
     pub used_since: Option<u64>,
+    /// The values that it has had before, the oldest first, each with its `first_attempt`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub earlier: Vec<(String, usize)>,
 }

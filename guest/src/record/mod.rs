@@ -5,6 +5,7 @@
 //! leave the write on the safe side. A fact that must survive goes into a new kind of row.
 
 pub mod attempt;
+pub mod concern;
 pub mod contract;
 pub mod hold;
 pub mod index;
@@ -14,6 +15,7 @@ pub mod loaded;
 pub mod openness;
 pub mod reply;
 pub mod scan;
+pub mod schedule;
 pub mod shape;
 pub mod task;
 pub mod ticket;

@@ -97,6 +97,7 @@ impl LoadedWrite {
             from,
             until: (from == Some(0)).then(|| self.retried_until()),
             unsettled: Some(write.state()).filter(|state| !state.is_settled()),
+            filed: write.filed.is_some(),
         });
         let flagged = write.has_anomalies()
             || write.was_released_by_agent()

@@ -7,7 +7,6 @@ use serde_json::{Map, Value};
 
 use crate::base::json;
 use crate::base::spelling::{is_default, spell};
-use crate::record::attempt::Proof;
 use crate::record::loaded::LoadedWrite;
 use crate::record::write::{State, Write};
 
@@ -104,7 +103,11 @@ impl StoredReply {
 
     /// For a command that was carried out.
     pub fn done(details: Value) -> StoredReply {
-        let details = details.to_string();
+        StoredReply::done_with(details.to_string())
+    }
+
+    /// The same, from the text of a JSON object.
+    pub fn done_with(details: String) -> StoredReply {
         StoredReply {
             code: Code::Ok,
             state: State::NotApplied,
@@ -130,10 +133,10 @@ impl StoredReply {
             key: &'a str,
             attempts: usize,
             #[serde(skip_serializing_if = "is_default")]
-            evidence_kind: Option<Proof>,
+            evidence_kind: Option<&'static str>,
         }
         let state = write.shown_state(contract, now);
-        let evidence_kind = write.evidence().map(|evidence| evidence.kind);
+        let evidence_kind = write.evidence().map(|evidence| evidence.shown().kind);
         let details =
             Details { write: &write.id, state, key: &write.key.value, attempts: write.attempts.len(), evidence_kind };
         StoredReply {

@@ -70,6 +70,9 @@ pub struct Scan {
     /// A record has the write's content, but another author or too late a time.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_doubtful: bool,
+    /// The `sweep` command began it, so no caller waits for it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_background: bool,
     /// For a learned read-back, which has one page: see `Baseline::ids`.
     #[serde(skip)]
     pub ids: Vec<String>,
@@ -80,7 +83,14 @@ pub struct Scan {
 
 impl Scan {
     pub fn restarted(self) -> Scan {
-        Scan::unread(self.purpose, self.asked_at, self.attempts, self.first_args, self.records.len())
+        let unread = Scan::unread(self.purpose, self.asked_at, self.attempts, self.first_args, self.records.len());
+        Scan { is_background: self.is_background, ..unread }
+    }
+
+    /// Drops what was taken from the write's arguments or from its record.
+    pub fn erase(&mut self) {
+        (self.args, self.first_args) = ("{}".to_owned(), "{}".to_owned());
+        (self.first_match, self.returns) = (None, None);
     }
 
     /// `units` is the number of a batch's items, or 1 for any other write.
@@ -103,6 +113,7 @@ impl Scan {
             passes: 0,
             account: Account::Unread,
             has_doubtful: false,
+            is_background: false,
             ids: Vec::new(),
             shows_absence: false,
         }

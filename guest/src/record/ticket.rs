@@ -146,6 +146,12 @@ pub struct CallOrigin {
     /// It is a lookup at a gate, which closes the key if nothing has been done under it.
     #[serde(skip_serializing_if = "is_default")]
     pub fences: bool,
+    /// It is a `sweep`, whose ticket is dropped when it finishes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sweeps: bool,
+    /// The `after` that the `sweep` was given, and hands back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sweep_after: Option<String>,
     /// If its write succeeds, the host is asked to learn from it.
     #[serde(skip_serializing_if = "is_default")]
     pub may_teach: bool,

@@ -14,6 +14,7 @@ use crate::record::attempt::{Attempt, AttemptStatus, Evidence, Proof};
 use crate::record::contract::Contract;
 use crate::record::key::WriteKey;
 use crate::record::lesson::Learnable;
+use crate::record::schedule::Schedule;
 
 const MAX_STORY: usize = 64;
 
@@ -21,6 +22,9 @@ const MAX_CALLERS: usize = 256;
 
 /// A fenced write has this in place of its arguments' digest. No request equals it, and every release keeps it.
 const FENCED: &str = "fenced";
+
+/// An erased write has this as its `shown_target`. No target is spelled so, and every release keeps it.
+pub const ERASED: &str = "[erased]";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -171,6 +175,20 @@ pub struct Write {
     pub dropped: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub learnable: Option<Learnable>,
+    /// The generation of the latest key under which `ledger::tokens` has it. An ordinary write is never filed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub filed: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub schedule: Schedule,
+    /// The positions of the first attempts of the keys under which the service has said that it landed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub heard_keys: Vec<usize>,
+    /// Digests of the ids of the records that the service has said it made.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub heard_records: Vec<String>,
+    /// Since when it has had an anomaly that no person has seen.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub anomaly_at: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub story: Vec<Event>,
 }
@@ -291,6 +309,10 @@ impl Write {
         self.args_digest == FENCED
     }
 
+    pub fn is_erased(&self) -> bool {
+        self.shown_target == ERASED
+    }
+
     /// The attempts made since its key was last replaced.
     pub fn under_key(&self) -> &[Attempt] {
         self.attempts.get(self.key.first_attempt..).unwrap_or_default()
@@ -360,9 +382,19 @@ impl Write {
 
     /// Whether the contract's `in_flight` says that an attempt may yet commit.
     pub fn may_still_land(&self, contract: &Contract, now: u64) -> bool {
-        let reach = contract.in_flight_ms.map(|in_flight| in_flight.saturating_add(contract.clock_skew_ms));
-        let left = |attempt: &Attempt| attempt.left_by.unwrap_or(attempt.sent_at);
-        reach.is_some_and(|reach| self.doubtful().any(|attempt| now <= left(attempt).saturating_add(reach)))
+        contract.in_flight_ms.is_some() && self.doubtful().next().is_some() && now <= self.reach_ends(contract)
+    }
+
+    /// The last instant at which that is so.
+    pub fn reach_ends(&self, contract: &Contract) -> u64 {
+        let left = self.doubtful().map(|attempt| attempt.left_by.unwrap_or(attempt.sent_at)).max().unwrap_or(0);
+        left.saturating_add(contract.in_flight_ms.unwrap_or(0)).saturating_add(contract.clock_skew_ms)
+    }
+
+    /// Whether it could yet be sent, so that an answer to its request for approval matters.
+    pub fn can_be_approved(&self) -> bool {
+        let can_be_sent = !self.state().is_settled() || self.state() == State::Rejected || self.was_cleared();
+        can_be_sent && self.applied.is_none() && !self.is_erased()
     }
 
     /// Records that no attempt in doubt, or stopped for input, has happened.
@@ -465,6 +497,10 @@ impl Write {
         self.anomalies.duplicates > 0 || self.anomalies.contradicted || self.may_be_doubled()
     }
 
+    pub fn has_unseen_anomalies(&self) -> bool {
+        self.has_anomalies() && !self.anomalies.acknowledged
+    }
+
     pub fn record_duplicates(&mut self, duplicates: usize) {
         if duplicates > self.anomalies.duplicates {
             self.anomalies = Anomalies { duplicates, acknowledged: false, ..self.anomalies };
@@ -484,6 +520,14 @@ impl Write {
             self.story.remove(MAX_STORY / 2);
         }
         self.story.push(Event { at, what: what.into(), by: by.map(str::to_owned) });
+    }
+
+    /// Adds what a read showed. The background reads many times, so it adds only what is new since the last attempt.
+    pub fn add_reading(&mut self, at: u64, what: String, is_background: bool) {
+        let since = self.attempts.last().map_or(0, |last| last.sent_at);
+        if !is_background || !self.story.iter().any(|event| event.at > since && event.what == what) {
+            self.add_event(at, what, None);
+        }
     }
 
     /// The name of the rows that hold its arguments and its result. It starts with the time, so that new rows sort

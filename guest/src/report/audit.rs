@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::base::json;
 use crate::base::members::Members;
+use crate::base::order::Gather;
 use crate::base::wit::{Outcome, OutcomeKind};
 use crate::call::identified::IdentifiedCall;
 use crate::call::raw::{RawCall, UNREAD_HEADERS};
@@ -68,9 +69,11 @@ pub fn arrival_notes(tx: &Tx, identified: &IdentifiedCall, met: &LoadedWrite) ->
         None => known_context,
     };
     let is_offered = raw.offer().is_some_and(|offer| offer.published.is_some() || contract.read_back.is_some());
+    // A call that meets an erased write would bring its arguments back.
+    let (is_erased, no_args) = (met.write.is_erased(), Value::Object(Default::default()));
     let call = Members::with_room(12, 512)
-        .with("args", redact::logged_args(tx.policy, identified))
-        .with("args_cut", raw.call.args.len() > WHOLE_ARGS_BYTES)
+        .with("args", if is_erased { &no_args } else { redact::logged_args(tx.policy, identified) })
+        .with("args_cut", is_erased || raw.call.args.len() > WHOLE_ARGS_BYTES)
         .with_if_set("tool", (raw.call.tool != met.write.tool).then_some(raw.call.tool.as_str()))
         .with("class", contract.class)
         .with("read_only_hint", raw.hint("readOnlyHint"))
@@ -102,7 +105,7 @@ pub fn context_to_keep(tx: &Tx, raw: &RawCall, contract: &Contract) -> Option<St
     let paths: Vec<_> = readers.flat_map(|expr| expr.paths("context")).collect();
     let is_read = |name: &str| paths.iter().any(|path| path.is_empty() || path.starts_with(name));
     let context = (!paths.is_empty()).then(|| raw.whole_context())?;
-    let kept: BTreeMap<_, _> = context.as_object()?.iter().filter(|(name, _)| is_read(name)).collect();
+    let kept: BTreeMap<_, _> = context.as_object()?.iter().filter(|(name, _)| is_read(name)).gather();
     Some(json::text(&kept))
 }
 

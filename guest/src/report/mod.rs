@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod gate;
+pub mod guide;
 pub mod notice;
 pub mod reply;
 pub mod step;

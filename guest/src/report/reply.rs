@@ -10,6 +10,7 @@ use crate::record::attempt::{AttemptStatus, Proof};
 use crate::record::contract::{Class, Release};
 use crate::record::loaded::LoadedWrite;
 use crate::record::reply::{Code, ResultSource, StoredBody, StoredReply};
+use crate::record::schedule::FIRST_PAUSE_MS;
 use crate::record::ticket::Role;
 use crate::record::write::State;
 use crate::report::{notice, summary};
@@ -33,7 +34,10 @@ fn about(tx: &Tx, call: &CallState, code: Code, body: StoredBody, notice: Option
     // The guard doubts this answer, but a program that catches the tool's own error must still get it.
     let as_is =
         notice.is_some() && matches!(body, StoredBody::AsReturned) && call.own_attempt().is_some_and(|own| own.as_is);
-    StoredReply::about(&call.loaded, tx.now, code, body, notice).with("as_is", as_is.then_some(true))
+    let sweep_at = call.loaded.worth_reading_at().filter(|_| tx.options.runs_tools && !tx.options.shadow);
+    let sweep_at = sweep_at.map(|at| at.max(tx.now.saturating_add(FIRST_PAUSE_MS)));
+    let reply = StoredReply::about(&call.loaded, tx.now, code, body, notice);
+    reply.with("as_is", as_is.then_some(true)).with("sweep_at", sweep_at)
 }
 
 pub fn applied(tx: &mut Tx, call: &CallState) -> Result<StoredReply, Fault> {
@@ -84,6 +88,7 @@ pub fn not_applied(tx: &mut Tx, call: &CallState) -> Result<StoredReply, Fault> 
     let own_body = call.own_body();
     let has_own_body = matches!(own_body, StoredBody::AsReturned);
     Ok(match write.state() {
+        State::Rejected if write.is_erased() => stopped(tx, call, Code::Rejected, notice::refusal::ERASED),
         State::Rejected => stopped(tx, call, Code::Rejected, notice::refusal::REJECTED),
         State::Failed if has_own_body => about(tx, call, Code::Failed, own_body, None),
         State::Failed => {
@@ -113,7 +118,13 @@ pub fn unknown(tx: &Tx, call: &mut CallState, retry_at: Option<u64>) -> StoredRe
     };
     let notice = notice::doubt::unknown(tx, call, retry_at);
     let settles_at = call.loaded.settles_at().filter(|at| *at > tx.now);
-    about(tx, call, code, call.own_body(), Some(notice)).with("retry_at", retry_at).with("settles_at", settles_at)
+    // While it may still land, the user could not truthfully say no. A batch needs more than a yes or a no.
+    let LoadedWrite { write, contract, .. } = &call.loaded;
+    let can_answer = settles_at.is_none() && write.items.is_empty() && !write.may_still_land(contract, tx.now);
+    let is_asked = code == Code::NeedsPerson && can_answer && write.state() == State::Unknown && tx.options.runs_tools;
+    let question = is_asked.then(|| notice::question::of_outcome(tx, write));
+    let reply = about(tx, call, code, call.own_body(), Some(notice)).with("question", question);
+    reply.with("retry_at", retry_at).with("settles_at", settles_at)
 }
 
 pub fn needs_read(tx: &Tx, call: &mut CallState, read: Value, not_before: Option<u64>) -> StoredReply {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::base::order::Gather;
 use crate::call::redact;
 use crate::call::state::CallState;
 use crate::expr::Vars;
@@ -21,8 +22,11 @@ use crate::rules::task;
 const QUESTION_ARGS_BYTES: usize = 4096;
 
 pub fn send(tx: &mut Tx, call: &mut CallState) -> Result<Admission, Fault> {
+    if call.loaded.write.is_erased() {
+        return Ok(Admission::Stop(Code::Rejected, notice::refusal::ERASED.to_owned()));
+    }
     // Under `across = "scopes"` a write answers to its own scope and to the caller's.
-    let scopes = BTreeSet::from([call.loaded.write.scope.clone(), call.ticket.origin.scope.clone()]);
+    let scopes: BTreeSet<_> = [call.loaded.write.scope.clone(), call.ticket.origin.scope.clone()].into_iter().gather();
     if halts::any(tx, scopes.iter().map(String::as_str))? {
         return Ok(Admission::Stop(Code::Halted, "a person has halted writes".to_owned()));
     }
@@ -114,10 +118,10 @@ fn check_approval(
 /// nothing through.
 pub fn fired<'r>(rules: impl Iterator<Item = &'r Rule>, vars: Vars, counts: Counts) -> Vec<(&'r Rule, bool)> {
     let spelled = |states: BTreeMap<_, u64>| {
-        states.into_iter().map(|(state, count)| (ToString::to_string(&state), count)).collect()
+        states.into_iter().map(|(state, count)| (ToString::to_string(&state), count)).gather()
     };
     let counts: BTreeMap<String, BTreeMap<String, u64>> =
-        counts.into_iter().map(|(tool, states)| (tool, spelled(states))).collect();
+        counts.into_iter().map(|(tool, states)| (tool, spelled(states))).gather();
     let vars = vars.counts(&counts);
     let fire = |rule: &'r Rule| match rule.when.test(&vars) {
         Ok(fires) => fires.then_some((rule, false)),

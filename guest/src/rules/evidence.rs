@@ -124,7 +124,7 @@ fn alike_under_other_contracts(
         {
             let mut other = writes::with_contract(tx, other)?;
             let args = writes::args(tx, &mut other)?;
-            if fingerprints(&other, read_back, &args).iter().any(|fingerprint| own.contains(fingerprint)) {
+            if other.write.is_erased() || fingerprints(&other, read_back, &args).iter().any(|it| own.contains(it)) {
                 alike.push(other.write);
             }
         }
@@ -150,7 +150,8 @@ fn alike_under_other_tools(
         if other.server == write.server && other.tool != write.tool && !is_earlier {
             let mut other = writes::with_contract(tx, other)?;
             let other_args = writes::args(tx, &mut other)?;
-            if sought.iter().all(|(path, value)| json::at(&other_args, path) == Some(value)) {
+            if other.write.is_erased() || sought.iter().all(|(path, value)| json::at(&other_args, path) == Some(value))
+            {
                 alike.push(other.write);
             }
         }
@@ -186,6 +187,7 @@ fn is_told_apart(tx: &mut Tx, loaded: &LoadedWrite, args: &Value, other: &WriteI
     let LoadedWrite { write, contract, .. } = loaded;
     let is_comparable = |other: &LoadedWrite| {
         contract.items.is_none()
+            && !other.write.is_erased()
             && other.write.tool == write.tool
             && other.write.contract_digest == write.contract_digest
     };

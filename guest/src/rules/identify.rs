@@ -1,6 +1,7 @@
 //! Which write is this? A replay, a retry, a look-alike, a repeat or a new one: the first that fits.
 
 use crate::base::ids::WriteId;
+use crate::base::order::Order;
 use crate::call::identified::{IdentifiedCall, record_name};
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
@@ -126,7 +127,7 @@ fn met_before(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Vec<CallRecord
             None => {}
         }
     }
-    records.sort_by_key(|record| matches!(record.relation, Relation::Held(_)));
+    records.order_by_key(|record| matches!(record.relation, Relation::Held(_)));
     let Some(continued) = identified.raw.context.continues.as_ref().filter(|_| records.is_empty()) else {
         return Ok(records);
     };

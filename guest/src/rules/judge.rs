@@ -6,7 +6,7 @@ use crate::base::json;
 use crate::base::wit::{Outcome, OutcomeKind};
 use crate::call::outgoing::SentWrite;
 use crate::call::result::ErrorText;
-use crate::call::{failure, result};
+use crate::call::{failure, result, secrets};
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
 use crate::ledger::writes;
@@ -83,7 +83,7 @@ pub fn answer(
     let went_wrong = !matches!(judgement.status, AttemptStatus::Applied | AttemptStatus::Pending);
     // An error may quote the arguments that the contract keeps out of sight.
     let text = result.get("text").and_then(Value::as_str).filter(|_| went_wrong && contract.redact.is_empty());
-    let excerpt = text.map(|text| json::clip(text, ANSWER_EXCERPT_BYTES).to_owned());
+    let excerpt = text.map(|text| secrets::excerpt(text, ANSWER_EXCERPT_BYTES));
     Ok(weigh(Judgement { excerpt, ..judgement }, is_by_rule))
 }
 

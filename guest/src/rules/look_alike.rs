@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::ids::WriteId;
+use crate::base::order::{Gather, Order};
 use crate::call::identified::IdentifiedCall;
 use crate::call::identity::without_key;
 use crate::call::resemblance::{self, Likeness, Resemblance, Side};
@@ -33,7 +34,7 @@ pub struct LookAlikes {
 pub fn of_call(tx: &mut Tx, identified: &IdentifiedCall, confirmed: &[WriteId]) -> Result<LookAlikes, Fault> {
     let mut candidates = candidates(tx, identified)?;
     candidates.retain(|loaded| !confirmed.contains(&loaded.write.id));
-    candidates.sort_by_key(|loaded| loaded.write.created_at);
+    candidates.order_by_key(|loaded| loaded.write.created_at);
     let (mut found, mut bytes_left) = (LookAlikes::default(), COMPARED_BYTES);
     for mut earlier in candidates.into_iter().rev() {
         let resemblance = compare(tx, identified, &mut earlier, &mut bytes_left)?;
@@ -64,7 +65,7 @@ fn is_made_by(earlier: &LoadedWrite, identified: &IdentifiedCall, resemblance: R
         true => Likeness::Reworded,
         false => Likeness::Restated,
     };
-    let items: BTreeSet<_> = identified.identities.all().flat_map(|identity| &identity.items).collect();
+    let items: BTreeSet<_> = identified.identities.all().flat_map(|identity| &identity.items).gather();
     earlier.write.is_owed()
         && earlier.write.items.iter().all(|item| items.contains(item))
         && resemblance.likeness >= needed
@@ -85,7 +86,7 @@ fn candidates(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Vec<LoadedWrit
             None => retried::remove(tx, &row),
         }
     }
-    for target in identified.identities.all().map(|identity| &identity.target).collect::<BTreeSet<_>>() {
+    for target in identified.identities.all().map(|identity| &identity.target).gather::<BTreeSet<_>>() {
         for (id, entry) in open::with_target(tx, scope, target)? {
             if is_due(&entry) && !found.contains_key(&id) {
                 let mut loaded = writes::load(tx, &id)?;
@@ -139,7 +140,7 @@ fn compare(
         return Ok(Resemblance::NONE);
     } else if !is_sibling && (has_its_identity || identities.are_exactly(write)) {
         return Ok(Resemblance { likeness: Likeness::Restated, is_loose: false });
-    } else if *bytes_left == 0 {
+    } else if *bytes_left == 0 || write.is_erased() {
         return Ok(if has_its_target { BY_TARGET } else { Resemblance::NONE });
     }
     let bytes = writes::args_text(tx, earlier)?.len() + raw.call.args.len();

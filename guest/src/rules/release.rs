@@ -77,11 +77,17 @@ impl Ruling {
         } else if let Some(item) = self.items.iter().flatten().find(|item| **item >= write.items.len()) {
             format!("write {id} has no item {item}: its {} items count from 0", write.items.len())
         } else if let Some(seen) = seen.filter(|seen| *seen != attempts) {
-            format!(
-                "the verdict is about attempt {seen} of write {id}, but its last attempt is {attempts}; look again, then name attempt {attempts}"
-            )
+            out_of_date(write, seen)
         } else {
             return None;
         })
     }
+}
+
+/// Why a decision cannot stand whose giver saw the write when it had `seen` attempts.
+pub fn out_of_date(Write { id, attempts, .. }: &Write, seen: usize) -> String {
+    let attempts = attempts.len();
+    format!(
+        "the verdict is about attempt {seen} of write {id}, but its last attempt is {attempts}; look again, then name attempt {attempts}"
+    )
 }

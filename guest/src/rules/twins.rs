@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
+use crate::base::order::Order;
 use crate::call::identified::Identities;
 use crate::call::identity::{Subject, same_scheme};
 use crate::ledger::store::Fault;
@@ -28,8 +29,8 @@ pub struct Twin {
 /// Repeats count: `[a, b]` does not contain `[a, a]`.
 fn contains_all(outer: &[String], inner: &[String]) -> bool {
     let [mut outer, mut inner] = [outer, inner].map(|items| items.iter().collect::<Vec<_>>());
-    outer.sort_unstable();
-    inner.sort_unstable();
+    outer.order_by(Ord::cmp);
+    inner.order_by(Ord::cmp);
     let mut outer = outer.into_iter();
     inner.into_iter().all(|item| outer.any(|candidate| candidate == item))
 }
@@ -61,7 +62,7 @@ pub fn of_call(
             }
         }
     }
-    twins.sort_by_key(|twin| twin.loaded.write.created_at);
+    twins.order_by_key(|twin| twin.loaded.write.created_at);
     Ok(twins)
 }
 
@@ -74,7 +75,7 @@ pub fn is_same_operation(
     contract: &Contract,
     other: &mut LoadedWrite,
 ) -> Result<bool, Fault> {
-    if same_scheme(contract, &other.contract) {
+    if same_scheme(contract, &other.contract) || other.write.is_erased() {
         return Ok(true);
     }
     let other_args = writes::args(tx, other)?;

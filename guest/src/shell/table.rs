@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::without_spaces;
 use crate::base::json::{self, clip};
+use crate::base::order::Order;
 
 const TEXT: &str = include_str!("../../../policies/defaults/commands.toml");
 
@@ -131,7 +132,7 @@ pub fn facts(program: &str, words: &[&str]) -> Vec<String> {
         }
     }
     facts.truncate(MAX_FACTS);
-    facts.sort();
+    facts.order_by(Ord::cmp);
     facts
 }
 

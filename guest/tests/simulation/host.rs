@@ -31,6 +31,7 @@ pub struct Flight {
     number: u32,
     write: String,
     args: Value,
+    key: String,
     fate: Fate,
     landed: bool,
 }
@@ -267,6 +268,7 @@ impl World<'_> {
             number,
             write,
             args: serde_json::from_str(&request.args).unwrap(),
+            key: serde_json::from_str::<Value>(&request.envelope).unwrap()["key"].as_str().unwrap().to_owned(),
             fate,
             landed: false,
         });
@@ -292,8 +294,12 @@ impl World<'_> {
         self.trace(|| format!("  {fate:?} {args}"));
         let (now, stamp) = (self.now, self.now + self.service_clock_ahead_ms);
         let arrival = Arrival { write, args, fate, key_is_read: self.tickets[ticket].key_is_read, now, stamp, lag_ms };
+        let records_before = self.service.records.len();
         let outcome = self.service.post(&self.setup, &arrival);
         let intent = self.writes[write].intent;
+        if self.is_on_call && self.service.records.len() - records_before == service::items_of(args).len() {
+            self.plan_events(&self.flights[index].key.clone());
+        }
         if fate != Fate::AnswerLost {
             self.after(back, Event::Answer { ticket, number, outcome });
         }

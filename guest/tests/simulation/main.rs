@@ -11,6 +11,7 @@ mod guards;
 mod host;
 #[path = "../support/ledger.rs"]
 mod ledger;
+mod on_call;
 mod operator;
 mod pruning;
 mod service;
@@ -29,7 +30,7 @@ const TELLING_SEEDS: [u64; 7] = [6027, 10251, 47013, 11045, 56706, 23446, 64753]
 const MAX_REPORTED: usize = 8;
 
 /// A run in which one of these never happened has stopped testing something.
-const MUST_HAPPEN: [&str; 30] = [
+const MUST_HAPPEN: [&str; 36] = [
     "reply ok",
     "reply recovered",
     "reply replayed",
@@ -60,6 +61,12 @@ const MUST_HAPPEN: [&str; 30] = [
     "agent waited",
     "hasty release refused",
     "lost write owed",
+    "sweep found applied",
+    "sweep found not-applied",
+    "event taken",
+    "event repeated",
+    "every write erased",
+    "replay after erasure",
 ];
 
 fn seeds() -> Range<u64> {

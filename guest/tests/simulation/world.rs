@@ -69,6 +69,25 @@ pub enum Event {
         write: String,
     },
     Resolve(Look),
+    Sweep {
+        host: usize,
+    },
+    SweepServe {
+        host: usize,
+        ticket: String,
+        number: u32,
+        args: Value,
+    },
+    SweepAnswer {
+        host: usize,
+        ticket: String,
+        number: u32,
+        outcome: Outcome,
+    },
+    ServiceEvent {
+        key: String,
+        record: String,
+    },
 }
 
 pub struct Host {
@@ -101,6 +120,9 @@ pub struct World<'g> {
     /// Each call for which a write was sent, with that write.
     pub sent_calls: Vec<(Call, String)>,
     pub keys_sent: BTreeSet<String>,
+    /// Hosts sweep, and the service sends events. The other seeds show that no guarantee rests on either.
+    pub is_on_call: bool,
+    erases: bool,
     guards: &'g Guards,
     queue: BTreeMap<(u64, u32), Event>,
     scheduled: u32,
@@ -127,6 +149,8 @@ impl<'g> World<'g> {
             commands: 0,
             sent_calls: Vec::new(),
             keys_sent: BTreeSet::new(),
+            is_on_call: seed.is_multiple_of(4),
+            erases: seed.is_multiple_of(8),
             guards,
             queue: BTreeMap::new(),
             scheduled: 0,
@@ -144,6 +168,9 @@ impl<'g> World<'g> {
         }
         world.plan_intents();
         world.plan_upsets();
+        if world.is_on_call {
+            world.plan_sweeps();
+        }
         world
     }
 
@@ -229,10 +256,16 @@ impl<'g> World<'g> {
                 Event::Halt { lift } => drop(self.command(json!({ "command": "halt", "lift": lift }))),
                 Event::Look { write } => self.look(write),
                 Event::Resolve(look) => drop(self.resolve(look)),
+                Event::Sweep { host } => self.sweep(host)?,
+                Event::SweepServe { host, ticket, number, args } => self.serve_sweep(host, ticket, number, &args),
+                Event::SweepAnswer { host, ticket, number, outcome } => {
+                    self.answer_sweep(host, ticket, number, &outcome)?
+                }
+                Event::ServiceEvent { key, record } => self.hear_event(&key, &record)?,
             }
         }
         self.check_the_end()?;
-        self.check_pruning()
+        if self.erases { self.check_erasure() } else { self.check_pruning() }
     }
 
     pub fn cut_power(&mut self) {

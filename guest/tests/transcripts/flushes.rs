@@ -106,6 +106,21 @@ fn a_read_back_flushes_when_it_begins_and_when_it_finds_something_wrong() {
 }
 
 #[test]
+fn the_background_flushes_nothing_and_the_services_word_flushes_once() {
+    check(
+        r#"- review i {"command":"sweep"} => reply ok
+        F call a c1 mail {} => send mail
+        F cancel a
+        F at 0:00:10
+        - review s {"command":"sweep"} => send list_mail
+        - returned s/0 [] => reply ok
+        - finish s
+        F review h {"command":"hear","key":"$a.key"} => reply ok
+        - review j {"command":"hear","key":"$a.key"} => reply ok"#,
+    );
+}
+
+#[test]
 fn decisions_flush_and_a_refusal_at_the_door_does_not() {
     check(
         r#"F call a c1 wire {} => reply needs-approval

@@ -14,6 +14,7 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value};
 
 use crate::base::json;
+use crate::base::order::Gather;
 use names::Kind;
 pub use names::{holds_wording, is_incidental, names_a_party};
 
@@ -177,7 +178,7 @@ impl<'t> Comparison<'t> {
     }
 
     fn members_are_alike(&mut self, earlier: &Map<String, Value>, later: &Map<String, Value>) -> bool {
-        let names: BTreeSet<_> = earlier.keys().chain(later.keys()).collect();
+        let names: BTreeSet<_> = earlier.keys().chain(later.keys()).gather();
         // What only one call has, and the first party among that.
         let (mut has_its_own, mut own_party, mut shares_a_party) = ([false; 2], [None; 2], false);
         for name in names {
@@ -213,7 +214,7 @@ impl<'t> Comparison<'t> {
         self.is_loose |= earlier.len() != later.len();
         let [texts, others] = [shorter, longer].map(|elements| elements.iter().map(json::text).collect::<Vec<_>>());
         self.steps += texts.iter().chain(&others).map(String::len).sum::<usize>() / BYTES_PER_STEP;
-        let others: BTreeSet<_> = others.into_iter().collect();
+        let others: BTreeSet<_> = others.into_iter().gather();
         shorter.iter().zip(&texts).all(|(element, text)| {
             if others.contains(text) {
                 return self.are_alike(name, element, element);

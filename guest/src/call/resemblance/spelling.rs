@@ -1,6 +1,7 @@
 //! One value in several spellings: numbers, letter case and dates.
 
 use crate::base::digest;
+use crate::base::order::Order;
 use crate::expr::time::{self, MILLISECOND, SECOND};
 use crate::policy::defaults::LookAlikeWords;
 
@@ -70,7 +71,7 @@ impl Date {
     pub fn is_same(&self, other: &Date) -> bool {
         let in_any_order = |date: &Date| {
             let mut numbers = date.numbers.clone();
-            numbers.get_mut(..3).unwrap_or_default().sort_unstable();
+            numbers.get_mut(..3).unwrap_or_default().order_by(Ord::cmp);
             numbers
         };
         match self.instant.zip(other.instant) {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Likeness;
+use crate::base::order::Gather;
 use crate::policy::defaults::LookAlikeWords;
 
 /// How much of a call's wording is compared.
@@ -32,7 +33,7 @@ fn words(text: &str) -> BTreeSet<String> {
     let lower = text.to_lowercase();
     let spaced = lower.split(|letter: char| !letter.is_alphanumeric() || is_unspaced(letter));
     let unspaced = lower.chars().filter(|letter| is_unspaced(*letter)).map(String::from);
-    spaced.filter(|word| !word.is_empty()).map(str::to_owned).chain(unspaced).collect()
+    spaced.filter(|word| !word.is_empty()).map(str::to_owned).chain(unspaced).gather()
 }
 
 fn one_holds_the_other(first: &BTreeSet<String>, second: &BTreeSet<String>) -> bool {
@@ -82,12 +83,12 @@ pub fn of_prose(first: &str, second: &str) -> Likeness {
 }
 
 fn numbers(text: &str) -> BTreeSet<String> {
-    text.split(|sign: char| !sign.is_ascii_digit()).filter(|digits| !digits.is_empty()).map(str::to_owned).collect()
+    text.split(|sign: char| !sign.is_ascii_digit()).filter(|digits| !digits.is_empty()).map(str::to_owned).gather()
 }
 
 fn stems(text: &str) -> BTreeSet<String> {
     let says_something = |word: &&String| {
         word.len() > 2 && !word.contains(|sign: char| sign.is_ascii_digit()) && !LookAlikeWords::get().fillers.has(word)
     };
-    words(text).iter().filter(says_something).map(|word| word.chars().take(STEM_LETTERS).collect()).collect()
+    words(text).iter().filter(says_something).map(|word| word.chars().take(STEM_LETTERS).collect()).gather()
 }

@@ -6,6 +6,7 @@ use super::Sample;
 use super::leaf::{Leaf, MAX_NAME_BYTES, leaves};
 use super::stamp::{self, Time};
 use crate::base::digest;
+use crate::base::order::Order;
 use crate::call::resemblance::{is_incidental, names_a_party};
 use crate::expr::{source, time};
 use crate::policy::defaults::{CandidateWords, names_a_secret};
@@ -118,7 +119,7 @@ impl Fit {
         }
 
         let mut pairs: Vec<_> = shown.iter().filter_map(|(argument, member)| Some((*argument, (*member)?))).collect();
-        pairs.sort_by_key(|(argument, _)| {
+        pairs.order_by_key(|(argument, _)| {
             (argument.path != anchor.0.path, !names_a_party(argument.name()) && !argument.is_list_of_objects())
         });
         let rest: Vec<_> = members.iter().filter(|it| pairs.iter().all(|(_, member)| member.path != it.path)).collect();

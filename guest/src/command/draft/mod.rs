@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::base::order::Gather;
 use crate::policy::candidates::{Candidate, Reads};
 use crate::policy::{Definition, Policy, names_a_read, names_a_write, published};
 use crate::record::contract::Class;
@@ -64,14 +65,13 @@ struct Entry<'a> {
 /// `{tools}`, with an entry for each definition that the policy does not declare.
 pub fn tools(policy: &Policy, server: &str, definitions: &[Value]) -> Value {
     let tools: Vec<_> = definitions.iter().filter_map(|it| Tool::of(policy, server, it)).collect();
-    let by_name: BTreeMap<_, _> = tools.iter().map(|tool| (tool.name, tool)).collect();
+    let by_name: BTreeMap<_, _> = tools.iter().map(|tool| (tool.name, tool)).gather();
     let is_read = |definition: &Value| {
         Definition::of(definition).and_then(|it| by_name.get(it.name)).is_some_and(|tool| tool.is_always_a_read)
     };
     let reads = Reads::new(definitions, is_read);
     let gets = tools.iter().filter(|tool| tool.is_always_a_read && tool.ground == Ground::Method);
-    let by_path: BTreeMap<_, _> =
-        gets.filter_map(|tool| Some((tool.http.as_ref()?.path.as_str(), tool.name))).collect();
+    let by_path: BTreeMap<_, _> = gets.filter_map(|tool| Some((tool.http.as_ref()?.path.as_str(), tool.name))).gather();
 
     let entries = tools.iter().filter(|tool| !tool.is_declared).map(|tool| {
         let Tool { name, definition, class: effect, ground, .. } = *tool;

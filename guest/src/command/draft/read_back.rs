@@ -5,6 +5,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::schema::{Member, Schema};
+use crate::base::order::Order;
 use crate::call::resemblance::{holds_wording, is_incidental, names_a_party};
 use crate::expr::source;
 use crate::policy::candidates::{Candidate, Fill};
@@ -134,7 +135,7 @@ fn lists_in(output: Schema) -> Vec<Records> {
     let members = outer.iter().cloned().chain(wrapped).filter(|_| !is_record(&outer));
     let mut lists: Vec<_> =
         list_at(&[], output).into_iter().chain(members.filter_map(|it| list_at(&it.path, it.schema))).collect();
-    lists.sort_by_key(|records| std::cmp::Reverse(records.members.len()));
+    lists.order_by_key(|records| std::cmp::Reverse(records.members.len()));
     lists
 }
 
@@ -193,11 +194,11 @@ fn equalities(arguments: &[Argument], is_guessed: bool) -> Option<Vec<String>> {
 
     let (mut needed, mut optional): (Vec<&Argument>, Vec<_>) =
         shown.iter().partition(|it| it.member.is_required || it.member.path == anchor.member.path);
-    needed.sort_by_key(|it| it.member.path != anchor.member.path);
+    needed.order_by_key(|it| it.member.path != anchor.member.path);
     let rank = |it: &Argument| (!names_a_party(it.member.name()), !is_wording(it));
     // Where the members are guesses, a lesser argument may not be shown at all.
     optional.retain(|it| is_plain(it) && (!is_guessed || rank(it) != (true, true)));
-    optional.sort_by_key(|it| rank(it));
+    optional.order_by_key(|it| rank(it));
     optional.truncate(MAX_OPTIONAL_COMPARED);
 
     let needed = needed.into_iter().map(|it| equality(it, true));

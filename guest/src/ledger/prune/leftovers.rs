@@ -26,7 +26,7 @@ impl Pruner<'_, '_> {
                 (earlier_writes, is_unused)
             }
             RowKind::CallerKey => (vec![decode(kind, name, row)?], true),
-            RowKind::Retried => (vec![id_in(name)], true),
+            RowKind::Retried | RowKind::Token | RowKind::Due => (vec![id_in(name)], true),
             RowKind::Hold => (decode::<Hold>(kind, name, row)?.against, true),
             RowKind::AwaitedRead => {
                 let waiting: Vec<Awaiting> = decode(kind, name, row)?;

@@ -41,7 +41,7 @@ const MAX_CHOSEN_WRITES: usize = 25;
 const END: &str = "~";
 
 /// The order in which rows are pruned. A ticket, for example, can go only once its write has, so it comes later.
-const KINDS: [RowKind; 9] = [
+const KINDS: [RowKind; 11] = [
     RowKind::Task,
     RowKind::Write,
     RowKind::Ticket,
@@ -49,6 +49,8 @@ const KINDS: [RowKind; 9] = [
     RowKind::Hold,
     RowKind::AwaitedRead,
     RowKind::Retried,
+    RowKind::Token,
+    RowKind::Due,
     RowKind::Call,
     RowKind::Counts,
 ];

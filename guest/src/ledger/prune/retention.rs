@@ -63,8 +63,7 @@ impl Pruner<'_, '_> {
         // A write that only waits for its caller to hear of it does so for its retention, which is measured below.
         let is_open =
             !write.state().is_settled() || is_listed || (!write.callers.is_empty() && write.is_recent(contract, now));
-        let has_unseen_anomalies = write.has_anomalies() && !write.anomalies.acknowledged;
-        if is_open || write.is_unverified() || has_unseen_anomalies || write.may_still_land(contract, now) {
+        if is_open || write.is_unverified() || write.has_unseen_anomalies() || write.may_still_land(contract, now) {
             return Ok(Age::Open);
         }
         let last_told = write.story.iter().map(|event| event.at).max().unwrap_or(write.created_at);

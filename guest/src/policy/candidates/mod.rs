@@ -16,6 +16,7 @@ use self::outline::{Outline, arguments, words_of};
 use super::defaults::{AddWords, CandidateWords};
 use super::definition::Definition;
 use super::infer::is_verb;
+use crate::base::order::{Gather, Order};
 
 const MAX_CANDIDATES: usize = 3;
 /// The most reads that one write is compared with, so that the work grows with the number of tools and not its square.
@@ -59,7 +60,7 @@ impl<'a> Reads<'a> {
     pub fn new(definitions: &'a [Json], is_read: impl Fn(&Json) -> bool) -> Self {
         let mut counts: BTreeMap<String, usize> = BTreeMap::new();
         for definition in definitions.iter().filter_map(Definition::of) {
-            let words: BTreeSet<_> = words_of(definition.own_name()).into_iter().collect();
+            let words: BTreeSet<_> = words_of(definition.own_name()).into_iter().gather();
             words.into_iter().for_each(|word| *counts.entry(word).or_default() += 1);
         }
         counts.retain(|_, count| *count > 4 && *count * 10 > definitions.len() * 9);
@@ -68,7 +69,7 @@ impl<'a> Reads<'a> {
         let mut by_word: BTreeMap<String, Vec<usize>> = BTreeMap::new();
         for (index, read) in all.iter().enumerate() {
             let arguments = read.arguments.iter().map(|argument| argument.words.concat());
-            for word in read.name.iter().cloned().chain(arguments).collect::<BTreeSet<_>>() {
+            for word in read.name.iter().cloned().chain(arguments).gather::<BTreeSet<_>>() {
                 by_word.entry(word).or_default().push(index);
             }
         }
@@ -89,7 +90,7 @@ impl<'a> Reads<'a> {
                 Some((self.score(read, &write, &args)?, Candidate { tool: read.definition.name.to_owned(), args }))
             })
             .collect();
-        scored.sort_by(|(left, a), (right, b)| (Reverse(left), &a.tool).cmp(&(Reverse(right), &b.tool)));
+        scored.order_by(|(left, a), (right, b)| (Reverse(left), &a.tool).cmp(&(Reverse(right), &b.tool)));
         scored.into_iter().take(MAX_CANDIDATES).map(|(_, candidate)| candidate).collect()
     }
 
@@ -139,7 +140,7 @@ impl<'a> Reads<'a> {
             .chain(write.related.iter().map(|word| (0, *word)))
             .filter_map(|(rank, word)| Some((rank, self.by_word.get(word)?)))
             .collect();
-        sharing.sort_by_key(|(rank, reads)| (*rank, reads.len()));
+        sharing.order_by_key(|(rank, reads)| (*rank, reads.len()));
         let mut chosen = BTreeSet::new();
         let indices = sharing.into_iter().flat_map(|(_, reads)| reads.iter().copied()).chain(0..self.all.len());
         indices.filter(move |index| chosen.insert(*index)).take(MAX_COMPARED).filter_map(|index| self.all.get(index))

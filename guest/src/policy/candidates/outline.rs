@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value as Json;
 
+use crate::base::order::Gather;
 use crate::policy::definition::{Definition, MAX_NAME_BYTES, members};
 use crate::policy::words::{self, singular};
 
@@ -42,7 +43,7 @@ pub fn required(schema: &Json) -> impl Iterator<Item = &str> {
 }
 
 pub fn arguments<'a>(schema: &'a Json, outer: Option<&Argument>) -> Vec<Argument<'a>> {
-    let required: BTreeSet<_> = required(schema).collect();
+    let required: BTreeSet<_> = required(schema).gather();
     let argument = |(name, schema): (&str, _)| Argument {
         path: outer.map_or_else(|| name.to_owned(), |outer| format!("{}.{name}", outer.path)),
         words: words_of(name),

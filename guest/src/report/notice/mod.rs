@@ -60,6 +60,7 @@ fn fact(tx: &Tx, write: &Write) -> String {
 fn standing(write: &Write) -> String {
     let evidence = || match write.evidence() {
         Some(Evidence { presumed: true, .. }) => "only a presumption",
+        Some(Evidence { service: true, .. }) => "the service's own word",
         Some(Evidence { kind: Proof::Answer, .. }) => "the tool's answer",
         Some(Evidence { kind: Proof::NeverSent, .. }) => "it never left",
         Some(Evidence { kind: Proof::ReadBack, .. }) => "a read-back",

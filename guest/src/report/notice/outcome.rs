@@ -27,8 +27,11 @@ pub(super) fn after_success(write: &Write) -> (&'static str, &'static str) {
 }
 
 /// Says where the result that comes with the notice is from.
-fn label(source: ResultSource) -> &'static str {
+fn label(write: &Write, source: ResultSource) -> &'static str {
     match source {
+        ResultSource::ReadBack if write.applied.as_ref().is_some_and(|applied| applied.service) => {
+            "The result shown is what the service reported."
+        }
         ResultSource::Returned | ResultSource::Raised => "The result shown is the tool's own, as recorded.",
         ResultSource::ReadBack => "The result shown is built from what the tool's read returned.",
         ResultSource::Missing => "There is no result to show.",
@@ -73,7 +76,7 @@ pub fn applied(
         _ => "",
     };
     let result = match (source, call.own_attempt()) {
-        (Some(source), _) => label(source),
+        (Some(source), _) => label(write, source),
         (_, Some(own)) if own.items.is_some() => {
             "The items that were missing were sent again, and the result covers only those."
         }
@@ -95,7 +98,7 @@ pub fn applied(
 
 pub fn repeated(tx: &Tx, write: &Write, source: ResultSource, hold: &str) -> String {
     let why = format!("This call was not sent: it repeats write {}, which {}.", named(tx, write), standing(write));
-    notice(GO_ON, [&why, label(source), &if_second(tx, write, hold)])
+    notice(GO_ON, [&why, label(write, source), &if_second(tx, write, hold)])
 }
 
 pub fn partly(tx: &Tx, write: &Write) -> String {
@@ -108,7 +111,7 @@ pub fn undone(tx: &Tx, write: &Write) -> String {
 
 pub fn failed_before(tx: &Tx, write: &Write, source: ResultSource) -> String {
     let next = "deal with the error, and make a new call. That is sent.";
-    notice(next, [&fact(tx, write), "It was not sent again.", label(source)])
+    notice(next, [&fact(tx, write), "It was not sent again.", label(write, source)])
 }
 
 /// What to do about a write that has not happened, or not wholly.

@@ -15,6 +15,8 @@ pub const FALLBACK: &str = "onceguard: Next, ask a person to look at the guard o
     complete this call, and sends nothing more for it. If this call, or an earlier one like it, was already sent, it \
     may have taken effect. Do not make the write another way, and do not report it as done.";
 
+pub const ERASED: &str = "a person has erased its arguments";
+
 pub const REJECTED: &str = "a person rejected it";
 
 pub fn ledger_fault(fault: &Fault) -> String {
