@@ -130,6 +130,12 @@ fn find(tx: &mut Tx, word: &Word, token: &str) -> Result<Vec<Named>, Fault> {
     // A reworded retry carries the key and the marker of the write that it replaced, and stands for both.
     let replaced: Vec<_> = found.iter().filter_map(|named| named.loaded.write.replaces.clone()).collect();
     found.retain(|named| !replaced.contains(&named.loaded.write.id));
+    // A caller may use its key again after a plain refusal, and then the event is about the later write.
+    let may_have_landed =
+        |named: &Named| named.loaded.write.state().may_have_happened() || named.loaded.write.was_cleared();
+    if found.iter().any(may_have_landed) {
+        found.retain(may_have_landed);
+    }
     Ok(found)
 }
 

@@ -48,6 +48,8 @@ impl LoadedWrite {
         };
         !matches!(only.status, AttemptStatus::Out | AttemptStatus::Applied)
             || is_left
+            // A caller may use its key for several writes, and an event must not be taken for the wrong one's.
+            || write.key.from_caller
             || only.cleared.is_some()
             || write.replaces.is_some()
             || write.applied.as_ref().is_some_and(|applied| applied.kind != Proof::Answer)

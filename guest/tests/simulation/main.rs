@@ -26,7 +26,7 @@ use world::World;
 
 const USUAL_SEEDS: Range<u64> = 0..2000;
 /// Later seeds that once found a fault, and that run with the usual ones.
-const TELLING_SEEDS: [u64; 7] = [6027, 10251, 47013, 11045, 56706, 23446, 64753];
+const TELLING_SEEDS: [u64; 8] = [2248, 6027, 10251, 47013, 11045, 56706, 23446, 64753];
 const MAX_REPORTED: usize = 8;
 
 /// A run in which one of these never happened has stopped testing something.

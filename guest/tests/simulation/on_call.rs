@@ -67,7 +67,7 @@ impl World<'_> {
     pub fn plan_events(&mut self, key: &str) {
         for _ in 0..self.rng.u8(..3) {
             let (key, record, delay) = (key.to_owned(), self.service.records.len().to_string(), self.up_to(40_000));
-            self.after(delay, Event::ServiceEvent { key, record });
+            self.after(delay, Event::Webhook { key, record });
         }
     }
 

@@ -84,7 +84,7 @@ pub enum Event {
         number: u32,
         outcome: Outcome,
     },
-    ServiceEvent {
+    Webhook {
         key: String,
         record: String,
     },
@@ -261,7 +261,7 @@ impl<'g> World<'g> {
                 Event::SweepAnswer { host, ticket, number, outcome } => {
                     self.answer_sweep(host, ticket, number, &outcome)?
                 }
-                Event::ServiceEvent { key, record } => self.hear_event(&key, &record)?,
+                Event::Webhook { key, record } => self.hear_event(&key, &record)?,
             }
         }
         self.check_the_end()?;
