@@ -227,19 +227,16 @@ export class Core {
     const { key, headers = {} } = dispatch.envelope;
     const { witness, signal } = dispatch;
     const request = witness.watchingKey({ key, headers, signal });
-    let hasRaised = true;
     try {
       const args = restore(decode(dispatch.args), original);
-      const value = await this.#setup.withRequest(request, witness, () => run(args, request));
-      hasRaised = false;
-      return returned(value);
+      return returned(await this.#setup.withRequest(request, witness, () => run(args, request)));
     } catch (error) {
       if (dispatch.forAgent && !witness.hasSeenRequests && showsRetries(error)) {
         this.warnOfRetries(`the tool \`${dispatch.tool}\``, "each try may write; turn that off, or pass the key on");
       }
       return raised(error);
     } finally {
-      witness.close(hasRaised);
+      witness.close();
     }
   }
 }

@@ -4,6 +4,9 @@ const SIGNED = /signature|hmac|sharedkey|[?&]sig=/i;
 
 export type End = number | "unconnected" | "silent";
 
+/** The first and the last of each run of statuses that leave open whether a request was carried out. */
+export type Doubts = [first: number, last: number][];
+
 export interface Outgoing {
   method: string;
   url: string;
@@ -18,6 +21,7 @@ export interface Outgoing {
 
 export class Exchange {
   readonly request: Outgoing;
+  readonly #doubts: Doubts;
   readonly #onEnd: (exchange: Exchange) => void;
   addedHeader?: [name: string, key: string];
   key: string | undefined;
@@ -32,8 +36,9 @@ export class Exchange {
   /** The tool aborted its reading of a success. Only a retry shows that it had not read enough. */
   wasAbandoned = false;
 
-  constructor(request: Outgoing, onEnd: (exchange: Exchange) => void) {
+  constructor(request: Outgoing, doubts: Doubts, onEnd: (exchange: Exchange) => void) {
     this.request = request;
+    this.#doubts = doubts;
     this.#onEnd = onEnd;
   }
 
@@ -43,7 +48,8 @@ export class Exchange {
 
   /** With a status that says whether it happened. */
   get wasAnswered(): boolean {
-    return typeof this.end === "number" && this.end < 500 && this.end !== 408;
+    const { end } = this;
+    return typeof end === "number" && !this.#doubts.some(([first, last]) => first <= end && end <= last);
   }
 
   get wasRedirectedWithBody(): boolean {

@@ -1,16 +1,17 @@
 // What becomes of one attempt's key and HTTP requests inside its tool. The guard judges what this reports.
 
 import { RetryStoppedError } from "./errors.js";
-import { Exchange, type Outgoing } from "./exchange.js";
+import { type Doubts, type End, Exchange, type Outgoing } from "./exchange.js";
 import type { ToolRequest } from "./types.js";
 
 interface Envelope {
   headers?: Record<string, string>;
-  watch?: { retries: string; key_request?: string };
+  watch?: { retries: string; doubts: Doubts; key_request?: string };
 }
 
 export class Witness {
   readonly #watch: Envelope["watch"];
+  readonly #doubts: Doubts;
   readonly #keyHeader: [string, string] | undefined;
   readonly #tell: (facts: object) => Promise<void>;
   readonly #exchanges: Exchange[] = [];
@@ -25,6 +26,7 @@ export class Witness {
 
   constructor({ headers = {}, watch }: Envelope, tell: (facts: object) => Promise<void>) {
     this.#watch = watch;
+    this.#doubts = watch?.doubts ?? [];
     this.#keyHeader = Object.entries(headers)[0];
     this.#tell = tell;
   }
@@ -53,7 +55,7 @@ export class Witness {
 
   /** Throws for a request that must not go. */
   begin(request: Outgoing): Exchange {
-    const exchange = new Exchange(request, (ended) => this.#ended(ended));
+    const exchange = new Exchange(request, this.#doubts, (ended) => this.#ended(ended));
     this.#redirected = undefined;
     for (const it of this.#exchanges) if (it.wasAbandoned && exchange.mayBe(it)) it.brokeOff();
     const addsKey = this.#mayAddKey(exchange);
@@ -84,26 +86,26 @@ export class Witness {
     const write = this.#redirected;
     this.#redirected = undefined;
     if (!write) return undefined;
-    return new Exchange(write.request, (read) => {
+    return new Exchange(write.request, this.#doubts, (read) => {
       if (read.pointsToItsAnswer || read.wasRedirectedWithBody) this.#redirected = write;
       else if (!read.wasAnswered) write.brokeOff(read.error);
     });
   }
 
-  /** The tool has ended. If every request got a plain answer, the guard needs to hear nothing more. */
-  close(hasRaised: boolean): void {
+  /** The tool has ended. If every request got a plain answer and no key was added, there is nothing more to report. */
+  close(): void {
     this.#isClosed = true;
     const standing = this.#exchanges.filter((it) => !it.wasMadeGood);
+    const keyEnd = this.#endOfAddedKey();
+    if (keyEnd === undefined && standing.every((it) => it.wasAnswered)) return;
     const ends = standing.map((it) => it.end ?? "silent");
-    const countsOnAddedKey = this.#hasAddedKey && !this.#toolHasKey;
-    // The request that had the key was not made again, and the service may have answered others in its name.
-    const keyWentAstray = countsOnAddedKey && standing.some((it) => it.hasSucceeded) && this.#keyHolders.length === 0;
-    // What failed was not the key's request, and may have been the write, made in a way that is not watched.
-    const failedElsewhere = countsOnAddedKey && hasRaised && this.#keyHolders.some((it) => it.hasSucceeded);
-    if (keyWentAstray) ends.unshift("silent");
-    if (keyWentAstray || failedElsewhere) this.#told.key_sent = false;
-    else if (standing.every((it) => it.wasAnswered)) return;
-    void this.#tell({ ...this.#told, ends: [...new Set(ends.reverse())].reverse() });
+    void this.#tell({ ...this.#told, ends: [...new Set(ends.reverse())].reverse(), key_end: keyEnd });
+  }
+
+  #endOfAddedKey(): End | "unmade" | undefined {
+    if (!this.#hasAddedKey || this.#toolHasKey) return undefined;
+    const holder = this.#keyHolders.at(-1);
+    return holder ? (holder.end ?? "silent") : "unmade";
   }
 
   /** Under one key a service makes only one write, so the key goes on one request and on its retries. */
