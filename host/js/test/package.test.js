@@ -22,6 +22,8 @@ test("the tarball installs outside the checkout, and runs the README's example",
   );
   assert.match(run(project, "node", "example.js"), /charges: 0\n$/, "a second process knows of the write");
   assert.equal(run(project, "node", "-p", "typeof require('onceguard/mcp').guardClient"), "function\n");
+  // Neither an SDK nor a database's driver is installed here.
+  assert.equal(run(project, "node", "-p", "typeof require('onceguard/gate').Gate.open"), "function\n");
 });
 
 function typeCheck(...args) {

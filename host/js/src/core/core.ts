@@ -10,7 +10,7 @@ import type { Ledger } from "./ledger.js";
 import { type Offers, Surveyor } from "./offers.js";
 import { notSent, type Result, raised, returned } from "./outcome.js";
 import { type Host, Ticket } from "./ticket.js";
-import type { CallContext, ToolDefinition, ToolRequest } from "./types.js";
+import type { CallContext, ToolDefinition, ToolRequest, Write } from "./types.js";
 import type { Call, Document, Step } from "./wit.js";
 import type { Witness } from "./witness.js";
 
@@ -190,6 +190,18 @@ export class Core {
     const { code, notice, details, cause } = await this.review(command, runner, signal);
     if (code === "ok") return details as T;
     throw cause instanceof OnceguardError ? cause : new CommandError(code, notice ?? code);
+  }
+
+  /** All the pages of the `list` command. */
+  async list(filter: { scope?: string; open?: boolean }): Promise<Write[]> {
+    const writes: Write[] = [];
+    let after: string | null = null;
+    do {
+      const page: { writes: Write[]; next: string | null } = await this.command({ ...filter, command: "list", after });
+      writes.push(...page.writes);
+      after = page.next;
+    } while (after);
+    return writes;
   }
 
   register(tool: FunctionTool): void {

@@ -156,15 +156,8 @@ export class Guard implements AsyncDisposable {
   }
 
   /** The writes of every scope, unless one is named. */
-  async list(filter: { scope?: string; open?: boolean } = {}): Promise<Write[]> {
-    const writes: Write[] = [];
-    let after: string | null = null;
-    do {
-      const page: { writes: Write[]; next: string | null } = await this.review({ ...filter, command: "list", after });
-      writes.push(...page.writes);
-      after = page.next;
-    } while (after);
-    return writes;
+  list(filter: { scope?: string; open?: boolean } = {}): Promise<Write[]> {
+    return this.#core.list(filter);
   }
 
   /** A write with its `args`, `result` and `story`. */

@@ -43,8 +43,11 @@ export interface GuardOptions {
   maxResultBytes?: number;
 }
 
-/** @internal */
-export async function openCore(given: GuardOptions): Promise<Core> {
+/**
+ * `gate` is the option of that name in wit/guard.wit.
+ * @internal
+ */
+export async function openCore(given: GuardOptions, gate?: object): Promise<Core> {
   const { policy = [], ledger: place, guard: source, trust, shadow, repeat, ask, clock = systemClock, ...more } = given;
   const {
     onWarning = (problem) => process.emitWarning(problem),
@@ -69,6 +72,7 @@ export async function openCore(given: GuardOptions): Promise<Core> {
     ledger: ledger.path === IN_MEMORY ? undefined : ledger.path,
     shadow,
     repeat,
+    gate,
     "max-message-bytes": maxMessageBytes,
     "max-depth": maxDepth,
     "max-policy-bytes": maxPolicyBytes,

@@ -1,11 +1,16 @@
 // Checked by the compiler, and never run.
 
+import type { DatabaseSync } from "node:sqlite";
 import type { Client as Client2 } from "@modelcontextprotocol/client";
 import type { Client as Client1 } from "@modelcontextprotocol/sdk/client/index.js";
+import type { McpServer as McpServer1 } from "@modelcontextprotocol/sdk/server/mcp.js";
+import type { McpServer as McpServer2 } from "@modelcontextprotocol/server";
 import { generateText, tool, type wrapLanguageModel } from "ai";
 import { Guard } from "onceguard";
 import { guardModel, guardTools } from "onceguard/ai";
+import { Gate, KeyTable } from "onceguard/gate";
 import { guardClient } from "onceguard/mcp";
+import type { Pool } from "pg";
 import { z } from "zod";
 
 type Model = ReturnType<typeof wrapLanguageModel>;
@@ -25,4 +30,19 @@ export async function use(model: Model, first: Client1, second: Client2): Promis
   );
   const { staticToolResults } = await generateText({ model: guardModel(guard, model), tools, prompt: "Charge." });
   return [staticToolResults[0].output.id, guardClient(guard, first), guardClient(guard, second)];
+}
+
+export async function serve(
+  first: McpServer1,
+  second: McpServer2,
+  pool: Pool,
+  database: DatabaseSync,
+): Promise<[McpServer1, McpServer2["server"]]> {
+  const keys = await KeyTable.open(pool);
+  await keys.record(await pool.connect(), { id: 1 }).catch(() => {});
+  (await KeyTable.open(database)).record(database);
+  // @ts-expect-error: a fence needs a connection of its own.
+  await KeyTable.open(await pool.connect());
+  await using gate = await Gate.open({ keys, recorded: ["order"], caller: ({ authInfo }) => authInfo?.clientId });
+  return [gate.install(first), gate.install(second.server)];
 }

@@ -5,6 +5,7 @@ import { execFileSync } from "node:child_process";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { Guard } from "onceguard";
 
 export const REPOSITORY = join(import.meta.dirname, "../../../..");
@@ -87,6 +88,23 @@ export function fastClock() {
     async sleep(ms, signal) {
       await new Promise(setImmediate);
       if (!signal.aborted) now += ms;
+    },
+  };
+}
+
+/** Real time, but later. */
+export function clockAhead(minutes) {
+  return { now: () => Date.now() + minutes * 60_000, sleep: (ms, signal) => sleep(ms, undefined, { signal }) };
+}
+
+/** Skips the short waits between a guard's tries, but lets no request time out early. */
+export function hurriedClock() {
+  let skipped = 0;
+  return {
+    now: () => Date.now() + skipped,
+    async sleep(ms, signal) {
+      await sleep(ms < 10_000 ? 0 : ms, undefined, { signal });
+      if (ms < 10_000) skipped += ms;
     },
   };
 }
