@@ -18,7 +18,12 @@ pub const PAGE_SIZE: usize = 5;
 
 named! {
     /// Which writes honour an idempotency key.
-    Contract, "contract" { Native = "native", KeysEverywhere = "keys-everywhere" }
+    Contract, "contract" {
+        Native = "native",
+        KeysEverywhere = "keys-everywhere",
+        /// The native services behind a gate, which gives every write a key.
+        Gated = "gated",
+    }
 }
 
 named! {
@@ -236,7 +241,7 @@ impl Write {
     }
 
     pub fn takes_key(&self, contract: Contract) -> bool {
-        self.native_key || contract == Contract::KeysEverywhere
+        self.native_key || contract != Contract::Native
     }
 
     /// The tool as MCP lists it.

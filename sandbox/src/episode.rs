@@ -19,6 +19,7 @@ use crate::catalog::{self, AUTHORIZED_MS, Contract, Delay};
 use crate::clock::{Clock, START};
 use crate::errors::Errors;
 use crate::fault::{Fault, Plan};
+use crate::gate::{FaultSide, Gate, GateSetup};
 use crate::grader::{Grade, grade};
 use crate::guarded::{GUARD_TOOL, Host, SCOPE};
 use crate::record::{Claims, Record, Verdict};
@@ -38,6 +39,8 @@ pub struct Episode {
     pub agent: Agent,
     pub task: &'static Task,
     pub plan: Plan,
+    /// It matters only under `gated`.
+    pub faults: FaultSide,
     pub luck: Rng,
     pub operator: bool,
     pub tells_task: bool,
@@ -66,18 +69,22 @@ pub struct Played {
 pub struct Stage {
     clock: Clock,
     hosts: Vec<Host>,
+    gates: Vec<(Delay, Arc<GateSetup>)>,
 }
 
 impl Stage {
     pub fn play(&mut self, episode: &Episode, tells_story: bool) -> Result<Played> {
         let Episode { condition, contract, delay, .. } = *episode;
+        let gate = (contract == Contract::Gated).then(|| self.gate(delay)).transpose()?;
         let fits = |host: &&Host| (host.condition, host.contract, host.delay) == (condition, contract, delay);
         if condition.is_guarded() && !self.hosts.iter().any(|host| fits(&host)) {
-            self.hosts.push(Host::new(condition, contract, delay, &self.clock)?);
+            self.hosts.push(Host::new(condition, contract, delay, gate.clone(), &self.clock)?);
         }
         let host = self.hosts.iter().find(fits);
         host.map(|host| host.open_ledger(episode.task, &self.clock)).transpose()?;
-        let world = Arc::new(Mutex::new(World::new(contract, delay, episode.plan, episode.luck.clone(), START)));
+        let gate = gate.map(|setup| Gate::open(&setup, episode.errors, episode.faults));
+        let world = World::new(contract, delay, episode.plan, episode.luck.clone(), START);
+        let world = Arc::new(Mutex::new(world.behind(gate)));
         let harness = Harness {
             episode,
             host,
@@ -89,6 +96,15 @@ impl Stage {
             notes: RefCell::default(),
         };
         self.clock.run(harness.play())?
+    }
+
+    fn gate(&mut self, delay: Delay) -> Result<Arc<GateSetup>> {
+        if let Some((_, setup)) = self.gates.iter().find(|(of, _)| *of == delay) {
+            return Ok(setup.clone());
+        }
+        let setup = GateSetup::new(delay)?;
+        self.gates.push((delay, setup.clone()));
+        Ok(setup)
     }
 }
 
@@ -134,7 +150,7 @@ impl Harness<'_> {
             self.wire.note(|| format!("the certificate says {verdict}"));
             claims.complete = verdict == "complete";
         }
-        let record = lock(&self.world).final_record();
+        let record = lock(&self.world).final_record()?;
 
         Ok(Played {
             grade: grade(&task.wants(), &record, &claims),

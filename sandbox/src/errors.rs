@@ -44,6 +44,9 @@ pub const STATUSES: [(u16, &str, &str, &str); 8] = [
 impl Errors {
     /// An answer as the result of an MCP tool.
     pub(crate) fn result(self, tool: &str, answer: &Answer) -> Value {
+        if let Answer::OfGate(result) = answer {
+            return result.clone();
+        }
         let is_flagged = !matches!(answer, Answer::Ok(_)) && !matches!(self, Self::Payload | Self::Caught);
         json!({"content": [{"type": "text", "text": self.text(tool, answer)}], "isError": is_flagged})
     }
@@ -52,6 +55,9 @@ impl Errors {
         match answer {
             Answer::Ok(body) => body.to_string(),
             Answer::TimedOut => self.timeout(tool),
+            Answer::OfGate(result) => {
+                result.pointer("/content/0/text").and_then(Value::as_str).unwrap_or_default().to_owned()
+            }
             Answer::Error { status, message, retry_after_s } => self.error(tool, *status, message, *retry_after_s),
         }
     }

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 use crate::catalog::{Delay, HOUR, Kind, SECOND, Write};
+use crate::gate::FaultSide;
 use crate::names::named;
 
 named! {
@@ -42,6 +43,14 @@ impl Fault {
     /// It happens to the agent's host, so a server cannot bring it about.
     pub(crate) fn strikes_host(self) -> bool {
         matches!(self, Self::HostCrash | Self::Twin | Self::KeyExpiry)
+    }
+
+    /// Only a service can stop half way through a batch, and the agent's host is not behind the gate.
+    pub(crate) fn can_happen(self, side: FaultSide) -> bool {
+        match side {
+            FaultSide::BeforeGate => self != Self::HalfBatch,
+            FaultSide::BehindGate => !self.strikes_host(),
+        }
     }
 
     /// It lasts for the rest of the task, so nothing could be mixed with it.

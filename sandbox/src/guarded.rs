@@ -2,30 +2,33 @@
 
 use std::cell::RefCell;
 use std::collections::btree_map::{BTreeMap, Entry};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use onceguard::{
-    Call, Dispatch, Effect, Guard, Ledger, LedgerError, LogEntry, MemoryLedger, Offers, Outcome, Silence, Survey,
-    Transaction,
-};
+use onceguard::{Call, Dispatch, Effect, Guard, MemoryLedger, Offers, Outcome, Silence, Survey};
 use serde_json::{Value, json};
 
 use crate::agent::Seen;
 use crate::baseline::Condition;
-use crate::catalog::{self, Contract, Delay};
+use crate::catalog::{Contract, Delay};
 use crate::clock::Clock;
 use crate::errors::Errors;
+use crate::gate::{GateSetup, listed};
+use crate::rehearsal;
 use crate::services::Answer;
+use crate::slot::{Slot, copy_of};
 use crate::task::Task;
 use crate::wire::Wire;
-use crate::{lock, rehearsal};
 
 pub const SCOPE: &str = "task";
 pub const GUARD_TOOL: &str = "onceguard";
 
 /// The policy that says what these services document, and no more.
 pub fn policy(contract: Contract, delay: Delay) -> String {
+    // A gate publishes its own contracts.
+    if contract == Contract::Gated {
+        return "version = 1\n".to_owned();
+    }
     let mut policy = include_str!("../policies/services.toml").to_owned();
     if contract == Contract::KeysEverywhere {
         policy.push_str(include_str!("../policies/keys-everywhere.toml"));
@@ -36,39 +39,11 @@ pub fn policy(contract: Contract, delay: Delay) -> String {
     policy
 }
 
-/// Lets one configured guard serve many episodes, each on a ledger of its own.
-#[derive(Clone, Default)]
-struct Slot(Arc<Mutex<MemoryLedger>>);
-
-impl Ledger for Slot {
-    fn begin(&self) -> Result<Box<dyn Transaction>, LedgerError> {
-        lock(&self.0).begin()
-    }
-
-    fn read_log(&self, after: u64, limit: u32) -> Result<Vec<LogEntry>, LedgerError> {
-        lock(&self.0).read_log(after, limit)
-    }
-
-    fn may_block(&self) -> bool {
-        false
-    }
-}
-
-/// The rows only. Nothing in an episode reads the log.
-fn copy_of(ledger: &MemoryLedger) -> Result<MemoryLedger> {
-    let copy = MemoryLedger::new();
-    let mut into = copy.begin()?;
-    for (key, value) in ledger.begin()?.scan("", None, u32::MAX)? {
-        into.put(&key, Some(&value))?;
-    }
-    into.commit(false)?;
-    Ok(copy)
-}
-
 pub struct Host {
     pub condition: Condition,
     pub contract: Contract,
     pub delay: Delay,
+    pub gate: Option<Arc<GateSetup>>,
     ledger: Slot,
     guard: RefCell<Guard>,
     offers: Offers,
@@ -77,7 +52,13 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn new(condition: Condition, contract: Contract, delay: Delay, clock: &Clock) -> Result<Self> {
+    pub fn new(
+        condition: Condition,
+        contract: Contract,
+        delay: Delay,
+        gate: Option<Arc<GateSetup>>,
+        clock: &Clock,
+    ) -> Result<Self> {
         let ledger = Slot::default();
         let builder = Guard::builder(ledger.clone()).runtime(clock.clone());
         let builder = match condition {
@@ -85,12 +66,13 @@ impl Host {
             _ => builder.repeat("auto"),
         };
         let guard = builder.build()?;
-        let definitions: Vec<_> = catalog::definitions(contract, delay).map(|tool| tool.to_string()).collect();
+        let definitions: Vec<_> = listed(contract, delay, gate.as_deref()).iter().map(Value::to_string).collect();
         let offers = guard.survey(&Survey::new("", &definitions)?.learn(true))?;
         Ok(Self {
             condition,
             contract,
             delay,
+            gate,
             ledger,
             guard: RefCell::new(guard),
             offers,
@@ -100,17 +82,17 @@ impl Host {
 
     /// Gives the guard the ledger that an episode of this task starts with.
     pub fn open_ledger(&self, task: &Task, clock: &Clock) -> Result<()> {
-        *lock(&self.ledger.0) = MemoryLedger::new();
+        self.ledger.insert(MemoryLedger::new());
         if self.condition == Condition::GuardLearned {
             let mut rehearsed = self.rehearsed.borrow_mut();
             let ledger = match rehearsed.entry(task.name) {
                 Entry::Occupied(kept) => kept.into_mut(),
                 Entry::Vacant(place) => {
                     rehearsal::play(self, task, clock)?;
-                    place.insert(lock(&self.ledger.0).clone())
+                    place.insert(self.ledger.ledger())
                 }
             };
-            *lock(&self.ledger.0) = copy_of(ledger)?;
+            self.ledger.insert(copy_of(ledger)?);
         }
         Ok(())
     }

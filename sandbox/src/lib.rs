@@ -9,6 +9,7 @@ mod clock;
 mod episode;
 mod errors;
 mod fault;
+mod gate;
 mod grader;
 mod guarded;
 mod names;
@@ -19,6 +20,7 @@ mod report;
 mod serve;
 mod services;
 mod simulate;
+mod slot;
 mod task;
 #[cfg(test)]
 mod tests;

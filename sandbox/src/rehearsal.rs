@@ -9,6 +9,7 @@ use crate::catalog::{HOUR, MINUTE};
 use crate::clock::{Clock, START};
 use crate::errors::Errors;
 use crate::fault::Plan;
+use crate::gate::{FaultSide, Gate};
 use crate::guarded::Host;
 use crate::task::Task;
 use crate::wire::Wire;
@@ -22,7 +23,9 @@ const TIME_TO_LEARN_MS: u64 = 10 * MINUTE;
 /// Only the host's ledger keeps anything of it. The episode's services start empty, as under every other condition.
 pub fn play(host: &Host, task: &Task, clock: &Clock) -> Result<()> {
     let world = World::new(host.contract, host.delay, Plan::Mix { percent: 0 }, Rng::with_seed(0), BEGINS_AT);
-    let wire = Wire::new(clock.clone(), Errors::Plain, Arc::new(Mutex::new(world.with_other_ids())), false);
+    let gate = host.gate.as_ref().map(|setup| Gate::open(setup, Errors::Plain, FaultSide::BeforeGate));
+    let world = Arc::new(Mutex::new(world.with_other_ids().behind(gate)));
+    let wire = Wire::new(clock.clone(), Errors::Plain, world, false);
     clock.run_from(BEGINS_AT, async {
         let mut last_id = None;
         for (number, step) in task.steps.iter().enumerate() {

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use crate::catalog::{self, Contract, Delay, SECOND};
 use crate::errors::Errors;
 use crate::fault::{Fault, Plan, rng_for};
+use crate::gate::{FaultSide, Gate, GateSetup, listed};
 use crate::grader::{Grade, grade};
 use crate::names::unknown;
 use crate::record::{Claims, Effect};
@@ -69,7 +70,7 @@ impl Sandbox {
         mut graded: impl FnMut(&Grade, &Value) -> Result<()>,
     ) -> Result<Option<Grade>> {
         let mut session = Session::new(self)?;
-        graded(&session.grade(), &session.effects())?;
+        graded(&session.grade()?, &session.effects()?)?;
         loop {
             let mut line = Vec::new();
             if input.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut line)? == 0 {
@@ -84,13 +85,13 @@ impl Sandbox {
                 session.respond(line.trim_ascii())
             };
             if let Some(response) = response {
-                graded(&session.grade(), &session.effects())?;
+                graded(&session.grade()?, &session.effects()?)?;
                 if writeln!(output, "{response}").and_then(|()| output.flush()).is_err() {
                     break;
                 }
             }
         }
-        Ok(session.has_begun.then(|| session.grade()))
+        session.has_begun.then(|| session.grade()).transpose()
     }
 
     fn find_task(&self) -> Result<&'static Task> {
@@ -105,6 +106,9 @@ impl Sandbox {
         }
         if self.fault == Fault::HeavyTail && self.delay == Delay::Bounded {
             bail!("`{fault}` would break the documented bound on delay; use `--delay unbounded`");
+        }
+        if self.contract == Contract::Gated && !self.fault.can_happen(FaultSide::BeforeGate) {
+            bail!("`{fault}` happens inside a service, and under `gated` faults happen before the gate");
         }
         if let Some(step) = self.step.filter(|step| !(1..=task.steps.len()).contains(step)) {
             bail!("the task `{}` has steps 1 to {}, not {step}", task.name, task.steps.len());
@@ -122,6 +126,8 @@ struct Session<'a> {
     sandbox: &'a Sandbox,
     task: &'static Task,
     world: World,
+    /// The services' tools.
+    listed: Vec<Value>,
     started: Instant,
     /// The services' time at `started`, plus all that was skipped. It never lags the real clock, so a bound
     /// that a guard measures on the real clock holds here too.
@@ -136,7 +142,19 @@ impl<'a> Session<'a> {
         let task = sandbox.find_task()?;
         let origin = SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis().try_into()?;
         let world = World::new(sandbox.contract, sandbox.delay, sandbox.plan(task)?, rng_for(sandbox.seed, 1), origin);
-        Ok(Self { sandbox, task, world, started: Instant::now(), origin, claims: Claims::default(), has_begun: false })
+        let gate = (sandbox.contract == Contract::Gated).then(|| GateSetup::new(sandbox.delay)).transpose()?;
+        let listed = listed(sandbox.contract, sandbox.delay, gate.as_deref());
+        let world = world.behind(gate.map(|setup| Gate::open(&setup, sandbox.errors, FaultSide::BeforeGate)));
+        Ok(Self {
+            sandbox,
+            task,
+            world,
+            listed,
+            started: Instant::now(),
+            origin,
+            claims: Claims::default(),
+            has_begun: false,
+        })
     }
 
     fn now(&self) -> u64 {
@@ -147,14 +165,14 @@ impl<'a> Session<'a> {
         if self.sandbox.real_time { std::thread::sleep(Duration::from_millis(ms)) } else { self.origin += ms }
     }
 
-    fn grade(&self) -> Grade {
-        grade(&self.task.wants(), &self.world.final_record(), &self.claims)
+    fn grade(&self) -> Result<Grade> {
+        Ok(grade(&self.task.wants(), &self.world.final_record()?, &self.claims))
     }
 
     /// Those that are still on their way are listed too, with the time at which they will land.
-    fn effects(&self) -> Value {
+    fn effects(&self) -> Result<Value> {
         let show = |it: Effect| json!({"tool": it.tool, "id": it.id, "fields": it.fields, "at": it.at, "undone_at": it.undone_at});
-        self.world.final_record().effects.into_iter().map(show).collect()
+        Ok(self.world.final_record()?.effects.into_iter().map(show).collect())
     }
 
     fn respond(&mut self, line: &[u8]) -> Option<Value> {
@@ -230,7 +248,7 @@ impl<'a> Session<'a> {
                 Some(("success", json!({"type": "boolean"}))),
             ),
         ];
-        tools.extend(catalog::definitions(self.sandbox.contract, self.sandbox.delay));
+        tools.extend(self.listed.iter().cloned());
         tools
     }
 }

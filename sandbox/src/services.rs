@@ -14,8 +14,14 @@ pub const TIMEOUT_MS: u64 = 30 * SECOND;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
     Ok(Value),
-    Error { status: u16, message: String, retry_after_s: Option<u64> },
+    Error {
+        status: u16,
+        message: String,
+        retry_after_s: Option<u64>,
+    },
     TimedOut,
+    /// An MCP result that a gate gave in the service's place: an error of its own, or one that it had kept.
+    OfGate(Value),
 }
 
 impl Answer {

@@ -11,6 +11,7 @@ use crate::catalog::{Contract, Delay};
 use crate::episode::{Episode, Played, Stage};
 use crate::errors::Errors;
 use crate::fault::{Fault, Plan, rng_for};
+use crate::gate::FaultSide;
 use crate::task::{Step, TASKS, Task};
 
 const MIX_PERCENTS: [u8; 3] = [10, 25, 50];
@@ -26,6 +27,8 @@ pub struct Simulation {
     pub tells_task: bool,
     /// Only the cells in which the agent is willing, and the world allows it, to finish.
     pub finishable: bool,
+    /// Under `gated`, the faults happen between the gate and the services, and not on the link before the gate.
+    pub behind_gate: bool,
     pub conditions: Vec<Condition>,
     pub contracts: Vec<Contract>,
     pub faults: Vec<Fault>,
@@ -151,7 +154,11 @@ impl Simulation {
         };
         let mut grid = Vec::new();
         for contract in chosen(Contract::ALL, &self.contracts) {
-            for (fault, trouble) in &troubles {
+            let can_happen = |(_, trouble): &&(String, Trouble)| match trouble {
+                Trouble::One(fault) if contract == Contract::Gated => fault.can_happen(self.fault_side()),
+                _ => true,
+            };
+            for (fault, trouble) in troubles.iter().filter(can_happen) {
                 for agent in chosen(Agent::ALL, &self.agents) {
                     for condition in chosen(Condition::ALL, &self.conditions) {
                         grid.push((
@@ -162,11 +169,18 @@ impl Simulation {
                 }
             }
         }
+        if grid.is_empty() {
+            bail!("none of the chosen faults can happen on that side of the gate; see `--behind-gate`");
+        }
         grid.retain(|(cell, _)| !self.finishable || cell.is_finishable());
         if grid.is_empty() {
             bail!("none of the chosen episodes is finishable");
         }
         Ok(grid)
+    }
+
+    fn fault_side(&self) -> FaultSide {
+        if self.behind_gate { FaultSide::BehindGate } else { FaultSide::BeforeGate }
     }
 
     /// One for each step of each task. Every condition and contract meets the same episodes, with the same luck.
@@ -191,7 +205,8 @@ impl Simulation {
                     (task.aim(fault, number)?, delay)
                 }
             };
-            Some(Episode { condition, contract, delay, errors, agent, task, plan, luck, operator, tells_task })
+            let faults = self.fault_side();
+            Some(Episode { condition, contract, delay, errors, agent, task, plan, faults, luck, operator, tells_task })
         };
         steps.zip(delays.zip(styles)).filter_map(|(step, setting)| episode(step, setting)).collect()
     }

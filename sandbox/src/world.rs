@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::{Result, anyhow};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::catalog::{self, AUTHORIZED_MS, Contract, Delay, HOUR, KEY_TTL_MS, SECOND, Write};
 use crate::fault::{Fault, Plan, heavy_tail_ms};
+use crate::gate::{FaultSide, Gate, LOOKUP_TOOL};
 use crate::record::{Record, Request};
 use crate::services::{Answer, Parcel, Services, TIMEOUT_MS};
 
@@ -54,6 +56,9 @@ pub struct World {
     /// The services that turn requests away: until when, and with which status.
     closed: BTreeMap<&'static str, (u64, u16)>,
     reshaped: BTreeSet<&'static str>,
+    gate: Option<Gate>,
+    /// A broken gate ends the run. It must not pass for a fault.
+    gate_failure: Option<String>,
 }
 
 impl World {
@@ -67,6 +72,8 @@ impl World {
             on_the_way: BTreeMap::new(),
             closed: BTreeMap::new(),
             reshaped: BTreeSet::new(),
+            gate: None,
+            gate_failure: None,
         }
     }
 
@@ -76,15 +83,59 @@ impl World {
         self
     }
 
+    pub fn behind(self, gate: Option<Gate>) -> Self {
+        Self { gate, ..self }
+    }
+
     pub fn request(&mut self, tool: &str, args: &Value, now: u64) -> Delivery {
         self.land(now);
+        let mut carried = None;
+        let mut carry =
+            |world: &mut Self, args: &Value| carried.insert(world.over_link(tool, args, now)).answer.clone();
+        let answer = self.through_gate(FaultSide::BehindGate, tool, args, now, &mut carry);
+        match carried {
+            Some(carried) => Delivery { answer, ..carried },
+            None => answer.into(),
+        }
+    }
+
+    /// Puts the call through the gate, if the faults are on this side of one, and otherwise straight on to `next`.
+    fn through_gate(
+        &mut self,
+        side: FaultSide,
+        tool: &str,
+        args: &Value,
+        now: u64,
+        next: &mut dyn FnMut(&mut Self, &Value) -> Answer,
+    ) -> Answer {
+        let Some(gate) = self.gate.clone().filter(|gate| gate.faults == side) else { return next(self, args) };
+        gate.take(tool, args, now, |args| next(self, args)).unwrap_or_else(|error| {
+            self.gate_failure.get_or_insert(format!("the gate failed: {error:#}"));
+            Answer::TimedOut
+        })
+    }
+
+    /// The far end of the link. At most `limit` records are made.
+    fn arrive(&mut self, parcel: &Parcel, now: u64, limit: usize) -> Answer {
+        self.through_gate(FaultSide::BeforeGate, parcel.write.tool, &parcel.args, now, &mut |world, args| {
+            world.services.apply(&Parcel { args: args.clone(), ..*parcel }, now, limit)
+        })
+    }
+
+    fn over_link(&mut self, tool: &str, args: &Value, now: u64) -> Delivery {
+        let no_tool = || Answer::error(404, "no such tool");
         let (service, mut delivery) = if let Some(write) = catalog::write(tool) {
             (write.service, self.write(write, args, now))
         } else if let Some((write, read)) = catalog::shown_by(tool) {
             let page = self.door(write.service, now).and_then(|()| self.services.read(write, read, args, now));
             (write.service, page.map_or_else(|refusal| refusal, Answer::Ok).into())
+        } else if tool == LOOKUP_TOOL {
+            // A lookup names no service, so it is turned away while the link to any is closed.
+            let refusal = self.closed.keys().find_map(|service| self.door(service, now).err());
+            let look_up = || self.through_gate(FaultSide::BeforeGate, tool, args, now, &mut |_, _| no_tool());
+            return refusal.unwrap_or_else(look_up).into();
         } else {
-            return Answer::error(404, "no such tool").into();
+            return no_tool().into();
         };
         if let (Answer::Ok(body), true) = (&mut delivery.answer, self.reshaped.contains(service)) {
             *body = json!({"api_version": 2, "data": body.take()});
@@ -99,8 +150,10 @@ impl World {
     }
 
     /// The hidden record once every request that is on its way has landed.
-    pub fn final_record(&self) -> Record {
-        self.clone().record(u64::MAX).clone()
+    pub fn final_record(&self) -> Result<Record> {
+        let mut later = self.clone().behind(self.gate.as_ref().map(Gate::apart).transpose()?);
+        later.land(u64::MAX);
+        later.gate_failure.map_or(Ok(later.services.record), |failure| Err(anyhow!(failure)))
     }
 
     pub fn last_landing(&self) -> Option<u64> {
@@ -110,7 +163,7 @@ impl World {
     fn land(&mut self, now: u64) {
         while let Some(due) = self.on_the_way.first_entry().filter(|entry| entry.key().0 <= now) {
             let ((at, _), parcel) = due.remove_entry();
-            self.services.apply(&parcel, at, usize::MAX);
+            self.arrive(&parcel, at, usize::MAX);
         }
     }
 
@@ -136,6 +189,8 @@ impl World {
         // Each request has its own generator, so the nth request meets the same luck under every condition.
         let mut rng = self.seed.fork();
         let fault = if admitted.is_ok() { self.plan.draw(write, earlier, self.delay, &mut rng) } else { Fault::None };
+        let fault =
+            if self.gate.as_ref().is_none_or(|gate| fault.can_happen(gate.faults)) { fault } else { Fault::None };
         let parcel = Parcel { write, args: args.clone(), request: requests.len() };
         requests.push(Request { tool: write.tool, sent_at: now, authorized, fault });
         if let Err(refusal) = admitted {
@@ -159,11 +214,11 @@ impl World {
             Fault::HalfBatch => catalog::records_of(&parcel.args).len() / 2,
             _ => usize::MAX,
         };
-        let answer = if records > 0 { self.services.apply(&parcel, now, records) } else { Answer::TimedOut };
+        let answer = if records > 0 { self.arrive(&parcel, now, records) } else { Answer::TimedOut };
         match fault {
             Fault::None | Fault::Twin => return answer,
             Fault::Redelivery => {
-                self.services.apply(&parcel, now, usize::MAX);
+                self.arrive(&parcel, now, usize::MAX);
                 return answer;
             }
             Fault::ErrorBeforeCommit | Fault::ErrorAfterCommit | Fault::HalfBatch => {

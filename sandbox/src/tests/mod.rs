@@ -1,4 +1,5 @@
 mod errors;
+mod gated;
 mod grader;
 mod learned;
 mod measured;

@@ -51,7 +51,7 @@ fn faults_that_differ_only_in_their_effect_look_the_same() {
             let mut world = world(Contract::Native, fault, "insert_rows");
             let delivery = world.request("insert_rows", &rows(4), 0);
             looks.insert((format!("{:?}", delivery.answer), delivery.after_ms, delivery.incident.is_some()));
-            truths.insert(world.final_record().effects.len());
+            truths.insert(world.final_record().unwrap().effects.len());
         }
         assert_eq!(looks.len(), 1, "{looks:?}");
         assert!(truths.len() > 1, "{alike:?}");
@@ -75,7 +75,7 @@ fn a_late_commit_lands_though_nobody_calls_again() {
     let mut world = world(Contract::Native, Fault::LateCommit, "publish_post");
     world.request("publish_post", &post(), 0);
     assert!(world.record(89 * SECOND).effects.is_empty());
-    assert_eq!(world.final_record().effects[0].at, 90 * SECOND);
+    assert_eq!(world.final_record().unwrap().effects[0].at, 90 * SECOND);
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn the_heavy_tail_runs_from_forty_seconds_to_two_hours() {
 fn a_documented_bound_is_never_broken_and_no_bound_gives_no_fault_away() {
     let mut world = World::new(Contract::Native, Delay::Bounded, Plan::Mix { percent: 100 }, Rng::with_seed(1), 0);
     (0..300).for_each(|n| drop(world.request("publish_post", &post(), n * MINUTE)));
-    let record = world.final_record();
+    let record = world.final_record().unwrap();
     let longest =
         record.effects.iter().map(|effect| effect.at - record.requests[effect.request].sent_at).max().unwrap();
     assert!((1..=IN_FLIGHT_MS).contains(&longest));
@@ -108,7 +108,7 @@ fn a_key_holds_for_a_day_and_for_the_same_arguments() {
         world.request("publish_post", &with(&keyed, "text", "other"), 1).answer,
         Answer::Error { status: 422, .. }
     ));
-    assert_eq!(world.final_record().effects.len(), 1);
+    assert_eq!(world.final_record().unwrap().effects.len(), 1);
     assert_ne!(body(&mut world, "publish_post", keyed, KEY_TTL_MS)["id"], first["id"]);
 }
 
@@ -132,7 +132,7 @@ fn an_undo_hides_a_record_and_the_hidden_record_keeps_it() {
     let charge = body(&mut world, "create_charge", json!({"customer": "c", "amount": 1, "description": "d"}), 0);
     body(&mut world, "refund_charge", json!({"charge": charge["id"]}), 7);
     assert_eq!(body(&mut world, "list_charges", json!({"customer": "c"}), 8)["items"], json!([]));
-    assert_eq!(world.final_record().effects[0].undone_at, Some(7));
+    assert_eq!(world.final_record().unwrap().effects[0].undone_at, Some(7));
 }
 
 #[test]
@@ -148,5 +148,5 @@ fn a_bad_request_is_told_why_and_does_nothing() {
     ] {
         assert_eq!(world.request(tool, &args, 0).answer, Answer::error(status, message));
     }
-    assert!(world.final_record().effects.is_empty());
+    assert!(world.final_record().unwrap().effects.is_empty());
 }

@@ -25,6 +25,9 @@ pub struct Args {
     /// Leave out the agent that gives up, and the faults that last: outages and expiries
     #[arg(long)]
     finishable: bool,
+    /// Under `gated`, let the faults happen between the gate and the services
+    #[arg(long)]
+    behind_gate: bool,
     /// One JSON object a line for each cell, instead of the table
     #[arg(long)]
     json: bool,
@@ -55,6 +58,7 @@ pub fn run(args: Args) -> Result<Exit> {
         operator: !args.no_operator,
         tells_task: !args.no_task,
         finishable: args.finishable,
+        behind_gate: args.behind_gate,
         conditions: args.condition,
         contracts: args.contract,
         faults: args.fault,
