@@ -115,3 +115,17 @@ fn decisions_flush_and_a_refusal_at_the_door_does_not() {
         - call e c2 post {} => reply halted"#,
     );
 }
+
+#[test]
+fn a_gate_flushes_to_send_and_to_fence() {
+    check(
+        r#"- call r c0 get_post {} => pass
+        - configure gate {"gate":{"protocol":"mcp"}}
+        F call a c1 post {"idempotency_key":"k1"} => send
+        - returned a/0 {} => reply ok
+        - finish a
+        - call b c2 post {"idempotency_key":"k1"} => reply replayed
+        - call c c3 onceguard_lookup {"key":"k2"} => reply ok
+        F call d c4 onceguard_lookup {"key":"k2","fence":true} => reply ok"#,
+    );
+}
