@@ -119,7 +119,8 @@ fn over_mcp(
         };
         return Ok(Some(Ask::Lookup { key: CallersKey::new(&key, args.get("first_sent"))?, fences }));
     }
-    if contract.class == Class::Read {
+    // A tool may be a read for some arguments only. Its caller cannot know that, and counts on the key.
+    if contract.class == Class::Read && json::member(&raw.call.args, KEY_ARG).is_none() {
         return Ok(Some(Ask::Pass));
     }
     let args = raw.args()?;

@@ -18,9 +18,7 @@ pub fn tools(tx: &Tx, gate: &GateOptions, server: &str, definitions: &[Value], p
         let Definition { name, schema, .. } = Definition::of(tool)?;
         let (otherwise, cases) = tx.policy.contracts_of(server, tool, pack, None)?;
         let contracts: Vec<_> = cases.iter().map(|(_, contract)| &**contract).chain([&*otherwise]).collect();
-        // A call that the policy makes a read passes as it came. It would keep the argument, and a lookup would take
-        // its key for absent, so a tool that is a read for some arguments is left as it is.
-        if contracts.iter().any(|contract| contract.class == Class::Read) {
+        if contracts.iter().all(|contract| contract.class == Class::Read) {
             return None;
         }
         let key =

@@ -33,7 +33,7 @@ pub(super) fn published_settings(contract: &Json) -> Result<Table, Vec<Diagnosti
     report.or_ok(settings)
 }
 
-/// Whether a published contract is a gate's. A pack knows the server behind the gate, but not its keys.
+/// Whether a published contract is a gate's. It then comes before a pack, which knows nothing of the gate's keys.
 pub(super) fn is_gated(published: &str) -> bool {
     json::member(published, "read_back").and_then(|read_back| json::member(read_back, "fences")) == Some("true")
 }

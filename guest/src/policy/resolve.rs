@@ -154,8 +154,7 @@ impl Policy {
         let declared_in = entries.iter().position(Option::is_some);
         let mut prefix =
             self.layers.iter().zip(&entries).find_map(|(layer, fit)| fit.as_ref()?.prefix(&layer.entries, call));
-        let yields_to_pack = |_: &_| declared_in.is_none() && !call.published.is_some_and(offer::is_gated);
-        let recognised = self.recognised(call.pack, call.tool).filter(yields_to_pack).and_then(|pack| {
+        let recognised = self.recognised(call.pack, call.tool).filter(|_| declared_in.is_none()).and_then(|pack| {
             let Fit::Entry(index) = first_fit(&pack.entries, call, holds)? else { return None };
             prefix = Fit::Entry(index).prefix(&pack.entries, call);
             Some((pack.name, index))
@@ -171,8 +170,10 @@ impl Policy {
         };
         let inferred = LazyCell::new(|| call.inferred.map_or_else(|| infer::from_name(call.tool), |given| given()));
         let guess = || self.guess(call, &|| *inferred);
-        let is_offered = declared_in.is_none() && recognised.is_none() && self.believes_servers();
-        let published = call.published.filter(|_| is_offered).map(str::to_owned);
+        let is_offered = |published: &&str| {
+            declared_in.is_none() && (recognised.is_none() || offer::is_gated(published)) && self.believes_servers()
+        };
+        let published = call.published.filter(is_offered).map(str::to_owned);
         let prefix = prefix.unwrap_or_default().to_owned();
         let mut choice =
             Choice { entries, recognised, published, prefix, guess: Guess::Write, seems_to_add: false, ruled: false };
@@ -253,16 +254,16 @@ impl Policy {
             (_, Some(effect)) => effect.at.to_string(),
             (_, None) => guessed_by.to_owned(),
         };
-        if let Some((pack, mut entry)) =
+        let mut of_pack = Table::default();
+        if let Some((pack, entry)) =
             choice.recognised.and_then(|(name, index)| Some((name, Pack::named(name)?.entries.get(index)?.clone())))
         {
             let known = assemble::class_in(&entry.settings).unwrap_or(Class::Write);
             if !stack.settings.has("effect") && strictness(known) <= strictness(class) {
                 (class, source) = (known, format!("pack {pack}"));
             }
-            entry = entry.under(&choice.prefix);
-            keep_only_evidence(&mut entry.settings);
-            stack.push(&entry.settings, None);
+            of_pack = entry.under(&choice.prefix).settings;
+            keep_only_evidence(&mut of_pack);
         }
         let published = choice.published.as_ref().and_then(|text| json::parse(text, self.limits.depth).ok());
         if let Some(Ok(mut settings)) =
@@ -273,7 +274,10 @@ impl Policy {
             }
             keep_only_evidence(&mut settings);
             stack.push(&settings, None);
+            // There is a pack too only behind a gate. It still knows the server's own answers.
+            of_pack.fields.retain(|field| field.key.name == "outcome");
         }
+        stack.push(&of_pack, None);
         if choice.ruled {
             class = Class::Idempotent;
         }
