@@ -14,13 +14,13 @@ use crate::record::ticket::Phase;
 use crate::report::step;
 
 pub fn before_call(tx: &mut Tx, call: &Call) -> Result<Step, Fault> {
+    if let Some(options) = &tx.options.gate {
+        return gate::before_call(tx, options, call);
+    }
     let raw = match RawCall::new(call, tx.policy.limits()) {
         Ok(raw) => raw,
         Err(reason) => return Ok(step::invalid(tx, &reason)),
     };
-    if let Some(options) = &tx.options.gate {
-        return gate::before_call(tx, options, &raw);
-    }
     if tx.options.agent_tool.as_ref() == Some(&call.tool) {
         return run::once(tx, |tx| agent_tool::serve(tx, &raw));
     }

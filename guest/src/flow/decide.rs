@@ -59,7 +59,9 @@ pub fn next(tx: &mut Tx, call: &mut CallState) -> Result<Next, Fault> {
         return Ok(Next::Send(License::Idempotent));
     }
     call.ticket.progress.doubted = true;
-    if let Some(wait) = wait_for_answer(tx, call, |sent_at, max_wait| sent_at.saturating_add(max_wait)) {
+    if !resends_first(tx, call)
+        && let Some(wait) = wait_for_answer(tx, call, |sent_at, max_wait| sent_at.saturating_add(max_wait))
+    {
         return Ok(wait);
     }
     if tx.options.runs_tools { recover(tx, call) } else { observe::recover_through_agent(tx, call) }
@@ -148,16 +150,19 @@ fn recover(tx: &mut Tx, call: &mut CallState) -> Result<Next, Fault> {
     Ok(wait::advise(tx, call))
 }
 
+/// Where a read would fence the key, one resend under it comes before any read or wait. That gives the tool's own
+/// answer whether the write has landed, is running or was lost. A look-alike would rather be sent in the write's place.
+fn resends_first(tx: &Tx, call: &CallState) -> bool {
+    let CallState { loaded, ticket, .. } = call;
+    loaded.contract.read_back.as_ref().is_some_and(|read_back| read_back.fences)
+        && (ticket.progress.resends == 0 && ticket.role != Role::Reconcile)
+        && resend::license(tx, call, tx.now).is_some()
+}
+
 /// When a read could next show something that this call has not seen.
 fn next_read_at(tx: &Tx, call: &CallState) -> Option<u64> {
-    let read_back = call.loaded.contract.read_back.as_ref()?;
-    let Some(read) = call.ticket.progress.read else {
-        // A fence spends the key. One resend under it comes first, since that gives the tool's own answer whether or
-        // not the write has landed. A look-alike would rather be sent in the write's place.
-        let is_unsent = call.ticket.progress.resends == 0 && call.ticket.role != Role::Reconcile;
-        let resends_first = read_back.fences && is_unsent && resend::license(tx, call, tx.now).is_some();
-        return (!resends_first).then_some(tx.now);
-    };
+    call.loaded.contract.read_back.as_ref()?;
+    let Some(read) = call.ticket.progress.read else { return (!resends_first(tx, call)).then_some(tx.now) };
     let retry_at = (1..MAX_READ_FAILURES)
         .contains(&read.failures)
         .then(|| read.asked_at.saturating_add(backoff_ms(read.failures)));

@@ -73,7 +73,9 @@ impl GateOptions {
     fn read_durations(&mut self) -> Result<(), Diagnostic> {
         let read = |name, text: &Option<String>| match text.as_deref().map(|text| duration_ms(name, text)).transpose() {
             Ok(Some(..1000)) => Err(Diagnostic::plain(format!("a gate's `{name}` must be a second or more"), None)),
-            read => read.map_err(|(message, help)| Diagnostic::plain(message, Some(help))),
+            read => {
+                read.map_err(|(message, help)| Diagnostic::plain(format!("a gate's `{name}`: {message}"), Some(help)))
+            }
         };
         self.retention_ms = read("retention", &self.retention)?;
         self.timeout_ms = read("timeout", &self.timeout)?.unwrap_or(DEFAULT_GATE_TIMEOUT_MS);

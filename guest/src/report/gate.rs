@@ -166,6 +166,13 @@ fn success(gate: &GateOptions, value: &str, shape: Option<&Shape>) -> Option<Str
     if gate.protocol == Protocol::Http {
         return Some(response(200, &[["content-type", "application/json"], REPLAYED], value));
     }
+    // A tool may have recorded its whole MCP result.
+    let blocks = json::member(value, "content").and_then(json::elements).unwrap_or_default();
+    if blocks.first().is_some_and(|block| json::member(block, "type") == Some(r#""text""#))
+        && shape.is_none_or(|shape| !shape.is_broken_by(value))
+    {
+        return Some(value.to_owned());
+    }
     let text = serde_json::from_str(value).unwrap_or_else(|_| value.to_owned());
     let as_it_is = tool_result(&text, Some(value).filter(|value| value.starts_with('{')));
     // The Python SDKs put a value that is no object under this name.

@@ -11,9 +11,9 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use crate::base::ids::WriteId;
-use crate::base::wit::Step;
+use crate::base::wit::{Call, Step};
 use crate::base::{digest, json};
-use crate::call::gate::{self, Ask, CallersKey, GateContext};
+use crate::call::gate::{self, Ask, CallersKey};
 use crate::call::raw::RawCall;
 use crate::call::state::CallState;
 use crate::call::{key, redact};
@@ -31,18 +31,23 @@ use crate::record::write::{State, Write};
 use crate::report::gate::{self as answers, KeyState};
 use crate::report::{audit, step};
 
-pub fn before_call(tx: &mut Tx, gate: &GateOptions, raw: &RawCall) -> Result<Step, Fault> {
+pub fn before_call(tx: &mut Tx, gate: &GateOptions, call: &Call) -> Result<Step, Fault> {
+    if gate::is_plain(gate, call) {
+        return Ok(Step::Pass);
+    }
+    let raw = match RawCall::new(call, tx.policy.limits()) {
+        Ok(raw) => raw,
+        Err(reason) => return Ok(step::invalid(tx, &reason)),
+    };
     let stated = raw.contract(tx.policy);
-    let asked = GateContext::of(raw)
-        .and_then(|context| Ok((gate::ask(gate, raw, &context, &stated, tx.ticket_id)?, context.recorded)));
-    match asked {
+    match gate::ask(gate, &raw, &stated, tx.ticket_id) {
         Err(reason) => Ok(step::invalid(tx, &reason)),
-        Ok((Ask::Pass, _)) => Ok(Step::Pass),
-        Ok((Ask::Write { key, args }, is_recorded)) => run::once(tx, |tx| {
-            let contract = contract::of_write(tx, gate, &stated, is_recorded);
-            take_write(tx, gate, &Keyed::new(raw, key), contract, &args)
+        Ok(Ask::Pass) => Ok(Step::Pass),
+        Ok(Ask::Write { key, args }) => run::once(tx, |tx| {
+            let contract = contract::of_write(tx, gate, &stated, gate::is_recorded(call));
+            take_write(tx, gate, &Keyed::new(&raw, key), contract, &args)
         }),
-        Ok((Ask::Lookup { key, fences }, _)) => run::once(tx, |tx| look_up(tx, gate, &Keyed::new(raw, key), fences)),
+        Ok(Ask::Lookup { key, fences }) => run::once(tx, |tx| look_up(tx, gate, &Keyed::new(&raw, key), fences)),
     }
 }
 
