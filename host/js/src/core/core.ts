@@ -10,7 +10,7 @@ import type { Ledger } from "./ledger.js";
 import { type Offers, Surveyor } from "./offers.js";
 import { notSent, type Result, raised, returned } from "./outcome.js";
 import { type Host, Ticket } from "./ticket.js";
-import type { CallContext, ToolDefinition, ToolRequest } from "./types.js";
+import type { CallContext, ToolDefinition, ToolRequest, Write } from "./types.js";
 import type { Call, Document, Step } from "./wit.js";
 import type { Witness } from "./witness.js";
 
@@ -192,6 +192,18 @@ export class Core {
     throw cause instanceof OnceguardError ? cause : new CommandError(code, notice ?? code);
   }
 
+  /** All the pages of the `list` command. */
+  async list(filter: { scope?: string; open?: boolean }): Promise<Write[]> {
+    const writes: Write[] = [];
+    let after: string | null = null;
+    do {
+      const page: { writes: Write[]; next: string | null } = await this.command({ ...filter, command: "list", after });
+      writes.push(...page.writes);
+      after = page.next;
+    } while (after);
+    return writes;
+  }
+
   register(tool: FunctionTool): void {
     this.#functions.set(JSON.stringify([tool.server, tool.definition.name]), tool);
     this.#offers.delete(tool.server);
@@ -227,19 +239,16 @@ export class Core {
     const { key, headers = {} } = dispatch.envelope;
     const { witness, signal } = dispatch;
     const request = witness.watchingKey({ key, headers, signal });
-    let hasRaised = true;
     try {
       const args = restore(decode(dispatch.args), original);
-      const value = await this.#setup.withRequest(request, witness, () => run(args, request));
-      hasRaised = false;
-      return returned(value);
+      return returned(await this.#setup.withRequest(request, witness, () => run(args, request)));
     } catch (error) {
       if (dispatch.forAgent && !witness.hasSeenRequests && showsRetries(error)) {
         this.warnOfRetries(`the tool \`${dispatch.tool}\``, "each try may write; turn that off, or pass the key on");
       }
       return raised(error);
     } finally {
-      witness.close(hasRaised);
+      witness.close();
     }
   }
 }
