@@ -1,4 +1,4 @@
-//! The flags with which the proxy serves HTTP.
+//! The flags with which a proxy or a gate serves HTTP.
 
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use onceguard_mcp::{HeaderName, ListenOptions, Proxy, Server, Url, log};
+use onceguard_mcp::{Callers, HeaderName, ListenOptions, Proxy, Server, Url, log};
 use tokio::net::TcpListener;
 
 use crate::exit::Problem;
@@ -41,22 +41,19 @@ pub struct ListenArgs {
 }
 
 impl ListenArgs {
-    /// Serves until a signal comes.
+    pub fn callers(&self) -> Callers {
+        Callers { credential_headers: self.credential_header.clone(), caller_header: self.caller_header.clone() }
+    }
+
+    /// Serves MCP until a signal comes.
     pub async fn serve(self, address: SocketAddr, proxy: Arc<Proxy>, server: Server) -> Result<()> {
         let stop = onceguard_mcp::stop_signal()?;
-        let help = "give `--listen` an address of this machine that no other process uses";
-        let socket = TcpListener::bind(address).await;
-        let socket = socket.with_context(|| Problem::failed(format!("cannot listen on `{address}`"), help))?;
-        tracing::info!("listening at http://{}/mcp", socket.local_addr()?);
-        if !address.ip().is_loopback() {
-            log("the listener has no TLS and checks no credential: keep it behind a gateway that does");
-        }
+        let (socket, callers) = (bind(address, "/mcp").await?, self.callers());
         let defaults = ListenOptions::new(&server);
         let options = ListenOptions {
             origins: self.allow_origin,
             hosts: self.allow_host,
-            credential_headers: self.credential_header,
-            caller_header: self.caller_header,
+            callers,
             max_sessions: self.max_sessions.map_or(defaults.max_sessions, usize::from),
             session_timeout: self.session_timeout.unwrap_or(defaults.session_timeout),
             ..defaults
@@ -64,6 +61,18 @@ impl ListenArgs {
         onceguard_mcp::listen(proxy, socket, server, options, stop).await;
         Ok(())
     }
+}
+
+/// `path` is for the log.
+pub async fn bind(address: SocketAddr, path: &str) -> Result<TcpListener> {
+    let help = "give `--listen` an address of this machine that no other process uses";
+    let socket = TcpListener::bind(address).await;
+    let socket = socket.with_context(|| Problem::failed(format!("cannot listen on `{address}`"), help))?;
+    tracing::info!("listening at http://{}{path}", socket.local_addr()?);
+    if !address.ip().is_loopback() {
+        log("the listener has no TLS and checks no credential: keep it behind a gateway that does");
+    }
+    Ok(socket)
 }
 
 /// As a browser writes it, with no default port.

@@ -15,7 +15,7 @@ pub struct ServerArgs {
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     server: Option<String>,
     /// The Streamable HTTP endpoint of an MCP server, in place of a command
-    #[arg(long, value_name = "URL", value_parser = UrlParser, conflicts_with = "command")]
+    #[arg(long, value_name = "URL", value_parser = ENDPOINT, conflicts_with = "command")]
     url: Option<Url>,
     /// Send this header to --url, with the value of this environment variable. Repeat it for several
     #[arg(long, value_name = "HEADER=VARIABLE", conflicts_with = "command")]
@@ -38,20 +38,33 @@ pub struct CallerArgs {
 
 /// Clap's own error would quote the URL, which may hold a secret.
 #[derive(Clone)]
-struct UrlParser;
+pub struct UrlParser {
+    pub parse: fn(&str) -> Result<Url>,
+    pub help: &'static str,
+}
+
+const ENDPOINT: UrlParser = UrlParser {
+    parse: Remote::parse_url,
+    help: "give one such as `https://shop.example/mcp`, and credentials with `--header-env`",
+};
 
 impl clap::builder::TypedValueParser for UrlParser {
     type Value = Url;
 
-    fn parse_ref(&self, _: &clap::Command, _: Option<&clap::Arg>, text: &OsStr) -> Result<Url, clap::Error> {
-        Remote::parse_url(&text.to_string_lossy()).map_err(|error| {
-            let help = "give one such as `https://shop.example/mcp`, and credentials with `--header-env`";
-            clap::Error::raw(clap::error::ErrorKind::ValueValidation, format!("bad `--url`: {error}\nhelp: {help}\n"))
+    fn parse_ref(&self, _: &clap::Command, arg: Option<&clap::Arg>, text: &OsStr) -> Result<Url, clap::Error> {
+        (self.parse)(&text.to_string_lossy()).map_err(|error| {
+            let (flag, help) = (arg.and_then(clap::Arg::get_long).unwrap_or_default(), self.help);
+            let message = format!("bad `--{flag}`: {error}\nhelp: {help}\n");
+            clap::Error::raw(clap::error::ErrorKind::ValueValidation, message)
         })
     }
 }
 
 impl ServerArgs {
+    pub fn given_name(&self) -> Option<&str> {
+        self.server.as_deref()
+    }
+
     pub fn name(&self) -> String {
         self.server.clone().unwrap_or_else(|| match &self.url {
             Some(url) => onceguard_mcp::remote_name(url),

@@ -1,9 +1,10 @@
-//! One module a command, each with `Args` and `run`.
+//! One module a command, each with `Args` and `run`, and `serving` for what two of them share.
 
 mod certify;
 mod decide;
 mod demo;
 mod drop;
+mod gate;
 mod halt;
 mod hook;
 mod list;
@@ -15,6 +16,7 @@ mod reconcile;
 mod replay;
 mod resolve;
 mod sandbox;
+mod serving;
 mod show;
 mod simulate;
 mod undo;
@@ -31,6 +33,8 @@ pub enum Command {
     Demo,
     /// Guard an MCP server: put this before its command
     Proxy(proxy::Args),
+    /// Give each write of an MCP server or an HTTP service a key: put this in front of the service
+    Gate(gate::Args),
     /// Guard Claude Code's tool calls, as one of its hooks
     Hook(hook::Args),
     /// List the writes in a ledger
@@ -85,6 +89,7 @@ impl Command {
             Self::Reject(args) => decide::reject(args),
             Self::Confirm(args) => decide::confirm(args),
             Self::Proxy(args) => proxy::run(args),
+            Self::Gate(args) => gate::run(args),
             Self::Reconcile(args) => reconcile::run(args),
             Self::Undo(args) => undo::run(args),
             Self::Halt(args) => halt::run(args),

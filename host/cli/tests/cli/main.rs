@@ -4,6 +4,7 @@
 mod authoring;
 mod demo;
 mod desk;
+mod gate;
 mod guide;
 mod hook;
 mod hook_install;

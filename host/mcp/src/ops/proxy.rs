@@ -12,6 +12,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use crate::lock;
+use crate::ops::gate::{DRAIN, GateOptions};
 use crate::ops::metrics::Metrics;
 use crate::ops::naming;
 use crate::ops::repeat::build_holding_repeats;
@@ -40,6 +41,8 @@ pub struct Options {
     pub max_message_bytes: usize,
     /// How long answers are still taken once either side has gone.
     pub grace: Duration,
+    /// Set for a gate, which has no use for scopes, tasks, learning, shadow or repeats.
+    pub gate: Option<GateOptions>,
 }
 
 impl Options {
@@ -57,11 +60,26 @@ impl Options {
             patience: Duration::from_secs(50),
             max_message_bytes: 16 << 20,
             grace: Duration::from_secs(3),
+            gate: None,
         }
     }
 
+    pub(crate) fn is_gate(&self) -> bool {
+        self.gate.is_some()
+    }
+
+    /// How long calls go on after a signal, if the client is on stdio. A gate would rather be killed by a client that
+    /// cannot wait than cut a write off.
+    pub(crate) fn drain_or(&self, usual: Duration) -> Duration {
+        if self.is_gate() { DRAIN } else { usual }
+    }
+
     fn build(&self, builder: &Builder) -> Result<Guard, Error> {
-        if self.holds_repeats { build_holding_repeats(builder, log) } else { builder.build() }
+        match &self.gate {
+            Some(gate) => gate.build(builder),
+            None if self.holds_repeats => build_holding_repeats(builder, log),
+            None => builder.build(),
+        }
     }
 }
 

@@ -15,17 +15,19 @@ use super::{Session, Topic};
 use crate::ops::proxy::{end_turn, send_by};
 use crate::wire::json::{Object, quote};
 use crate::wire::link::Outgoing;
-use crate::wire::message::Message;
+use crate::wire::message::{Id, Message};
 use crate::wire::schema::OutputSchema;
 use crate::wire::tool_call::{self, CLIENT_INFO, ToolCall};
 use crate::wire::upstream::{Failure, Hearer, NoResponse, outcome_of, task_id};
 use crate::{lock, log};
 
 /// A call as its requests know it. They outlive it when their results are late.
-struct Arrival {
+pub(super) struct Arrival {
     session: Arc<Session>,
     guard: Guard,
-    call: ToolCall,
+    pub call: ToolCall,
+    /// The id of its first request, by which a cancellation finds all of them.
+    pub owner: Id,
     scope: String,
     /// Why no write may be sent for this call.
     obstacle: Option<String>,
@@ -40,9 +42,9 @@ pub(super) struct Suspended {
     input: Option<[u8; 32]>,
 }
 
-struct Runner {
-    arrival: Arc<Arrival>,
-    route: Route,
+pub(super) struct Runner {
+    pub arrival: Arc<Arrival>,
+    pub route: Route,
     /// Ends with the call, after which a result is late.
     life: Arc<()>,
 }
@@ -70,9 +72,8 @@ impl Session {
         let mut asked = resumed.is_some();
         let exchange_id = || self.caller()?.call_id.clone();
         let mut call_id = resumed.or_else(|| call.harness_id()).or_else(exchange_id).unwrap_or_default();
-        let (sent, response) = Default::default();
-        let arrival = Arc::new(Arrival { session: self.clone(), guard, call, scope, obstacle, sent, response });
-        let runner = Runner { arrival: arrival.clone(), route, life: Arc::default() };
+        let runner = self.runner(guard, call, scope, obstacle, route);
+        let arrival = runner.arrival.clone();
         let Arrival { guard, call, scope, .. } = &*arrival;
         // Any other call's token is the server's to use, and its progress could then seem to go backwards.
         let own_token = || call.progress_token().filter(|_| is_the_guards(guard, &call.tool));
@@ -112,6 +113,35 @@ impl Session {
         }
     }
 
+    pub(super) fn runner(
+        self: &Arc<Self>,
+        guard: Guard,
+        call: ToolCall,
+        scope: String,
+        obstacle: Option<String>,
+        route: Route,
+    ) -> Runner {
+        // A gate's requests go under an id that no client knows, so nothing that a client says or does can end them.
+        let owner = if self.proxy.options.is_gate() { self.server.new_id() } else { call.id.clone() };
+        let (sent, response) = Default::default();
+        let arrival = Arc::new(Arrival { session: self.clone(), guard, call, owner, scope, obstacle, sent, response });
+        Runner { arrival, route, life: Arc::default() }
+    }
+
+    /// The call has its answer. A request of its that is still out is listened for a while longer.
+    pub(super) fn stop_waiting(&self, owner: &Id, call: &ToolCall) {
+        let still_working = !self.server.abandon(owner, |_| ()).is_empty();
+        if let Some(token) = call.progress_token().filter(|_| still_working) {
+            lock(&self.state).muted.insert(token, ());
+        }
+    }
+
+    pub(super) fn reply(&self, text: String, answer: &Answer) -> Outgoing {
+        // With `failed` the guard trusts the error, and would itself let the call go again.
+        let may_have_happened = answer.effect != Effect::NotApplied && answer.code != "failed";
+        Outgoing::reply(text, may_have_happened && !self.proxy.options.shadow)
+    }
+
     async fn hand_over(
         self: &Arc<Self>,
         guard: &Guard,
@@ -120,14 +150,9 @@ impl Session {
         response: Response,
         route: Route,
     ) {
-        let still_working = !self.server.abandon(&call.id, |_| ()).is_empty();
-        if let Some(token) = call.progress_token().filter(|_| still_working) {
-            lock(&self.state).muted.insert(token, ());
-        }
+        self.stop_waiting(&call.id, call);
         let (listening, _finishing) = (!self.is_closing(), self.finishing());
-        // With `failed` the guard trusts the error, and would itself let the call go again.
-        let may_have_happened = answer.effect != Effect::NotApplied && answer.code != "failed";
-        let reply = Outgoing::reply(response.text, may_have_happened && !self.proxy.options.shadow);
+        let reply = self.reply(response.text, &answer);
         let Some(_receipt) = self.deliveries.deliver(route, reply).await.filter(|_| listening) else { return };
         if response.hides_success {
             if let Err(error) = answer.ticket().take_back().await {
@@ -161,7 +186,7 @@ impl Session {
         pack
     }
 
-    fn context(
+    pub(super) fn context(
         &self,
         call: &ToolCall,
         scope: &str,
@@ -219,7 +244,7 @@ impl Session {
     }
 }
 
-fn is_the_guards(guard: &Guard, tool: &str) -> bool {
+pub(super) fn is_the_guards(guard: &Guard, tool: &str) -> bool {
     tool.starts_with("onceguard")
         && guard.settings().tools.iter().any(|own| Object::of(Some(own)).string("name").as_deref() == Some(tool))
 }
@@ -232,21 +257,22 @@ fn leg(scope: &str, call: &ToolCall, request_state: &str) -> [u8; 32] {
 }
 
 impl Arrival {
-    fn response_to(&self, answer: &Answer) -> Option<Response> {
+    pub(super) fn response_to(&self, answer: &Answer) -> Option<Response> {
         let own =
             answer.outcome.as_ref().is_some_and(|outcome| !answer.recorded && outcome.kind != OutcomeKind::NotSent);
         let response = lock(&self.response).take().map(|(_, response)| response);
         if self.session.proxy.options.shadow {
             return response.map(|response| response.into_text_under(&self.call.id).into());
         }
-        let schema = self.session.output_schema(&self.call.tool);
+        let is_gate = self.session.proxy.options.is_gate();
+        let schema = if is_gate { None } else { self.session.output_schema(&self.call.tool) };
         if let Some(response) = response.filter(|_| own) {
             let is_finished = answer.outcome.as_ref().is_some_and(|outcome| outcome.kind == OutcomeKind::Returned);
             let hides_success = is_finished && schema.is_some_and(|it| it.rejects(&Object::of(response.result())));
             let text = present::as_returned(response, &self.call.id, answer.notice.as_deref());
             return Some(Response { text, hides_success });
         }
-        let response = present::from_the_guard(&self.call, answer, schema.as_deref());
+        let response = present::from_the_guard(&self.call, answer, schema.as_deref(), is_gate);
         let is_handle = answer.outcome.as_ref().is_some_and(|outcome| outcome.kind == OutcomeKind::Accepted);
         if !self.call.wants_task || is_handle {
             return Some(response);
@@ -269,21 +295,22 @@ impl Arrival {
     }
 
     async fn send(&self, dispatch: &Dispatch) -> Result<Outcome, Silence> {
-        let Self { session, call, .. } = self;
+        let Self { session, call, owner, .. } = self;
         let purpose = Object::of(Some(&dispatch.envelope)).string("purpose").unwrap_or_default();
         let resends = purpose == "resend";
         match &self.obstacle {
             _ if session.proxy.options.shadow => {}
             Some(obstacle) => return Ok(Outcome::not_sent(obstacle)),
+            None if dispatch.for_agent && session.proxy.is_stopping() => {
+                return Ok(Outcome::not_sent("the proxy is shutting down"));
+            }
+            None if session.proxy.options.is_gate() => {}
             None if lock(&session.state).cancelling.get(&call.id).is_some() => {
                 return Ok(Outcome::not_sent("the client has cancelled it"));
             }
             // A client on stdio that has closed its side may still read.
             None if session.is_closing() && (resends || session.caller().is_some()) => {
                 return Ok(Outcome::not_sent("the client has gone"));
-            }
-            None if dispatch.for_agent && session.proxy.is_stopping() => {
-                return Ok(Outcome::not_sent("the proxy is shutting down"));
             }
             None => {}
         }
@@ -298,7 +325,7 @@ impl Arrival {
         };
         let send_by = send_by(dispatch).filter(|_| !session.proxy.options.shadow);
         let make = |id: &_| Outgoing::of_dispatch(text(id), dispatch, send_by);
-        let response = session.server.request(first.then_some(&call.id), Some(&call.id), make).await;
+        let response = session.server.request(first.then_some(owner), Some(owner), make).await;
         end_turn();
         let (response, lossy) = match response.await {
             Ok(heard) => heard,

@@ -6,9 +6,10 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use super::delivery::Route;
+use super::gate::RestOfList;
 use super::{Handshake, Session, Topic, approval};
 use crate::ops::proxy::take_turn;
-use crate::wire::json;
+use crate::wire::json::{self, Object};
 use crate::wire::link::{Incoming, QUEUE_LENGTH};
 use crate::wire::message::{self, INVALID_PARAMS, INVALID_REQUEST, Id, Message, PARSE_ERROR};
 use crate::wire::skim::Skim;
@@ -170,10 +171,12 @@ impl Session {
                 lock(&self.memory).handshake = Some(Handshake { client_name, shows_forms });
                 Topic::Nothing
             }
-            "tools/list" => Topic::ToolList {
-                first_page: message.params().get("cursor").is_none(),
-                is_modern: message.params().object("_meta").get(REVISION).is_some(),
-            },
+            "tools/list" => {
+                let params = message.params();
+                let (first_page, meta) = (params.get("cursor").is_none(), params.get("_meta"));
+                let rest = (first_page && self.proxy.options.is_gate()).then(|| RestOfList::new(self, meta));
+                Topic::ToolList { first_page, is_modern: Object::of(meta).get(REVISION).is_some(), rest }
+            }
             "subscriptions/listen" => Topic::Subscription,
             method if method.starts_with("tasks/") => {
                 let task = message.params().string("taskId").unwrap_or_default();
@@ -205,6 +208,9 @@ impl Session {
             (Err((code, reason)), None) => return self.refuse(id.as_ref(), code, &reason, route).await,
         };
         let id = call.id.clone();
+        if self.proxy.options.is_gate() {
+            return self.take_at_gate(call, route).await;
+        }
         let Some(rest) = take_turn(self.clone().guard_call(call, route)).await else { return };
         let (session, key) = (self.clone(), id.clone());
         // Locked first, so that the task cannot end before it is listed.
@@ -246,6 +252,7 @@ impl Session {
                 call.abort();
                 let _ = call.await;
             }
+            None if lock(&self.state).heard_out.get(&id).is_some() => return,
             None if out.is_empty() => self.server.link.post(cancellation.text).await,
             None => return,
         }

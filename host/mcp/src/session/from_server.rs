@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::delivery::Route;
-use super::{Relayed, Session, Topic};
+use super::{Relayed, Session, Topic, gate};
 use crate::wire::json::{self, Object};
 use crate::wire::message::{Id, Message};
 use crate::wire::skim::Skim;
@@ -54,7 +54,14 @@ impl Session {
                 Some(Waiter::Own(waiter)) => {
                     return drop(waiter.send(Heard::Response { message, repaired: original.is_some() }));
                 }
-                Some(Waiter::Relay(relayed)) => return self.hand_back(relayed, message, original).await,
+                Some(Waiter::Relay(mut relayed)) => {
+                    if let Topic::ToolList { rest, .. } = &mut relayed.topic
+                        && let Some(rest) = rest.take().filter(|_| gate::has_more_pages(&message))
+                    {
+                        return rest.list_before(relayed, message);
+                    }
+                    return self.hand_back(relayed, message, original).await;
+                }
                 None if self.server.made(id) => return,
                 None => {}
             },
@@ -74,11 +81,11 @@ impl Session {
         !muted.is_empty() && token().is_some_and(|token| muted.get(&token).is_some())
     }
 
-    async fn hand_back(&self, Relayed { id, route, topic }: Relayed, response: Message, original: Option<Vec<u8>>) {
+    pub(super) async fn hand_back(&self, Relayed { id, route, topic }: Relayed, response: Message, original: Option<Vec<u8>>) {
         let (mut result, mut ended_task) = (None, None);
         match topic {
             Topic::Nothing | Topic::Subscription => {}
-            Topic::ToolList { first_page, is_modern } => {
+            Topic::ToolList { first_page, is_modern, .. } => {
                 result = self.see_tools(&Object::of(response.result()), first_page, is_modern);
             }
             Topic::TaskStatus => ended_task = self.see_task(&Object::of(response.result())).await,

@@ -14,7 +14,7 @@ use crate::wire::upstream::{Failure, Hearer};
 use crate::{lock, log};
 
 /// How long a call waits for a page of tools that the proxy asked for, before it goes on as an unknown tool's.
-const LIST_PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const LIST_PATIENCE: Duration = Duration::from_secs(10);
 /// Over HTTP, no stream may be open on which to hear that the list has changed.
 const LIST_LIFETIME: Duration = Duration::from_secs(60);
 
@@ -91,8 +91,11 @@ impl Session {
             memory.listed_at = Some(Instant::now());
         }
         let (guard, generation) = self.proxy.guard();
-        // Now, so that the first call need not wait for it.
-        self.survey(&guard, generation).inspect(|surveyed| drop(surveyed.begin()));
+        let is_gate = self.proxy.options.is_gate();
+        if !is_gate {
+            // Now, so that the first call need not wait for it.
+            self.survey(&guard, generation).inspect(|surveyed| drop(surveyed.begin()));
+        }
         if self.proxy.options.shadow {
             return None;
         }
@@ -102,7 +105,10 @@ impl Session {
             tools.retain(|tool| can_be_mirrored(tool));
         }
         let added = if next_cursor.is_none() { guard.settings().tools.as_slice() } else { &[] };
-        if added.is_empty() && tools.len() == listed {
+        let published = is_gate.then(|| self.publish(&guard, generation, &tools));
+        if let Some(published) = &published {
+            tools = published.iter().map(String::as_str).collect();
+        } else if added.is_empty() && tools.len() == listed {
             return None;
         }
         let tools = json::array(tools.into_iter().chain(added.iter().map(String::as_str)));

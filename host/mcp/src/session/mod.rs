@@ -6,6 +6,7 @@ mod caller;
 mod delivery;
 mod from_client;
 mod from_server;
+mod gate;
 mod learning;
 mod listing;
 mod present;
@@ -88,6 +89,8 @@ struct Memory {
     approvals: approval::Asked,
     tasks: tasks::Tasks,
     curfew: learning::Curfew,
+    /// Each call that a gate is hearing out holds a clone.
+    hearing: Arc<()>,
 }
 
 /// What goes by the client's ids. Everything here is bounded, or ends with a request that the client is waiting for.
@@ -98,6 +101,8 @@ struct State {
     expected: HashMap<Id, bool>,
     /// Calls whose cancellation has arrived and still waits for its turn.
     cancelling: Recent<Id, (), 256>,
+    /// A gate's latest calls that no cancellation may reach.
+    heard_out: Recent<Id, (), 1024>,
     /// Replies that a cancellation may yet turn out to have crossed.
     delivered: Recent<Id, Ticket, 256>,
     /// The progress tokens of calls that were answered while the server still worked on them.
@@ -125,6 +130,8 @@ enum Topic {
     ToolList {
         first_page: bool,
         is_modern: bool,
+        /// Set at a gate, for the first page.
+        rest: Option<gate::RestOfList>,
     },
     TaskStatus,
     TaskResult(String),

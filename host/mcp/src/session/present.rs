@@ -35,7 +35,8 @@ pub(super) fn as_returned(response: Message, id: &Id, notice: Option<&str>) -> S
 }
 
 /// A response that no server gave to this request: a recorded or recovered result, or a notice alone.
-pub(super) fn from_the_guard(call: &ToolCall, answer: &Answer, schema: Option<&OutputSchema>) -> Response {
+/// A gate's results are whole as they are.
+pub(super) fn from_the_guard(call: &ToolCall, answer: &Answer, schema: Option<&OutputSchema>, is_gate: bool) -> Response {
     let notice = answer.notice.as_deref();
     let value = answer.outcome.as_ref().map(|outcome| outcome.value.as_str());
     let members = Object::of(value);
@@ -51,6 +52,7 @@ pub(super) fn from_the_guard(call: &ToolCall, answer: &Answer, schema: Option<&O
             return format!(r#"{{"jsonrpc":"2.0","id":{},"error":{error}}}"#, call.id.json()).into();
         }
         Some(OutcomeKind::Suspended | OutcomeKind::Accepted) => members,
+        Some(OutcomeKind::Returned) if is_gate => members,
         Some(OutcomeKind::NotSent) => failure(members.string("message").as_deref()),
         Some(OutcomeKind::Returned) if from_tool && members.get("content").is_some_and(|it| it.starts_with('[')) => {
             match schema.filter(|schema| schema.rejects(&members)) {

@@ -1,4 +1,5 @@
-//! Task handles. The client does the polling; the proxy tells the guard of a task's end when it sees it go by.
+//! Task handles. The client does the polling; the proxy tells the guard of a task's end when it sees it go by. A gate
+//! polls too, since its client may have lost the handle.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -11,13 +12,16 @@ use super::delivery::Route;
 use super::{Session, present};
 use crate::lock;
 use crate::recent::Recent;
-use crate::wire::json::Object;
+use crate::wire::json::{Object, quote};
 use crate::wire::link::Outgoing;
 use crate::wire::message::{self, INVALID_PARAMS, Id, METHOD_NOT_FOUND, Message};
-use crate::wire::upstream::outcome_of;
+use crate::wire::upstream::{LATE_RESULT_PATIENCE, outcome_of};
 
 /// How long a call waits for the results of tasks that are over, which a server has at hand.
 const RESULT_PATIENCE: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const POLL_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_FAILED_POLLS: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct Tasks {
@@ -108,6 +112,31 @@ impl Session {
     /// An error here may be about the task ("not found", "expired") and not from the tool, so it proves nothing.
     pub(super) async fn see_task_result(&self, task: &String, response: &Message) -> Option<Ticket> {
         self.report_task(task, &Outcome::new(OutcomeKind::Returned, response.result()?)).await
+    }
+
+    /// Polls a task for as long as it works by itself. `meta` is that of the call which began it.
+    pub(super) async fn follow_task(&self, task: String, meta: Option<&str>) {
+        let mut params = Object::default().with("taskId", quote(&task));
+        params.extend("_meta", meta);
+        let (params, began, mut failures) = (params.to_string(), tokio::time::Instant::now(), 0);
+        while began.elapsed() < LATE_RESULT_PATIENCE && failures < MAX_FAILED_POLLS {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            if lock(&self.memory).tasks.working.get(&task).is_none() {
+                return;
+            }
+            let Ok(response) = self.server.ask("tasks/get", &params, POLL_PATIENCE).await else {
+                failures += 1;
+                continue;
+            };
+            failures = 0;
+            let status = Object::of(response.result());
+            if let Some(ticket) = self.see_task(&status).await {
+                self.deliver_result(&ticket).await;
+            }
+            if status.string("status").as_deref() != Some("working") {
+                return self.fetch_ended_tasks().await;
+            }
+        }
     }
 
     fn await_result(&self, task: String, failure: Option<String>) {

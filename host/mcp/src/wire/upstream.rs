@@ -18,7 +18,7 @@ use crate::wire::message::{self, Id, Message};
 /// Many servers never answer a cancelled request, so only this many are listened for.
 const MAX_ABANDONED: usize = 1024;
 /// Where listening costs a connection, it ends this long after the client has stopped waiting.
-const LATE_RESULT_PATIENCE: Duration = Duration::from_secs(600);
+pub(crate) const LATE_RESULT_PATIENCE: Duration = Duration::from_secs(600);
 
 /// `R` is what the owner needs to know in order to relay a response that it does not itself wait for.
 pub(crate) struct Upstream<R> {

@@ -27,7 +27,7 @@ async fn equal_calls_of_different_callers_never_meet() {
             let (shop, mut rig) = (Shop::start(), Rig::new(&declared("across = 'scopes'\nrepeat = 'replay'")));
             rig.options.scope = scope;
             let proxy =
-                rig.listen(remote(&shop.url), |it| it.credential_headers = vec!["cookie".parse().unwrap()]).await;
+                rig.listen(remote(&shop.url), |it| it.callers.credential_headers = vec!["cookie".parse().unwrap()]).await;
             let callers: [&[_]; 6] =
                 [&[ALICE], &[BOB], &[], &[("x-api-key", "a")], &[("cookie", "a")], &[ALICE, ("cookie", "a")]];
             for (headers, number) in callers.into_iter().zip(1..) {
@@ -138,7 +138,7 @@ async fn after_a_renewal_the_retry_of_an_unknown_write_is_held_and_shown_nothing
 #[tokio::test]
 async fn a_gateways_header_names_the_caller_whatever_its_token() {
     let (shop, rig) = (Shop::start(), Rig::new(&declared("repeat = 'replay'")));
-    let proxy = rig.listen(remote(&shop.url), |it| it.caller_header = "x-user".parse().ok()).await;
+    let proxy = rig.listen(remote(&shop.url), |it| it.callers.caller_header = "x-user".parse().ok()).await;
     for (user, token, charge) in
         [("alice", "Bearer 1", "ch_1"), ("alice", "Bearer 2", "ch_1"), ("bob", "Bearer 2", "ch_2")]
     {

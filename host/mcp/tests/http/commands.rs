@@ -9,15 +9,15 @@ use tempfile::NamedTempFile;
 
 use crate::rig::*;
 
-struct Journal(NamedTempFile);
+pub struct Journal(pub NamedTempFile);
 
 impl Journal {
-    fn count(&self, line: &str) -> usize {
+    pub fn count(&self, line: &str) -> usize {
         std::fs::read_to_string(&self.0).unwrap().lines().filter(|it| it.starts_with(line)).count()
     }
 }
 
-async fn start(rig: &Rig, adjust: impl FnOnce(&mut ListenOptions)) -> (Listening, Journal) {
+pub async fn start(rig: &Rig, adjust: impl FnOnce(&mut ListenOptions)) -> (Listening, Journal) {
     let (file, script) =
         (NamedTempFile::new().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/http/stdio_shop.py"));
     let command = vec!["python3".into(), "-S".into(), script.into(), file.path().into()];

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hyper::{HeaderMap, Method};
 use onceguard::{Builder, Guard, Ledger, MemoryLedger};
-use onceguard_mcp::{GivenHeaders, ListenOptions, Options, Pipes, Proxy, Remote, Server};
+use onceguard_mcp::{GateOptions, GivenHeaders, ListenOptions, Options, Pipes, Proxy, Remote, Server};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream, Lines, duplex};
 use tokio::net::TcpListener;
@@ -69,6 +69,12 @@ impl Rig {
         Self::on(MemoryLedger::default(), policy)
     }
 
+    pub fn gate(options: GateOptions, policy: &str) -> Self {
+        let mut rig = Self::new(policy);
+        rig.options.gate = Some(options);
+        rig
+    }
+
     pub fn on(ledger: impl Ledger, policy: &str) -> Self {
         let builder = Guard::builder(ledger).policy("test.toml", policy);
         let mut options = Options::new("shop".to_owned(), "folder".to_owned());
@@ -77,7 +83,7 @@ impl Rig {
         Self { options, guard: builder.build().unwrap(), builder }
     }
 
-    fn proxy(&self) -> Arc<Proxy> {
+    pub fn proxy(&self) -> Arc<Proxy> {
         Proxy::new(self.builder.clone(), self.options.clone()).unwrap()
     }
 

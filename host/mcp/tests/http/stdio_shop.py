@@ -1,11 +1,13 @@
 """stdio_shop.py FILE: a scripted server on stdio. It appends to FILE each charge, each cancellation and its own end.
 
-A call of `slow_charge` or `slow_read` reports progress, and is answered when `release` is called.
+A call of `slow_charge` or `slow_read` reports progress, and is answered when `release` is called, or else
+once FILE.release exists if it has the argument `by_file`.
 """
 
 import json
 import os
 import sys
+import time
 
 READ = {"readOnlyHint": True}
 REGION = {"properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
@@ -35,7 +37,10 @@ def call(request, name, meta):
         note("charge")
     if name == "fatal_charge":
         os._exit(1)
-    if name.startswith("slow"):
+    if request["params"]["arguments"].get("by_file"):
+        while not os.path.exists(f"{sys.argv[1]}.release"):
+            time.sleep(0.01)
+    elif name.startswith("slow"):
         held.append(request)
         return send(method="notifications/progress", params={"progressToken": meta["progressToken"], "progress": 1})
     while name == "release" and held:

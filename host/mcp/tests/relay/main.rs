@@ -7,6 +7,7 @@ mod batches;
 mod continuations;
 mod deliveries;
 mod endings;
+mod gate;
 mod learning;
 mod lost_answers;
 mod no_policy;

@@ -33,7 +33,8 @@ pub fn run(args: Args) -> Result<Exit> {
     let findings = player::play(&lines, &record, scratch::Scratch::new(&args.guard)?, args.scope.as_deref())?;
     if findings.calls == 0 {
         let message = format!("the ledger has no call to replay{}", args.scope.map_or("", |_| " in that scope"));
-        return Err(Problem::refused(message, "`onceguard log` shows what it has; reads are not recorded").into());
+        let help = "`onceguard log` shows what it has; reads are not recorded, and a gate's writes cannot be replayed";
+        return Err(Problem::refused(message, help).into());
     }
     let mut out = Out::default();
     for difference in &findings.differences {

@@ -26,10 +26,11 @@ pub async fn serve_remote(proxy: Arc<Proxy>, remote: Arc<Remote>) -> Result<()> 
         () = &mut session => {}
         () = signal => {
             proxy.stop();
-            proxy.give_up_after(GRACE_AFTER_SIGNAL + GRACE_TO_RECORD);
+            let drain = proxy.options.drain_or(GRACE_AFTER_SIGNAL);
+            proxy.give_up_after(drain + GRACE_TO_RECORD);
             drop(stop);
             tracing::info!("stopping on a signal");
-            let _ = timeout(GRACE_AFTER_SIGNAL, session).await;
+            let _ = timeout(drain, session).await;
         }
     }
     Ok(())

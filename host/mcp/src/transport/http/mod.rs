@@ -17,7 +17,7 @@ use hyper::header::{AsHeaderName, CONTENT_TYPE, HeaderName, HeaderValue};
 pub use bridge::{relay_to_remote, serve_remote};
 pub(crate) use connection::carry;
 pub use given::GivenHeaders;
-pub use listener::{ListenOptions, Server, listen};
+pub use listener::{Callers, HttpGateOptions, HttpService, ListenOptions, Server, listen, serve_http_gate};
 pub use remote::Remote;
 
 const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");

@@ -11,6 +11,7 @@ use hyper::body::{Body, Frame, SizeHint};
 use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderName, HeaderValue};
 use hyper::{HeaderMap, Method};
 use reqwest::{Response, Url};
+use rustls::crypto::CryptoProvider;
 use tokio::time::{Instant, timeout_at};
 
 use super::{GivenHeaders, JSON};
@@ -18,7 +19,7 @@ use crate::lock;
 use crate::wire::json::Object;
 use crate::wire::upstream::Failure;
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 /// A write that meets a connection as the server closes it has an unknown outcome. Node and uvicorn close an idle one
 /// after five seconds, and gunicorn after two.
 const POOL_PATIENCE: Duration = Duration::from_millis(1500);
@@ -46,10 +47,7 @@ impl Remote {
     }
 
     pub fn new(url: Url, given: GivenHeaders) -> Result<Arc<Self>> {
-        #[allow(deprecated, reason = "the provider with post-quantum key exchange is a long C build for every install")]
-        let provider = rustls::crypto::ring::default_provider();
-        // It fails only if there is one already.
-        let _ = provider.install_default();
+        tls_provider();
         // Below this, hyper moves a request to another connection only if it never began to write it.
         let mut client = reqwest::Client::builder()
             .redirect(reqwest::redirect::Policy::none())
@@ -159,6 +157,15 @@ impl Remote {
         let parts = unescaped.flat_map(|run| run.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)));
         parts.filter(|part| part.len() >= SHORTEST_SECRET)
     }
+}
+
+/// Also makes it the process's default, which is where reqwest looks.
+pub(super) fn tls_provider() -> Arc<CryptoProvider> {
+    #[allow(deprecated, reason = "the provider with post-quantum key exchange is a long C build for every install")]
+    let provider = rustls::crypto::ring::default_provider();
+    // It fails only if there is one already.
+    let _ = provider.clone().install_default();
+    Arc::new(provider)
 }
 
 /// Neither a word nor a date.

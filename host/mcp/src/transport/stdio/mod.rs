@@ -73,10 +73,11 @@ pub async fn serve(proxy: Arc<Proxy>, command: &[OsString]) -> Result<Option<Exi
         biased;
         () = signal => {
             proxy.stop();
-            proxy.give_up_after(GRACE_AFTER_SIGNAL + GRACE_AFTER_TERMINATE + GRACE_TO_RECORD * 2);
+            let drain = proxy.options.drain_or(GRACE_AFTER_SIGNAL);
+            proxy.give_up_after(drain + GRACE_AFTER_TERMINATE + GRACE_TO_RECORD * 2);
             stop.send_replace(true);
             tracing::info!("stopping on a signal");
-            let _ = timeout(GRACE_AFTER_SIGNAL, &mut session).await;
+            let _ = timeout(drain, &mut session).await;
             None
         }
         status = ended => status,
@@ -133,11 +134,12 @@ where
         session.client_closed();
         // The server's stdin stays open meanwhile, since some servers drop their work when it closes.
         wait_until(grace, replied).await;
+        shared.heard_out().await;
         wait_until(grace / 3, || !session.awaits_results()).await;
         let _ = timeout(grace / 3, async { tokio::join!(to_server.close(), &mut server_reader) }).await;
     } else {
         // The guard may first wait for evidence, and then says what it knows.
-        wait_until(grace * 2, replied).await;
+        wait_until(grace * 2, || replied() && !shared.is_hearing_out()).await;
     }
     intake.abort();
     server_writer.abort();

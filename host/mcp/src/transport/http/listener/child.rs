@@ -120,6 +120,7 @@ impl Child {
             conversation.reaches(Phase::Draining).await;
             self.unasked.end();
             conversation.reaches(Phase::Ended).await;
+            conversation.shared.heard_out().await;
         };
         let mut closing = std::pin::pin!(closing);
         while timeout(INTEREST_INTERVAL, &mut closing).await.is_err() {

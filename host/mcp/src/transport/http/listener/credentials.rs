@@ -9,7 +9,6 @@ use hyper::header::{AUTHORIZATION, HeaderName};
 use hyper::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
-use super::ListenOptions;
 use super::reply::Refusal;
 use crate::ops::naming::caller_digits;
 use crate::transport::http::{SESSION_ID, text_of};
@@ -19,47 +18,73 @@ const CREDENTIALS: &[&str] = &["authorization", "x-api-key", "api-key"];
 pub(super) const KEYS: &[&str] = &["idempotency-key", "x-idempotency-key"];
 const HARMLESS: &[&str] = &["accept", "accept-language", "user-agent", "traceparent", "tracestate", "baggage"];
 
-#[derive(Clone)]
-pub(super) struct Credentials {
-    /// Absent for a caller that gave none.
+/// How callers are told apart.
+#[derive(Clone, Debug, Default)]
+pub struct Callers {
+    /// Further headers that hold a credential.
+    pub credential_headers: Vec<HeaderName>,
+    /// A header that names the caller, in place of its credentials.
+    pub caller_header: Option<HeaderName>,
+}
+
+pub(super) struct Identity {
+    /// Absent for a caller that gave no credential.
     pub tenant: Option<String>,
     /// Equal for callers that may be one person with a renewed token. Nothing proves it, so it shows nobody anything.
+    pub kin: Option<String>,
+}
+
+impl Callers {
+    fn is_credential(&self, name: &HeaderName) -> bool {
+        CREDENTIALS.contains(&name.as_str()) || self.credential_headers.contains(name)
+    }
+
+    pub(super) fn identify(&self, given: &HeaderMap) -> Result<Identity, Refusal> {
+        if let Some(name) = &self.caller_header {
+            let [caller] = given.get_all(name).iter().filter(|value| !value.is_empty()).collect::<Vec<_>>()[..] else {
+                return Err(Refusal::new(StatusCode::BAD_REQUEST, format!("it needs exactly one `{name}` header")));
+            };
+            return Ok(Identity { tenant: Some(caller_digits([b"caller", caller.as_bytes()])), kin: None });
+        }
+        let mut secrets: Vec<_> = given.iter().filter(|(name, _)| self.is_credential(name)).collect();
+        secrets.sort_by_key(|(name, _)| name.as_str());
+        let parts = secrets.iter().flat_map(|(name, value)| [name.as_str().as_bytes(), value.as_bytes()]);
+        let tenant = (!secrets.is_empty()).then(|| caller_digits(parts));
+        Ok(Identity { tenant, kin: subject(given).as_ref().map(digits_of) })
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Credentials {
+    /// These two are as in an [`Identity`].
+    pub tenant: Option<String>,
     pub kin: Option<String>,
     /// What goes on to the server.
     pub headers: HeaderMap,
 }
 
 impl Credentials {
-    pub fn of(options: &ListenOptions, given: &HeaderMap) -> Result<Self, Refusal> {
-        let is_credential =
-            |name: &HeaderName| CREDENTIALS.contains(&name.as_str()) || options.credential_headers.contains(name);
+    pub fn of(callers: &Callers, given: &HeaderMap, is_gate: bool) -> Result<Self, Refusal> {
         let mut headers = HeaderMap::new();
         for (name, value) in given {
             let is_known = [KEYS, HARMLESS].iter().any(|names| names.contains(&name.as_str()));
-            let is_secret = is_credential(name);
+            let is_secret = callers.is_credential(name);
             if is_secret
                 || is_known
                 || name.as_str().starts_with("mcp-")
-                || options.caller_header.as_ref() == Some(name)
+                || callers.caller_header.as_ref() == Some(name)
             {
                 let mut value = value.clone();
                 value.set_sensitive(is_secret);
                 headers.append(name, value);
             }
         }
-        if let Some(name) = &options.caller_header {
-            let [caller] = given.get_all(name).iter().filter(|value| !value.is_empty()).collect::<Vec<_>>()[..] else {
-                return Err(Refusal::new(StatusCode::BAD_REQUEST, format!("it needs exactly one `{name}` header")));
-            };
-            return Ok(Self { tenant: Some(caller_digits([b"caller", caller.as_bytes()])), kin: None, headers });
+        let Identity { tenant, mut kin } = callers.identify(given)?;
+        // A gate files a key under the kin, and a key must outlast its session.
+        if tenant.is_some() && kin.is_none() && callers.caller_header.is_none() && !is_gate {
+            kin = text_of(given, SESSION_ID).map(|id| digits_of(&json!(["session", id])));
         }
-        let mut secrets: Vec<_> = given.iter().filter(|(name, _)| is_credential(name)).collect();
-        secrets.sort_by_key(|(name, _)| name.as_str());
-        let parts = secrets.iter().flat_map(|(name, value)| [name.as_str().as_bytes(), value.as_bytes()]);
-        let tenant = (!secrets.is_empty()).then(|| caller_digits(parts));
-        let session = || text_of(given, SESSION_ID).map(|id| json!(["session", id]));
-        let kin = subject(given).or_else(session).filter(|_| tenant.is_some());
-        Ok(Self { tenant, kin: kin.map(|kin| caller_digits([kin.to_string().as_bytes()])), headers })
+        Ok(Self { tenant, kin, headers })
     }
 
     /// The caller's own keys, as the guard takes them.
@@ -69,6 +94,10 @@ impl Credentials {
             .filter(|keys| !keys.is_empty())
             .map(|keys| json!(keys).to_string())
     }
+}
+
+fn digits_of(kin: &Value) -> String {
+    caller_digits([kin.to_string().as_bytes()])
 }
 
 /// Whom a JSON Web Token says that it is for.

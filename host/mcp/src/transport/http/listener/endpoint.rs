@@ -1,15 +1,12 @@
 //! What each HTTP request means, and which conversation it belongs to.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
+use hyper::body::Incoming;
 use hyper::header::{ACCEPT, HeaderValue};
 use hyper::{HeaderMap, Method, Request, StatusCode};
-use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::timeout;
 
+use super::budget::Charged;
 use super::child::Child;
 use super::conversation::{Key, Visit, no_such_session};
 use super::credentials::Credentials;
@@ -26,9 +23,6 @@ use crate::wire::mirror::{self, HEADER_MISMATCH, PROTOCOL_VERSION};
 use crate::wire::tool_call::{CAPABILITIES, REVISION};
 
 const PATH: &str = "/mcp";
-const BODY_PATIENCE: Duration = Duration::from_secs(60);
-/// What a request is charged besides its body. It bounds their number.
-const REQUEST_KIB: u32 = 16;
 const MAX_BATCH: usize = 100;
 const MAX_SESSION_ID_BYTES: usize = 4096;
 const WITH_SESSIONS: [&str; 4] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"];
@@ -61,7 +55,7 @@ impl Listener {
         if path.strip_suffix('/').unwrap_or(path) != PATH {
             return Err(Refusal::new(StatusCode::NOT_FOUND, format!("the MCP endpoint is `{PATH}`")));
         }
-        let credentials = Credentials::of(&self.options, headers)?;
+        let credentials = Credentials::of(&self.options.callers, headers, self.proxy.options.is_gate())?;
         let key = Key { tenant: credentials.tenant.clone(), session: session_of(headers)? };
         match request.method {
             Method::POST if has_type(headers, &JSON) => self.post(key, credentials, body, flushes).await,
@@ -79,7 +73,8 @@ impl Listener {
         body: Incoming,
         flushes: Flushes,
     ) -> Result<Reply, Refusal> {
-        let (text, charge) = self.read(body).await?;
+        let Charged { bytes, charge } = self.budget.read(body).await?;
+        let text = String::from_utf8(bytes).map_err(|_| Refusal::bad_request(PARSE_ERROR, "it is not UTF-8"))?;
         let messages = messages_of(&text)?;
         let requests = messages.iter().filter(|it| it.method.is_some()).filter_map(|it| it.id.clone()).collect();
         let only = messages.first().filter(|_| !text.trim_start().starts_with('['));
@@ -150,37 +145,6 @@ impl Listener {
         Ok(visit)
     }
 
-    async fn read(&self, mut body: Incoming) -> Result<(String, OwnedSemaphorePermit), Refusal> {
-        let limit = self.proxy.options.max_message_bytes;
-        let too_large =
-            || Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, format!("it is larger than the limit of {limit} bytes"));
-        if body.size_hint().lower() > limit as u64 {
-            return Err(too_large());
-        }
-        let (mut bytes, mut charge) = (Vec::new(), self.charge(REQUEST_KIB)?);
-        let reading = async {
-            while let Some(frame) = body.frame().await {
-                let frame = frame.map_err(|_| Refusal::bad_request(PARSE_ERROR, "its body was cut short"))?;
-                let piece = frame.into_data().unwrap_or_default();
-                if bytes.len() + piece.len() > limit {
-                    return Err(too_large());
-                }
-                let more_kib = ((bytes.len() + piece.len()) >> 10) - (bytes.len() >> 10);
-                charge.merge(self.charge(more_kib.try_into().unwrap_or(u32::MAX))?);
-                bytes.extend_from_slice(&piece);
-            }
-            Ok(())
-        };
-        let too_slow = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "its body came too slowly");
-        timeout(BODY_PATIENCE, reading).await.map_err(too_slow)??;
-        Ok((String::from_utf8(bytes).map_err(|_| Refusal::bad_request(PARSE_ERROR, "it is not UTF-8"))?, charge))
-    }
-
-    fn charge(&self, kib: u32) -> Result<OwnedSemaphorePermit, Refusal> {
-        let busy = |_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "too many requests are under way");
-        self.budget.clone().try_acquire_many_owned(kib).map_err(busy)
-    }
-
     /// `Last-Event-ID` never goes on: a server would answer it with results that the guard has not seen.
     async fn get(
         self: Arc<Self>,
@@ -192,7 +156,7 @@ impl Listener {
         if key.session.is_none() && matches!(self.server, Server::Command(_)) {
             return Err(needs_a_session());
         }
-        let (visit, charge) = (self.visit(&key, false)?, self.charge(REQUEST_KIB)?);
+        let (visit, charge) = (self.visit(&key, false)?, self.budget.admit()?.charge);
         let last_event = last_event.filter(|_| key.session.is_some()).map(|id| {
             let (name, number) = id.split_once('.')?;
             visit.0.stream_named(name).zip(number.parse::<u64>().ok())
@@ -213,12 +177,23 @@ impl Listener {
     }
 
     async fn delete(self: Arc<Self>, key: Key, credentials: Credentials) -> Result<Reply, Refusal> {
+        let done = || reply::whole(StatusCode::OK, HeaderMap::new(), Default::default());
+        let busy = self.conversations.find(&key).filter(|it| key.session.is_some() && it.0.shared.is_hearing_out());
         let reply = match &self.server {
-            Server::Remote(remote) if !key.session.as_deref().is_some_and(session_id::is_own) => {
-                forward::delete(remote, credentials.headers).await
-            }
+            Server::Remote(remote) if !key.session.as_deref().is_some_and(session_id::is_own) => match busy {
+                None => forward::delete(remote, credentials.headers).await,
+                // A server ends a session's calls with the session.
+                Some(visit) => {
+                    let remote = remote.clone();
+                    self.proxy.spawn(async move {
+                        visit.0.shared.heard_out().await;
+                        forward::delete(&remote, credentials.headers).await;
+                    });
+                    done()
+                }
+            },
             _ if key.session.is_none() => return Err(needs_a_session()),
-            _ => self.visit(&key, false).map(|_| reply::whole(StatusCode::OK, HeaderMap::new(), Default::default()))?,
+            _ => self.visit(&key, false).map(|_| done())?,
         };
         if key.session.is_some() && reply.status().is_success() {
             self.conversations.delete(&key);

@@ -2,48 +2,43 @@
 //!
 //! Each HTTP request is an `exchange`: a session of its own, whose replies go to its `stream` and whose requests go
 //! to the server with its caller's headers. What outlasts a request is in a `conversation`, which has one caller.
+//!
+//! The `http_gate` knows nothing of MCP, and shares the `connections`, the `budget` and the `credentials`.
 
 mod admission;
+mod budget;
 mod child;
+mod connections;
 mod conversation;
 mod credentials;
 mod endpoint;
 mod exchange;
 mod forward;
+mod http_gate;
 mod reply;
 mod session_id;
 mod socket;
 mod stream;
 
-use std::convert::Infallible;
 use std::ffi::OsString;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::header::HeaderName;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::server::graceful::GracefulShutdown;
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{interval, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::Remote;
+use crate::Proxy;
+use crate::ops::gate::DRAIN;
 use crate::session::Underway;
-use crate::{Proxy, log};
+use budget::Budget;
 use conversation::{Conversations, Phase};
-use socket::Socket;
+pub use credentials::Callers;
+pub use http_gate::{HttpGateOptions, HttpService, serve_http_gate};
 
-const MAX_CONNECTIONS: usize = 4096;
-/// What the bodies of all requests under way may take together, unless two of the largest need more.
-const BUDGET_BYTES: usize = 128 << 20;
-/// Longer than the idle time of common load balancers, so that it is they who close a connection.
-const HEAD_PATIENCE: Duration = Duration::from_secs(75);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// For each step of a shutdown that follows the draining.
 const STEP_PATIENCE: Duration = Duration::from_millis(700);
 
@@ -60,10 +55,7 @@ pub struct ListenOptions {
     pub origins: Vec<String>,
     /// The names by which the listener may be reached, besides `localhost` and addresses.
     pub hosts: Vec<String>,
-    /// Further headers that hold a credential.
-    pub credential_headers: Vec<HeaderName>,
-    /// A header that names the caller, in place of its credentials.
-    pub caller_header: Option<HeaderName>,
+    pub callers: Callers,
     pub max_sessions: usize,
     pub session_timeout: Duration,
     /// How long calls under way may go on after `stop`.
@@ -75,12 +67,10 @@ impl ListenOptions {
         Self {
             origins: Vec::new(),
             hosts: Vec::new(),
-            credential_headers: Vec::new(),
-            caller_header: None,
+            callers: Callers::default(),
             max_sessions: if matches!(server, Server::Command(_)) { 64 } else { 4096 },
             session_timeout: Duration::from_secs(30 * 60),
-            // With the steps that follow, inside the ten seconds that Docker gives.
-            drain: Duration::from_secs(6),
+            drain: DRAIN,
         }
     }
 }
@@ -90,8 +80,7 @@ struct Listener {
     server: Server,
     options: ListenOptions,
     conversations: Conversations,
-    /// In kibibytes.
-    budget: Arc<Semaphore>,
+    budget: Budget,
     underway: Arc<Underway>,
     /// No answer of a server's is waited for any more.
     is_cut_off: watch::Sender<bool>,
@@ -105,56 +94,38 @@ pub async fn listen(
     options: ListenOptions,
     stop: impl Future<Output = ()>,
 ) {
-    let budget = BUDGET_BYTES.max(proxy.options.max_message_bytes.saturating_mul(2)) >> 10;
     let listener = Arc::new(Listener {
         conversations: Conversations::new(options.max_sessions),
-        budget: Arc::new(Semaphore::new(budget.min(Semaphore::MAX_PERMITS))),
+        budget: Budget::new(proxy.options.max_message_bytes),
         underway: Arc::default(),
         is_cut_off: watch::Sender::new(false),
         proxy,
         server,
         options,
     });
-    let (graceful, mut connections) = (GracefulShutdown::new(), JoinSet::new());
-    let (mut stop, mut sweeps, mut has_complained) = (pin!(stop), interval(SWEEP_INTERVAL), false);
-    loop {
-        tokio::select! {
-            () = &mut stop => break,
-            _ = sweeps.tick() => listener.conversations.sweep(listener.options.session_timeout),
-            Some(_) = connections.join_next() => {}
-            accepted = socket.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, _)) => {
-                    has_complained = false;
-                    let (socket, flushes) = Socket::new(stream);
-                    let listener = listener.clone();
-                    let service = service_fn(move |request| {
-                        let (listener, flushes) = (listener.clone(), flushes.clone());
-                        async move { Ok::<_, Infallible>(listener.answer(request, flushes).await) }
-                    });
-                    let mut http = http1::Builder::new();
-                    http.timer(TokioTimer::new()).header_read_timeout(HEAD_PATIENCE);
-                    connections.spawn(graceful.watch(http.serve_connection(TokioIo::new(socket), service)));
-                }
-                Err(error) => {
-                    if !std::mem::replace(&mut has_complained, true) {
-                        log(format_args!("cannot accept a connection: {error}"));
-                    }
-                    sleep(ACCEPT_PAUSE).await;
-                }
-            },
+    let answer = {
+        let listener = listener.clone();
+        move |request, peer: socket::Peer| listener.clone().answer(request, peer.flushes)
+    };
+    let sweeping = async {
+        loop {
+            sleep(SWEEP_INTERVAL).await;
+            listener.conversations.sweep(listener.options.session_timeout);
         }
-    }
-    drop(socket);
-    listener.shut_down(graceful).await;
+    };
+    let stop = async {
+        tokio::select! { () = stop => {}, () = sweeping => {} }
+    };
+    let connections = connections::serve(socket, answer, stop).await;
+    listener.shut_down(connections).await;
 }
 
 impl Listener {
-    async fn shut_down(&self, connections: GracefulShutdown) {
+    async fn shut_down(&self, connections: JoinSet<()>) {
         tracing::info!("stopping: no more requests are taken");
         self.proxy.stop();
         self.proxy.give_up_after(self.options.drain + STEP_PATIENCE * 4);
         self.conversations.advance(Phase::Draining);
-        let closed = tokio::spawn(connections.shutdown());
         let _ = timeout(self.options.drain, self.proxy.idle()).await;
         // The guard hears of the silence, and may still tell the client what it knows.
         self.is_cut_off.send_replace(true);
@@ -165,7 +136,7 @@ impl Listener {
                 child.ended().await;
             }
             self.proxy.idle().await;
-            closed.await
+            connections.join_all().await
         };
         let _ = timeout(STEP_PATIENCE * 3, ended).await;
     }

@@ -18,10 +18,10 @@ pub(super) type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
 
 /// The listener's own answer to a request that goes no further.
 pub(super) struct Refusal {
-    status: StatusCode,
+    pub status: StatusCode,
     code: i64,
     id: Option<Id>,
-    reason: String,
+    pub reason: String,
 }
 
 impl Refusal {

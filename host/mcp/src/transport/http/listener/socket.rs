@@ -1,6 +1,7 @@
 //! A client's connection, which knows when a reply has really been written.
 
 use std::io::{self, IoSlice};
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
@@ -24,6 +25,13 @@ impl Flushes {
     pub fn report_when_written(&self, message: Option<Outgoing>) {
         lock(&self.0).extend(message);
     }
+}
+
+/// Where a request came from.
+#[derive(Clone)]
+pub(super) struct Peer {
+    pub address: IpAddr,
+    pub flushes: Flushes,
 }
 
 pub(super) struct Socket {
