@@ -44,24 +44,25 @@ def request(number: int, method: str, params: object) -> bytes:
     return compact({"jsonrpc": "2.0", "id": number, "method": method, "params": params}).encode() + b"\n"
 
 
-def call(number: int, tool: str) -> bytes:
-    return request(number, "tools/call", {"name": tool, "arguments": {"customer": f"cus_{number}", "amount": 500}})
+def call(number: int, tool: str, **more: str) -> bytes:
+    arguments = {"customer": f"cus_{number}", "amount": 500, **more}
+    return request(number, "tools/call", {"name": tool, "arguments": arguments})
 
 
 def response(number: int) -> bytes:
     return compact({"jsonrpc": "2.0", "id": number, "result": RESULT}).encode() + b"\n"
 
 
-def build_peers(folder: Path) -> Path:
-    peers = folder / "peers"
-    if not peers.exists():
-        source = Path(__file__).with_name("peers.rs")
-        subprocess.run(["rustc", "--edition=2024", "-Copt-level=3", "-o", peers, source], check=True)
-    return peers
+def build(folder: Path, name: str) -> Path:
+    program = folder / name
+    if not program.exists():
+        source = Path(__file__).with_name(f"{name}.rs")
+        subprocess.run(["rustc", "--edition=2024", "-Copt-level=3", "-o", program, source], check=True)
+    return program
 
 
 def server(folder: Path) -> list[str | Path]:
-    return [build_peers(folder), "serve", compact({"tools": TOOLS}), compact(RESULT)]
+    return [build(folder, "peers"), "serve", compact({"tools": TOOLS}), compact(RESULT)]
 
 
 def guarded(onceguard: Path, ledger: Path) -> list[str | Path]:
@@ -83,7 +84,9 @@ class Client:
         return received
 
     def time_read(self, number: int) -> float:
-        line = call(number, "list_charges")
+        return self.time_call(number, call(number, "list_charges"))
+
+    def time_call(self, number: int, line: bytes) -> float:
         began = time.perf_counter_ns()
         received = self.exchange(line)
         took = time.perf_counter_ns() - began
@@ -109,7 +112,7 @@ def read_round_trip(onceguard: Path, folder: Path) -> dict[str, float]:
     """The median microseconds of one read: "direct", through the "relay" and through the "proxy", taking turns."""
     commands = {
         "direct": server(folder),
-        "relay": [build_peers(folder), "relay", *server(folder)],
+        "relay": [build(folder, "peers"), "relay", *server(folder)],
         "proxy": guarded(onceguard, folder / "proxy-reads.db"),
     }
     samples: dict[str, list[float]] = {name: [] for name in commands}

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import gate as gates
 import hook_start
 import proxy
 import python_write
@@ -23,8 +24,8 @@ TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
 class Row(NamedTuple):
     work: str
     measured: str
-    target: str
-    holds: bool
+    target: str = "none"
+    holds: bool | None = None
 
 
 @functools.cache
@@ -110,7 +111,22 @@ def hook(folder: Path) -> Iterator[Row]:
     yield Row("The slowest warm start of `onceguard hook`", measured, f"at most {budget:.0f} ms", slowest <= budget)
 
 
-PARTS: list[Callable[[Path], Iterator[Row]]] = [python, durable, hooks, read, writers, scale, arguments, memory, hook]
+def gate(folder: Path) -> Iterator[Row]:
+    def added(us: dict[str, float], peer: str) -> str:
+        ours, theirs = us["gate"] - us["direct"], us[peer] - us["direct"]
+        return f"{ours:,.0f} against {theirs:,.0f} µs, on top of {us['direct']:,.0f} µs direct"
+
+    one = {name: speed.median_us for name, speed in gates.over_http(onceguard(), folder, 1).items()}
+    yield Row("What the HTTP gate adds to a keyed write, against nginx", added(one, "nginx"))
+    many = {name: speed.writes_a_second for name, speed in gates.over_http(onceguard(), folder, 64).items()}
+    measured = f"{many['gate']:,.0f} against {many['nginx']:,.0f} a second; {many['direct']:,.0f} direct"
+    yield Row("64 callers through the HTTP gate, against nginx", measured)
+    measured = added(gates.over_stdio(onceguard(), folder), "relay")
+    yield Row("What the MCP gate adds to a keyed write, against a relay", measured)
+
+
+Part = Callable[[Path], Iterator[Row]]
+PARTS: list[Part] = [python, durable, hooks, read, writers, scale, arguments, memory, hook, gate]
 
 
 def main() -> int:
@@ -126,9 +142,9 @@ def main() -> int:
         # Not in the system's temporary folder, which may be in memory, where a flush costs nothing.
         with tempfile.TemporaryDirectory(dir=TARGET) as folder:
             for row in parts[name](Path(folder)):
-                verdict = "holds" if row.holds else "missed"
+                verdict = {True: "holds", False: "missed", None: ""}[row.holds]
                 print(f"| {row.work} | {row.measured} | {row.target} | {verdict} |", flush=True)
-                missed |= not row.holds
+                missed |= row.holds is False
     return int(missed)
 
 

@@ -24,7 +24,9 @@ pub use ops::repeat::build_holding_repeats;
 pub use ops::report::log;
 pub use reqwest::Url;
 pub use reqwest::header::HeaderName;
-pub use transport::http::{Callers, GivenHeaders, ListenOptions, Remote, Server, listen, relay_to_remote, serve_remote};
+pub use transport::http::{
+    Callers, GivenHeaders, ListenOptions, Remote, Server, listen, relay_to_remote, serve_remote,
+};
 pub use transport::http::{HttpGateOptions, HttpService, serve_http_gate};
 pub use transport::stdio::{Ending, Pipes, relay, serve, stop_signal};
 

@@ -1,7 +1,5 @@
 """The flags, TLS, signals, and the commands that take `--url`."""
 
-import datetime
-import ipaddress
 import json
 import os
 import signal
@@ -11,10 +9,8 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from certificates import write_certificates
 from conftest import wait_until
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 SECRET = "s3cret-of-the-tests"
 # The read-back finds nothing until the test has added the line "done".
@@ -48,22 +44,6 @@ def order(url, item, token=None):
     headers |= {"Authorization": token} if token else {}
     with urllib.request.urlopen(urllib.request.Request(url, body, headers), timeout=120) as response:
         return json.loads(response.read().rpartition(b"data: ")[2])["result"]
-
-
-def write_certificates(folder):
-    """An authority's certificate, and the key and certificate that it gave to 127.0.0.1."""
-    authority, server = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
-    now, day, pem = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1), serialization.Encoding.PEM
-
-    def issue(name, key, extension):
-        issuer, subject = (x509.Name.from_rfc4514_string(f"CN={it}") for it in ("authority", name))
-        certificate = x509.CertificateBuilder(issuer, subject, key.public_key(), 1, now - day, now + day)
-        return certificate.add_extension(extension, critical=False).sign(authority, hashes.SHA256()).public_bytes(pem)
-
-    (folder / "authority.pem").write_bytes(issue("authority", authority, x509.BasicConstraints(True, None)))
-    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    key = server.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    (folder / "server.pem").write_bytes(key + issue("server", server, address))
 
 
 def test_a_callers_write_is_reconciled_and_undone_over_tls_and_no_secret_is_kept(site, monkeypatch):

@@ -17,7 +17,8 @@ fn service() -> (String, Arc<AtomicUsize>) {
     let (url, counted) = (format!("http://{}", listener.local_addr().unwrap()), count.clone());
     std::thread::spawn(move || {
         for stream in listener.incoming().map(Result::unwrap) {
-            let head: Vec<_> = BufReader::new(&stream).lines().map(Result::unwrap).take_while(|it| !it.is_empty()).collect();
+            let head: Vec<_> =
+                BufReader::new(&stream).lines().map(Result::unwrap).take_while(|it| !it.is_empty()).collect();
             counted.fetch_add(1, Ordering::SeqCst);
             write!(&stream, "HTTP/1.1 {} X\r\nconnection: close\r\n\r\n", &head[0]["POST /".len()..][..3]).unwrap();
         }
@@ -78,7 +79,7 @@ fn flags_that_make_no_sense_are_refused() {
         (format!("{http} --header-env A=B"), 2, "cannot be used with '--header-env"),
         ("gate --caller-header x-user -- true".to_owned(), 2, "--listen"),
         ("gate --shadow -- true".to_owned(), 2, "--shadow"),
-        ("gate --retention soon -- true".to_owned(), 3, "`retention`"),
+        ("gate --retention soon -- true".to_owned(), 3, "`soon` is not a duration"),
         ("gate --timeout 0s -- true".to_owned(), 3, "`timeout` must be a second or more"),
     ] {
         let ran = desk.run(&line.split(' ').collect::<Vec<_>>()).exits(code);
@@ -105,7 +106,10 @@ fn keys_outlast_a_move_of_the_service_but_not_a_new_name() {
 #[test]
 fn a_key_can_be_required_and_a_changed_policy_is_taken_up() {
     let (desk, (url, count)) = (Desk::new(), service());
-    desk.write("policy.toml", "version = 1\n[[rule]]\nname = 'closed'\nwhen = \"args.path == '/201'\"\nthen = 'deny'\n");
+    desk.write(
+        "policy.toml",
+        "version = 1\n[[rule]]\nname = 'closed'\nwhen = \"args.path == '/201'\"\nthen = 'deny'\n",
+    );
     let gate = Gate::start(&desk, &url, &["--require-key", "--policy", "policy.toml"]);
     assert_eq!([gate.post("/201", None), gate.post("/201", Some("k"))], [400, 403]);
     desk.write("policy.toml", "version = 1\n");
@@ -117,7 +121,10 @@ fn a_key_can_be_required_and_a_changed_policy_is_taken_up() {
 fn people_look_at_a_gates_writes_and_decide_them() {
     let (desk, (url, count)) = (Desk::new(), service());
     let gate = Gate::start(&desk, &url, &[]);
-    assert_eq!([gate.post("/201", Some("good")), gate.post("/500", Some("bad")), gate.post("/500", Some("bad"))], [201, 500, 500]);
+    assert_eq!(
+        [gate.post("/201", Some("good")), gate.post("/500", Some("bad")), gate.post("/500", Some("bad"))],
+        [201, 500, 500]
+    );
     desk.run(&["list"]).exits(0).prints("key:good");
     let open = desk.run(&["list", "--open", "--json"]).exits(0).json_lines();
     let [write] = &open[..] else { panic!("{open:?}") };
@@ -130,7 +137,10 @@ fn people_look_at_a_gates_writes_and_decide_them() {
 
     desk.run(&["resolve", id, "not-applied"]).exits(0);
     desk.run(&["halt"]).exits(0);
-    assert_eq!([gate.post("/500", Some("bad")), gate.post("/201", Some("good")), gate.post("/201", None)], [503, 201, 201]);
+    assert_eq!(
+        [gate.post("/500", Some("bad")), gate.post("/201", Some("good")), gate.post("/201", None)],
+        [503, 201, 201]
+    );
     desk.run(&["halt", "--lift"]).exits(0);
     assert_eq!((gate.post("/500", Some("bad")), count.load(Ordering::SeqCst)), (500, 4));
     desk.run(&["resolve", id, "applied"]).exits(0);

@@ -81,7 +81,12 @@ impl Session {
         !muted.is_empty() && token().is_some_and(|token| muted.get(&token).is_some())
     }
 
-    pub(super) async fn hand_back(&self, Relayed { id, route, topic }: Relayed, response: Message, original: Option<Vec<u8>>) {
+    pub(super) async fn hand_back(
+        &self,
+        Relayed { id, route, topic }: Relayed,
+        response: Message,
+        original: Option<Vec<u8>>,
+    ) {
         let (mut result, mut ended_task) = (None, None);
         match topic {
             Topic::Nothing | Topic::Subscription => {}

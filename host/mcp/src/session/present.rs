@@ -36,7 +36,12 @@ pub(super) fn as_returned(response: Message, id: &Id, notice: Option<&str>) -> S
 
 /// A response that no server gave to this request: a recorded or recovered result, or a notice alone.
 /// A gate's results are whole as they are.
-pub(super) fn from_the_guard(call: &ToolCall, answer: &Answer, schema: Option<&OutputSchema>, is_gate: bool) -> Response {
+pub(super) fn from_the_guard(
+    call: &ToolCall,
+    answer: &Answer,
+    schema: Option<&OutputSchema>,
+    is_gate: bool,
+) -> Response {
     let notice = answer.notice.as_deref();
     let value = answer.outcome.as_ref().map(|outcome| outcome.value.as_str());
     let members = Object::of(value);

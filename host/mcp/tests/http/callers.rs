@@ -26,8 +26,9 @@ async fn equal_calls_of_different_callers_never_meet() {
         for scope in [None, Some("fixed".to_owned())] {
             let (shop, mut rig) = (Shop::start(), Rig::new(&declared("across = 'scopes'\nrepeat = 'replay'")));
             rig.options.scope = scope;
-            let proxy =
-                rig.listen(remote(&shop.url), |it| it.callers.credential_headers = vec!["cookie".parse().unwrap()]).await;
+            let proxy = rig
+                .listen(remote(&shop.url), |it| it.callers.credential_headers = vec!["cookie".parse().unwrap()])
+                .await;
             let callers: [&[_]; 6] =
                 [&[ALICE], &[BOB], &[], &[("x-api-key", "a")], &[("cookie", "a")], &[ALICE, ("cookie", "a")]];
             for (headers, number) in callers.into_iter().zip(1..) {

@@ -94,7 +94,7 @@ async fn two_copies_with_one_id_are_sent_once_and_both_answered() {
         let client = rig.listen(remote(&shop.url), |_| ()).await.client(revision, &[]).await;
         let call = keyed(revision);
         let (first, second) = tokio::join!(client.ask(&call), client.ask(&call));
-        assert_eq!((text(&first), &first, shop.charges()), ("ch_1".to_owned(), &second, 1));
+        assert_eq!((&*text(&first), &*text(&second), shop.charges()), ("ch_1", "ch_1", 1));
     }
 }
 
@@ -102,8 +102,11 @@ async fn two_copies_with_one_id_are_sent_once_and_both_answered() {
 async fn a_key_is_its_callers_and_is_not_run_again_under_a_renewed_token() {
     let (shop, rig) = (Shop::start(), gate());
     let gate = rig.listen(remote(&shop.url), |_| ()).await;
-    let ask = async |token: &str| text(&gate.client(LEGACY, &[("authorization", token)]).await.ask(&keyed(LEGACY)).await);
-    for (token, wanted) in [("a", "ch_1"), ("b", "ch_2"), ("a", "ch_1"), (&jwt("ann", 1), "ch_3"), (&jwt("bob", 1), "ch_4")] {
+    let ask =
+        async |token: &str| text(&gate.client(LEGACY, &[("authorization", token)]).await.ask(&keyed(LEGACY)).await);
+    for (token, wanted) in
+        [("a", "ch_1"), ("b", "ch_2"), ("a", "ch_1"), (&jwt("ann", 1), "ch_3"), (&jwt("bob", 1), "ch_4")]
+    {
         assert_eq!(ask(token).await, wanted);
     }
     assert!(ask(&jwt("ann", 2)).await.contains("used with other credentials"));

@@ -1,8 +1,11 @@
 //! The gate for plain HTTP. A test plays both the caller and the service, and so sees each request that arrives.
 
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use onceguard::{Call, Dispatch, Guard, MemoryLedger, Outcome, Silence};
 use onceguard_mcp::{GateOptions, HttpGateOptions, HttpService, Protocol, serve_http_gate};
 use serde_json::json;
 use tokio::net::{TcpListener, TcpSocket};
@@ -26,7 +29,11 @@ struct Bench {
     task: JoinHandle<()>,
 }
 
-async fn start_gate(rig: &Rig, service: SocketAddr, options: HttpGateOptions) -> (SocketAddr, oneshot::Sender<()>, JoinHandle<()>) {
+async fn start_gate(
+    rig: &Rig,
+    service: SocketAddr,
+    options: HttpGateOptions,
+) -> (SocketAddr, oneshot::Sender<()>, JoinHandle<()>) {
     let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (address, (stop, stopped)) = (socket.local_addr().unwrap(), oneshot::channel());
     let service = HttpService::new(&format!("http://{service}").parse().unwrap()).unwrap();
@@ -106,7 +113,8 @@ async fn a_request_with_no_key_goes_through_as_it_came_but_for_its_hop() {
                       x-forwarded-host: shop.example\nx-forwarded-proto: http\nx-own: 1\nx-own: \u{e9}";
         assert_eq!(headers.join("\n"), wanted);
 
-        let moved = "HTTP/1.1 307 Moved\nlocation: /c\ncontent-encoding: gzip\nconnection: close\nkeep-alive: timeout=5";
+        let moved =
+            "HTTP/1.1 307 Moved\nlocation: /c\ncontent-encoding: gzip\nconnection: close\nkeep-alive: timeout=5";
         service.send(message(moved, &long)).await;
         let response = caller.message().await;
         assert_eq!((response.status(), response.body.len()), (307, long.len()));
@@ -162,7 +170,8 @@ async fn a_repeat_gets_the_first_response_and_another_payload_is_refused() {
 async fn neither_a_new_boundary_nor_chunks_make_another_payload() {
     let bench = Bench::new().await;
     let form = |boundary: &str, text| {
-        let body = format!("--{boundary}\r\ncontent-disposition: form-data; name=a\r\n\r\n{text}\r\n--{boundary}--\r\n");
+        let body =
+            format!("--{boundary}\r\ncontent-disposition: form-data; name=a\r\n\r\n{text}\r\n--{boundary}--\r\n");
         (format!("content-type: multipart/form-data; Boundary=\"{boundary}\""), body)
     };
     let (header, body) = form("first", "tea");
@@ -312,6 +321,69 @@ async fn a_fence_refuses_a_late_request() {
         assert_eq!(found, json!({"key": "k", "state": state, "result": null}));
     }
     assert_eq!(bench.answered_alone(order()).await.verdict(), "410 fenced");
+}
+
+/// The tools are as the manual describes them. Each request to the gate meets the next of `losses`.
+#[tokio::test]
+async fn the_manuals_policy_makes_a_write_once_whatever_is_lost() {
+    let manual = include_str!("../../../../docs/gate.md");
+    let policy = manual.split_once("```toml\n").unwrap().1.split_once("```").unwrap().0;
+    for losses in [&["answer"][..], &["request", "request"], &["answer", "answer"], &["request", "answer"], &["race"]] {
+        let (bench, left) = (Arc::new(Bench::new().await), Arc::new(Mutex::new(losses.iter())));
+        let effects = Arc::new(AtomicUsize::new(0));
+        let (slow, lost) = (Arc::new(Mutex::new(None::<Wire>)), Arc::new(Mutex::new(Vec::new())));
+        let run = |dispatch: Dispatch| {
+            let (bench, slow, lost, loss) = (bench.clone(), slow.clone(), lost.clone(), left.lock().unwrap().next());
+            let effects = effects.clone();
+            async move {
+                let (args, envelope): (serde_json::Value, serde_json::Value) =
+                    (dispatch.args.parse().unwrap(), dispatch.envelope.parse().unwrap());
+                if dispatch.tool == "fence_key" {
+                    if let Some(mut service) = { slow.lock().unwrap().take() } {
+                        service.send(message(MADE, "{}")).await;
+                        until(|| bench.rig.states() == ["applied"]).await;
+                    }
+                    let key = args["key"].as_str().unwrap();
+                    let lookup =
+                        message(&format!("POST /.well-known/onceguard/key HTTP/1.1\nidempotency-key: {key}"), "");
+                    return Ok(Outcome::returned(String::from_utf8(bench.answered_alone(lookup).await.body).unwrap()));
+                }
+                let key = envelope["headers"]["Idempotency-Key"].as_str().unwrap();
+                let request = message(&format!("POST /orders HTTP/1.1\nidempotency-key: {key}"), "tea");
+                if loss == Some(&"request") {
+                    lost.lock().unwrap().push(request);
+                    return Err(Silence::timed_out());
+                }
+                let mut caller = bench.send(request).await;
+                let response = tokio::select! {
+                    response = caller.message() => response,
+                    mut service = Wire::accept(&bench.service) => {
+                        service.message().await;
+                        effects.fetch_add(1, Ordering::SeqCst);
+                        if loss == Some(&"race") {
+                            *slow.lock().unwrap() = Some(service);
+                            return Err(Silence::timed_out());
+                        }
+                        service.send(message(MADE, "{}")).await;
+                        caller.message().await
+                    }
+                };
+                let body = String::from_utf8(response.body.clone()).unwrap();
+                match (loss, response.status()) {
+                    (Some(_), _) => Err(Silence::timed_out()),
+                    (None, 201) => Ok(Outcome::returned(body)),
+                    (None, _) => Ok(Outcome::raised("HttpError", &body)),
+                }
+            }
+        };
+        let guard = Guard::builder(MemoryLedger::default()).policy("gate.toml", policy).build().unwrap();
+        let answer = guard.call(Call::new("run", "create_order", "{}"), &run).await;
+        assert_eq!(answer.code, "recovered", "{losses:?} {answer:?}");
+        for late in { std::mem::take(&mut *lost.lock().unwrap()) } {
+            bench.answered_alone(late).await;
+        }
+        assert_eq!(effects.load(Ordering::SeqCst), 1, "{losses:?}");
+    }
 }
 
 #[tokio::test]

@@ -49,7 +49,8 @@ impl Wire {
     /// Fewer if the connection ends.
     pub async fn bytes(&mut self, count: usize) -> Vec<u8> {
         let mut bytes = Vec::new();
-        let _ = timeout(PATIENCE, (&mut self.0).take(count as u64).read_to_end(&mut bytes)).await.expect("nothing came");
+        let _ =
+            timeout(PATIENCE, (&mut self.0).take(count as u64).read_to_end(&mut bytes)).await.expect("nothing came");
         bytes
     }
 

@@ -34,7 +34,7 @@ async fn a_listing_gains_keys_contracts_and_the_lookup_and_keeps_the_rest() {
     let mut rig = gate(LEGACY, NO_CONTRACT).connect().await;
     let read = r#"{"name": "peek", "annotations": {"readOnlyHint": true}, "n": 1.10}"#;
     let write = r#"{"name":"post","inputSchema":{"properties":{"n":{"maximum": 123456789012345678901234567890}}"#;
-    let rest = r#","required":["n"]},"_meta":{"mine": 1.0}}"#;
+    let rest = r#","required":["n"]},"_meta":{"mine":1.0}}"#;
     rig.forward(rig.request(1, "tools/list", json!({}))).await;
     let tools = format!(r#"[{read},{{"name":"onceguard_lookup"}},{write}{rest}]"#);
     rig.server.send_line(format!(r#"{{"jsonrpc":"2.0","id":1,"result":{{"tools":{tools}}}}}"#)).await;
@@ -53,26 +53,30 @@ async fn a_listing_gains_keys_contracts_and_the_lookup_and_keeps_the_rest() {
 #[tokio::test]
 async fn the_first_of_several_pages_is_published_under_the_pack_of_the_whole_list() {
     let page = |names: &[&str]| names.iter().map(|name| json!({"name": name, "inputSchema": {}})).collect::<Value>();
-    let first = json!({"tools": page(&["write_query"]), "nextCursor": "2"});
-    let last = json!({"tools": page(&["read_query", "create_table", "list_tables", "describe_table", "append_insight"])});
-    let policy = "version = 1\n";
-    let mut rig = gate(LEGACY, policy).connect().await;
-    let asked = rig.forward(rig.request(1, "tools/list", json!({}))).await;
+    let names = ["create_table", "read_query", "write_query", "list_tables", "describe_table", "append_insight"];
+    let (first, last) = (json!({"tools": page(&names[..1]), "nextCursor": "2"}), json!({"tools": page(&names[1..])}));
+    let mut rig = gate(LEGACY, NO_CONTRACT).connect().await;
+    let list = rig.request(1, "tools/list", json!({}));
+    let [with_pack, without] = [
+        rig.round_trip(list.clone(), json!({"tools": page(&names)})).await["result"]["tools"][0].clone(),
+        rig.round_trip(list.clone(), json!({"tools": page(&names[..1])})).await["result"]["tools"][0].clone(),
+    ];
+    assert_ne!(with_pack, without);
+
+    let asked = rig.forward(list).await;
     rig.server.answer(&asked, first.clone()).await;
     for result in [&first, &last] {
         let own = rig.server.receive().await;
         rig.server.answer(&own, result.clone()).await;
     }
-    let shown = rig.client.receive().await["result"].clone();
-    assert_eq!((shown["tools"].as_array().unwrap().len(), &shown["nextCursor"]), (1, &json!("2")));
-    assert!(shown["tools"][0]["inputSchema"]["properties"]["idempotency_key"].is_object(), "{shown}");
+    assert_eq!(rig.client.receive().await["result"], json!({"tools": [with_pack], "nextCursor": "2"}));
     let shown = rig.round_trip(rig.request(2, "tools/list", json!({"cursor": "2"})), last).await;
     assert_eq!(shown["result"]["tools"][5]["name"], "onceguard_lookup");
 
     let arguments = json!({"query": "INSERT INTO t VALUES (1)", "idempotency_key": "k"});
     let call = rig.request(3, "tools/call", json!({"name": "write_query", "arguments": arguments}));
-    rig.round_trip(call, text_result("[{'affected_rows': 1}]")).await;
-    assert!(rig.review(json!({"command": "show", "id": rig.writes()[0]["id"]})).to_string().contains("pack sqlite"));
+    rig.round_trip(call, text_result("Database error: no such table: t")).await;
+    assert_eq!(rig.writes()[0]["state"], "not-applied");
 }
 
 #[tokio::test]
@@ -156,7 +160,9 @@ async fn a_silent_service_leaves_the_key_unknown_until_it_answers() {
     let mut rig = setup.start().await;
     let got = rig.forward(keyed(&rig, 1, "k")).await;
     for response in [rig.client.receive().await, rig.answered_alone(keyed(&rig, 2, "k")).await] {
-        assert!(is_error(&response) && matches!(texts(&response)[..], [it] if it.starts_with("onceguard gate (unknown)")));
+        assert!(
+            is_error(&response) && matches!(texts(&response)[..], [it] if it.starts_with("onceguard gate (unknown)"))
+        );
     }
     rig.server.answer(&got, text_result("posted")).await;
     rig.wait_for_state("applied").await;
@@ -180,7 +186,10 @@ async fn a_continuation_is_sent_under_its_key_once() {
     let mut next = keyed(&rig, 2, "k");
     (next["params"]["requestState"], next["params"]["inputResponses"]) = (json!("opaque"), json!({"q": {}}));
     let got = rig.forward(next.clone()).await;
-    assert_eq!((&got["params"]["requestState"], &got["params"]["arguments"]), (&json!("opaque"), &json!({"text": "hi"})));
+    assert_eq!(
+        (&got["params"]["requestState"], &got["params"]["arguments"]),
+        (&json!("opaque"), &json!({"text": "hi"}))
+    );
     rig.server.answer(&got, text_result("posted")).await;
     assert_eq!(texts(&rig.client.receive().await), ["posted"]);
     for again in [next, keyed(&rig, 3, "k")] {
@@ -193,7 +202,8 @@ async fn a_task_whose_handle_is_lost_is_followed_to_its_result() {
     let working = json!({"taskId": "t", "status": "working"});
     let new_handle = json!({"resultType": "task", "taskId": "t", "status": "working"});
     let with_result = json!({"taskId": "t", "status": "completed", "result": text_result("posted")});
-    let fetched = vec![("tasks/get", json!({"taskId": "t", "status": "completed"})), ("tasks/result", text_result("posted"))];
+    let fetched =
+        vec![("tasks/get", json!({"taskId": "t", "status": "completed"})), ("tasks/result", text_result("posted"))];
     for (revision, handle, polls) in [
         (MODERN, new_handle, vec![("tasks/get", working.clone()), ("tasks/get", with_result)]),
         (LEGACY, json!({"task": working}), fetched),

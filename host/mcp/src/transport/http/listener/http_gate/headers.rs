@@ -49,7 +49,8 @@ pub(super) fn forward(head: &mut Parts, caller: IpAddr) {
         offer_websocket(headers);
     }
     let caller = caller.to_canonical().to_string();
-    let hops: Vec<_> = headers.get_all(FORWARDED_FOR).iter().map(HeaderValue::as_bytes).chain([caller.as_bytes()]).collect();
+    let hops: Vec<_> =
+        headers.get_all(FORWARDED_FOR).iter().map(HeaderValue::as_bytes).chain([caller.as_bytes()]).collect();
     if let Ok(hops) = HeaderValue::from_bytes(&hops.join(&b", "[..])) {
         headers.insert(FORWARDED_FOR, hops);
     }

@@ -89,7 +89,8 @@ pub async fn serve_http_gate(
     let (budget, drain) = (Budget::new(proxy.options.max_message_bytes), options.drain);
     let is_cut_off = watch::Sender::new(false);
     let gate = Arc::new(Gate { proxy: proxy.clone(), service, options, budget, is_cut_off: is_cut_off.clone() });
-    let mut connections = connections::serve(socket, move |request, peer| gate.clone().answer(request, peer), stop).await;
+    let mut connections =
+        connections::serve(socket, move |request, peer| gate.clone().answer(request, peer), stop).await;
     tracing::info!("stopping: no more requests are taken");
     proxy.stop();
     proxy.give_up_after(drain + STEP_PATIENCE * 2);
@@ -157,7 +158,8 @@ impl Gate {
         let answer = self.proxy.call(&guard, call, &|dispatch| arrival.clone().run(dispatch)).await;
         arrival.is_answered.send_replace(true);
         if answer.code == "pass" {
-            let request = arrival.request.clone().map(|bytes| streamed.unwrap_or_else(|| full(bytes.unwrap_or_default())));
+            let request =
+                arrival.request.clone().map(|bytes| streamed.unwrap_or_else(|| full(bytes.unwrap_or_default())));
             return Ok((Decision::Pass(request), None));
         }
         let reply = match &answer.outcome {

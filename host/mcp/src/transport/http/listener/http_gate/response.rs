@@ -38,7 +38,8 @@ struct Record {
 /// is too long, too slow or broken.
 pub(super) async fn hear(gate: &Gate, response: Response<Incoming>, max_value_bytes: usize) -> (Outcome, Reply) {
     let (head, mut body) = response.into_parts();
-    let status_alone = Outcome { lossy: true, ..Outcome::returned(json!({ "status": head.status.as_u16() }).to_string()) };
+    let status_alone =
+        Outcome { lossy: true, ..Outcome::returned(json!({ "status": head.status.as_u16() }).to_string()) };
     let Ok(mut start) = gate.budget.admit() else {
         return (status_alone, Response::from_parts(head, streamed(gate, Vec::new(), body)));
     };
@@ -90,7 +91,8 @@ fn streamed(gate: &Gate, start: Vec<Piece>, rest: Incoming) -> Body {
 
 fn record(head: &Parts, body: &[u8]) -> Record {
     let headers = head.headers.iter().filter(|(name, _)| *name != CONTENT_LENGTH);
-    let headers = headers.map(|(name, value)| (name.to_string(), value.as_bytes().iter().copied().map(char::from).collect()));
+    let headers =
+        headers.map(|(name, value)| (name.to_string(), value.as_bytes().iter().copied().map(char::from).collect()));
     let text = str::from_utf8(body).ok().map(str::to_owned);
     let base64 = text.is_none().then(|| STANDARD.encode(body));
     Record { status: head.status.as_u16(), headers: headers.collect(), text, base64 }
