@@ -36,19 +36,19 @@ def _no_settings_of_the_user(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def http_gate(tmp_path):
-    """Starts a gate for HTTP. Gives its process and its port."""
+def listening_gate(tmp_path):
+    """Starts a gate with `--listen`. Gives its process and its port."""
     started = []
 
-    def start(upstream, *flags, ledger=tmp_path / "gate.db"):
+    def start(*flags, ledger=tmp_path / "gate.db"):
         log = tmp_path / f"gate-{len(started)}.log"
-        command = [ONCEGUARD, "gate", "--listen", "0", "--upstream", upstream, "--ledger", ledger, *flags]
+        command = [ONCEGUARD, "gate", "--listen", "0", "--ledger", ledger, *flags]
         with log.open("w") as stderr:
             started.append((process := subprocess.Popen(command, stderr=stderr), log))
 
         def port():
             assert process.poll() is None, "the gate has ended"
-            return re.search(r"listening at http://127.0.0.1:(\d+)\n", log.read_text())
+            return re.search(r"listening at http://127.0.0.1:(\d+)\D", log.read_text())
 
         return process, int(wait_until(port)[1])
 
@@ -57,6 +57,11 @@ def http_gate(tmp_path):
         process.kill()
         process.wait()
         sys.stderr.write(log.read_text()[-4000:])
+
+
+@pytest.fixture
+def http_gate(listening_gate):
+    return lambda upstream, *flags, **ledger: listening_gate("--upstream", upstream, *flags, **ledger)
 
 
 class Shop(ThreadingHTTPServer):

@@ -1,6 +1,7 @@
-"""A scripted caller that tries until it has an answer, and its bad link to one or more ports."""
+"""A bad link for HTTP, and a scripted caller that tries over it until it has an answer."""
 
 import http.client
+import itertools
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,76 +13,82 @@ CALLERS = 4
 LONGEST_DELAY_S = 0.1
 
 
-def begin(port, name, path="/orders", headers=None):
-    """Sends a write whose key is its name."""
+def send(port, method, path, body, headers):
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_S)
-    headers = {"Content-Type": "application/json", "Idempotency-Key": name, **(headers or {})}
-    connection.request("POST", path, json.dumps({"title": name}), headers)
+    connection.request(method, path, body, headers)
     return connection
 
 
-def finish(connection):
+def receive(connection):
     try:
         response = connection.getresponse()
-        return response.status, json.loads(response.read())
+        return response.status, response.getheaders(), response.read()
     finally:
         connection.close()
 
 
+def begin(port, name, path="/orders", headers=None):
+    """Sends a write whose key is its name."""
+    headers = {"Content-Type": "application/json", "Idempotency-Key": name, **(headers or {})}
+    return send(port, "POST", path, json.dumps({"title": name}), headers)
+
+
 def post(port, name):
-    return finish(begin(port, name))
+    status, _, body = receive(begin(port, name))
+    return status, json.loads(body)
 
 
 class Link:
-    def __init__(self, ports, **request):
-        self.ports, self.request, self.faults = ports, request, Faults()
-        self.background, self.pending, self.very_late = ThreadPoolExecutor(64), [], []
+    def __init__(self):
+        self.faults, self.background, self.late, self.very_late = Faults(), ThreadPoolExecutor(64), [], []
 
-    def begin(self, name, turn):
-        return begin(self.ports[turn % len(self.ports)], name, **self.request)
-
-    def arrive(self, name, turn, delay_s):
-        time.sleep(delay_s)
-        return finish(self.begin(name, turn))
-
-    def carry(self, name, turn):
-        """Gives nothing if the caller would have timed out."""
+    def carry(self, name, send_copy):
+        """Gives nothing if the connection breaks, or the caller would have timed out."""
         fault, length = self.faults.draw(name)
         if fault == "late request":
-            self.pending.append(self.background.submit(self.arrive, name, turn, length * LONGEST_DELAY_S))
+            self.late.append(self.background.submit(self.arrive_late, send_copy, length * LONGEST_DELAY_S))
         elif fault == "very late request":
-            self.very_late.append((name, turn))
+            self.very_late.append(send_copy)
         elif fault == "lost answer":
-            self.arrive(name, turn, 0)
+            receive(send_copy())
         elif fault == "late answer":
             # The caller hangs up while the service may still be working.
-            connection = self.begin(name, turn)
+            connection = send_copy()
             time.sleep(length * LONGEST_DELAY_S / 10)
             connection.close()
         elif fault == "doubled":
-            copies = [self.begin(name, turn), self.begin(name, turn + 1)]
-            return [finish(copy) for copy in copies][length < 0.5]
+            return [receive(copy) for copy in (send_copy(), send_copy())][length < 0.5]
         elif fault is None:
-            return self.arrive(name, turn, 0)
+            return receive(send_copy())
         return None
 
-    def write(self, name):
-        deadline, turn = time.monotonic() + PATIENCE_S, 0
-        while (answer := self.carry(name, turn)) is None or answer[0] == 409:
-            assert time.monotonic() < deadline, f"{name} never got its answer"
-            time.sleep(0.02 if answer else 0)
-            turn += 1
-        assert answer[0] == 201 and answer[1]["title"] == name, answer
-        return answer[1]
+    def arrive_late(self, send_copy, delay_s):
+        time.sleep(delay_s)
+        receive(send_copy())
 
-    def write_all(self, names):
-        """Gives the answers, once every request that was held back has arrived."""
-        with ThreadPoolExecutor(CALLERS) as callers:
-            answers = list(callers.map(self.write, names))
+    def flush(self):
+        """Delivers what is still held back. Gives the bodies of the answers to the very late requests."""
         with self.background:
-            for name, turn in self.very_late:
-                self.arrive(name, turn, 0)
-            for late in self.pending:
+            for late in self.late:
                 late.result()
         self.faults.assert_each_was_met()
-        return answers
+        return [receive(send_copy())[2].decode() for send_copy in self.very_late]
+
+
+def write_all(ports, names, **request):
+    """Each copy of a write goes to the next port. Gives the answers, once every request has arrived."""
+    link = Link()
+
+    def write(name):
+        deadline, turns = time.monotonic() + PATIENCE_S, itertools.cycle(ports)
+        while (answer := link.carry(name, lambda: begin(next(turns), name, **request))) is None or answer[0] == 409:
+            assert time.monotonic() < deadline, f"{name} never got its answer"
+            time.sleep(0.02 if answer else 0)
+        status, _, body = answer
+        assert status == 201 and json.loads(body)["title"] == name, answer
+        return json.loads(body)
+
+    with ThreadPoolExecutor(CALLERS) as callers:
+        answers = list(callers.map(write, names))
+    link.flush()
+    return answers

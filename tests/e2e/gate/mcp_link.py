@@ -1,8 +1,4 @@
-"""A bad link between an MCP client on stdio and a command.
-
-The link says when it has kept an answer from a caller, who then gives up as at a timeout. So nothing depends on how
-fast the machine is.
-"""
+"""Bad links between an MCP client and a server, on stdio and over HTTP."""
 
 import asyncio
 import contextlib
@@ -12,9 +8,12 @@ import re
 import socket
 import sys
 import tempfile
+import threading
 from collections import defaultdict
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import http_link
 from faults import Faults
 
 HAND_OVER = Path(__file__).parents[1] / "proxy/hand_over.py"
@@ -22,10 +21,11 @@ LONGEST_DELAY_S = 0.05
 
 
 class Link:
+    """It says when it has kept an answer from a caller, who then gives up as at a timeout. So nothing depends on how
+    fast the machine is."""
+
     def __init__(self):
-        self.faults, self.timeouts = Faults(), defaultdict(asyncio.Event)
-        self.names_by_key, self.answer_faults, self.very_late, self.delays = {}, {}, [], []
-        self.late_answers = []
+        self.timeouts, self.names_by_key = defaultdict(asyncio.Event), {}
 
     def name_of(self, request):
         """The write that a call is for, or that a lookup asks about."""
@@ -34,6 +34,64 @@ class Link:
             self.names_by_key[arguments.get("idempotency_key")] = named[0]
             return named[0]
         return self.names_by_key[arguments["key"]]
+
+
+class OverHttp(Link):
+    """What it loses, it loses with a broken connection."""
+
+    def __init__(self, port):
+        super().__init__()
+        self.port, self.link = port, http_link.Link()
+
+    async def flush(self):
+        return await asyncio.to_thread(self.link.flush)
+
+    def carry(self, body, headers):
+        def send_copy():
+            return http_link.send(self.port, "POST", "/mcp", body, headers)
+
+        if (request := json.loads(body)).get("method") == "tools/call":
+            return self.link.carry(self.name_of(request), send_copy)
+        return http_link.receive(send_copy())
+
+    @contextlib.asynccontextmanager
+    async def open(self):
+        """Gives the flag with which a proxy reaches the server."""
+        carry = self.carry
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                if answer := carry(self.rfile.read(int(self.headers["Content-Length"])), dict(self.headers)):
+                    status, headers, body = answer
+                    self.send_response(status)
+                    for name, value in headers:
+                        if name in ("content-type", "mcp-session-id"):
+                            self.send_header(name, value)
+                    self.end_headers()
+                    self.wfile.write(body)
+
+            def do_GET(self):
+                self.send_error(405)
+
+            def log_message(self, *_):
+                pass
+
+        class Server(ThreadingHTTPServer):
+            request_queue_size = 128
+
+        with Server(("127.0.0.1", 0), Handler) as server:
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            yield ["--url", f"http://127.0.0.1:{server.server_port}/mcp"]
+            server.shutdown()
+
+
+class OnStdio(Link):
+    """What it loses, it loses in silence."""
+
+    def __init__(self, command):
+        super().__init__()
+        self.command, self.faults = command, Faults()
+        self.answer_faults, self.very_late, self.delays, self.late_answers = {}, [], [], []
 
     def later(self, length, action, *arguments):
         async def delayed():
@@ -104,10 +162,10 @@ class Link:
             self.to_client.close()
 
     @contextlib.asynccontextmanager
-    async def to(self, command):
+    async def open(self):
         """Starts the command. Gives another, which a client starts in its place."""
         pipe = asyncio.subprocess.PIPE
-        self.server = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)
+        self.server = await asyncio.create_subprocess_exec(*self.command, stdin=pipe, stdout=pipe)
         try:
             with (
                 tempfile.TemporaryDirectory() as folder,

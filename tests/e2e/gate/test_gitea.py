@@ -3,7 +3,7 @@
 import pytest
 from e2e.packs import gitea_server
 from faults import names
-from http_link import Link
+from http_link import write_all
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +16,7 @@ def file_issues(gitea, repository, port, titles):
     """Gives the issues as their callers were told of them, and as Gitea has them."""
     repo = gitea.repository(repository)
     path = f"/api/v1/repos/{repo['owner']}/{repository}/issues"
-    told = Link([port], path=path, headers={"Authorization": gitea.authorization}).write_all(titles)
+    told = write_all([port], titles, path=path, headers={"Authorization": gitea.authorization})
     return [sorted((it["title"], it["number"]) for it in issues) for issues in (told, gitea.all(repo, "issues"))]
 
 

@@ -8,7 +8,7 @@ from conftest import Shop, review, wait_until
 from e2e.http.certificates import write_certificates
 from e2e.postgres.server import Server
 from faults import names
-from http_link import Link, begin, finish, post
+from http_link import begin, post, receive, write_all
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +25,7 @@ def shared(postgres):
 
 def test_two_gates_on_one_postgresql_ledger_make_each_write_once(shop, http_gate, shared):
     ports = [http_gate(shop.url, ledger=shared)[1] for _ in range(2)]
-    Link(ports).write_all(names(200))
+    write_all(ports, names(200))
     assert sorted(shop.orders) == sorted(names(200))
 
 
@@ -57,7 +57,7 @@ def test_a_gate_that_is_asked_to_stop_hears_its_write_out(shop, http_gate, tmp_p
     gate.terminate()
     wait_until(lambda: "stopping" in (tmp_path / "gate-0.log").read_text())
     shop.may_answer.set()
-    assert (finish(connection)[0], gate.wait()) == (201, 0)
+    assert (receive(connection)[0], gate.wait()) == (201, 0)
     assert post(http_gate(shop.url)[1], "tea") == (201, {"title": "tea"})
     assert shop.orders == ["tea"]
 

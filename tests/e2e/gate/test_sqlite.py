@@ -13,9 +13,9 @@ import pytest
 from conftest import ONCEGUARD, PATIENCE_S, review, wait_until
 from faults import names
 from mcp import Client, StdioServerParameters
-from mcp_link import Link
+from mcp_link import OnStdio, OverHttp
 
-CALLERS = 4
+CALLERS = 20
 INSERTED = "[{'affected_rows': 1}]"
 DROP_ANSWER = Path(__file__).parents[1] / "proxy/drop_answer.py"
 
@@ -36,7 +36,7 @@ class Site:
         return sorted(name for (name,) in self.sql("SELECT name FROM orders"))
 
     def onceguard(self, command, *flags):
-        return [ONCEGUARD, command, "--ledger", str(self.folder / f"{command}.db"), *flags, "--"]
+        return [ONCEGUARD, command, "--ledger", str(self.folder / f"{command}.db"), *flags]
 
 
 @pytest.fixture
@@ -48,9 +48,9 @@ def insert(name):
     return {"query": f"INSERT INTO orders VALUES ('{name}')"}
 
 
-def write_all(server, names, *, with_keys=False, through=()):
-    """A scripted agent makes each call again until it succeeds. Gives what it read, and the very late answers."""
-    link, read, left = Link(), [], iter(names)
+def write_all(link, names, *, with_keys=False, through=()):
+    """A scripted agent makes each call again until it succeeds. Gives the answers to the very late requests."""
+    left = iter(names)
 
     async def write(client, name):
         arguments = insert(name) | ({"idempotency_key": f"key of {name}"} if with_keys else {})
@@ -63,44 +63,57 @@ def write_all(server, names, *, with_keys=False, through=()):
             if call.cancel():
                 await asyncio.wait([call])
             if not call.cancelled():
-                read.append("\n".join(block.text for block in call.result().content))
+                text = "\n".join(block.text for block in call.result().content)
                 if not call.result().is_error:
-                    assert read[-1].startswith(INSERTED), read[-1]
+                    assert text.startswith(INSERTED), text
                     return
-        raise AssertionError(f"{name} never succeeded: {read[-1]}")
+        raise AssertionError(f"{name} never succeeded")
 
     async def caller(client):
         for name in left:
             await write(client, name)
 
     async def main():
-        async with asyncio.timeout(PATIENCE_S * 5), link.to(server) as near_end:
+        async with asyncio.timeout(PATIENCE_S * 5), link.open() as near_end:
             program, *arguments = [*through, *near_end]
             async with Client(StdioServerParameters(command=program, args=arguments, env=dict(os.environ))) as client:
                 await client.list_tools()
                 await asyncio.gather(*(caller(client) for _ in range(CALLERS)))
                 return await link.flush()
 
-    return read, asyncio.run(main())
+    return asyncio.run(main())
 
 
 def test_with_no_gate_rows_are_inserted_twice(site):
-    write_all(site.server, names(40))
+    write_all(OnStdio(site.server), names(40))
     assert len(site.orders()) > len(set(site.orders())) == 40
 
 
 def test_a_client_with_its_own_keys_inserts_each_of_500_rows_once(site):
-    _, late = write_all([*site.onceguard("gate"), *site.server], names(500), with_keys=True)
+    late = write_all(OnStdio([*site.onceguard("gate"), "--", *site.server]), names(500), with_keys=True)
     assert site.orders() == sorted(names(500))
     assert set(late) == {INSERTED}
 
 
-def test_a_proxy_with_no_policy_inserts_each_of_500_rows_once_and_asks_nobody(site):
-    read, late = write_all([*site.onceguard("gate"), *site.server], names(500), through=site.onceguard("proxy"))
-    assert site.orders() == sorted(names(500))
-    assert [text for text in read if "person" in text or "onceguard resolve" in text] == []
+def assert_nobody_was_asked(site):
+    decisions = {line["decision"] for line in review(site.folder / "proxy.db", "log")}
+    assert "recovered" in decisions and not any(it.startswith("needs-") for it in decisions), decisions
     assert review(site.folder / "proxy.db", "list", "--open") == []
-    assert any(text.startswith("onceguard gate (fenced)") for text in late)
+
+
+def test_a_proxy_with_no_policy_inserts_each_of_500_rows_once_and_fences_what_is_late(site, listening_gate):
+    _, port = listening_gate("--", *site.server)
+    late = write_all(OverHttp(port), names(500), through=site.onceguard("proxy"))
+    assert site.orders() == sorted(names(500))
+    assert_nobody_was_asked(site)
+    assert any("onceguard gate (fenced)" in text for text in late)
+
+
+def test_a_proxy_with_no_policy_inserts_each_row_once_when_its_agent_times_out(site):
+    link = OnStdio([*site.onceguard("gate"), "--", *site.server])
+    write_all(link, names(CALLERS), through=[*site.onceguard("proxy"), "--"])
+    assert site.orders() == sorted(names(CALLERS))
+    assert_nobody_was_asked(site)
 
 
 class Session:
@@ -128,14 +141,14 @@ class Session:
 def test_a_gate_that_ends_after_the_commit_leaves_the_write_unknown(site, end):
     committed = site.folder / "committed"
     server = [sys.executable, DROP_ANSWER, "write_query", committed, *site.server]
-    first = Session([*site.onceguard("gate", "--timeout", "2s" if end == "kill" else "1h"), *server])
+    first = Session([*site.onceguard("gate", "--timeout", "2s" if end == "kill" else "1h"), "--", *server])
     with first.process:
         first.order()
         wait_until(committed.exists)
         getattr(first.process, end)()
         first.process.wait(PATIENCE_S)
 
-    second = Session([*site.onceguard("gate"), *site.server])
+    second = Session([*site.onceguard("gate"), "--", *site.server])
     with second.process:
         for _ in range(2):
             wait_until(lambda: second.order() or second.text().startswith("onceguard gate (unknown)"))
