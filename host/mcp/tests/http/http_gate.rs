@@ -339,7 +339,8 @@ async fn the_manuals_policy_makes_a_write_once_whatever_is_lost() {
                 let (args, envelope): (serde_json::Value, serde_json::Value) =
                     (dispatch.args.parse().unwrap(), dispatch.envelope.parse().unwrap());
                 if dispatch.tool == "fence_key" {
-                    if let Some(mut service) = { slow.lock().unwrap().take() } {
+                    let slow = slow.lock().unwrap().take();
+                    if let Some(mut service) = slow {
                         service.send(message(MADE, "{}")).await;
                         until(|| bench.rig.states() == ["applied"]).await;
                     }
@@ -379,7 +380,8 @@ async fn the_manuals_policy_makes_a_write_once_whatever_is_lost() {
         let guard = Guard::builder(MemoryLedger::default()).policy("gate.toml", policy).build().unwrap();
         let answer = guard.call(Call::new("run", "create_order", "{}"), &run).await;
         assert_eq!(answer.code, "recovered", "{losses:?} {answer:?}");
-        for late in { std::mem::take(&mut *lost.lock().unwrap()) } {
+        let lost = std::mem::take(&mut *lost.lock().unwrap());
+        for late in lost {
             bench.answered_alone(late).await;
         }
         assert_eq!(effects.load(Ordering::SeqCst), 1, "{losses:?}");
