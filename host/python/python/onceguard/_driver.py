@@ -301,7 +301,7 @@ class _Attempt:
         if error is not None and not isinstance(error, Exception):
             self._driver._stopped(self._request, error, self._in_caller)
             return False
-        self._witness.close(has_raised=error is not None)
+        self._witness.close()
         ending = Ending(self.value) if error is None else Ending(error=error, handled=self._handled)
         self._driver._heard(self._request, self._job, ending)
         return True

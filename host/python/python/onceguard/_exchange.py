@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Text = str | bytes
+Doubts = list[list[int]]
+"""The first and last of each run of statuses that leave open whether a request happened, as the guard gives them."""
 
 _READS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "QUERY", "CONNECT"})
 _BOUNDARY = re.compile(r'boundary="?([^";]+)')
@@ -24,6 +26,7 @@ class Exchange:
     digest: bytes | None
     """Of the body. None for a stream, which cannot be looked at without using it up."""
     on_end: Callable[[Exchange], None]
+    doubts: Doubts
     added_header: dict[str, str] = field(default_factory=dict)
     key: str | None = None
     is_keyed: bool = False
@@ -39,7 +42,12 @@ class Exchange:
 
     @staticmethod
     def of(
-        method: str, url: str, pairs: Iterable[tuple[Text, Text]], body: object, on_end: Callable[[Exchange], None]
+        method: str,
+        url: str,
+        pairs: Iterable[tuple[Text, Text]],
+        body: object,
+        on_end: Callable[[Exchange], None],
+        doubts: Doubts,
     ) -> Exchange | None:
         """Gives nothing for a read, or for the export of a span that happened to end inside the tool."""
         if method.upper() in _READS:
@@ -47,7 +55,7 @@ class Exchange:
         headers = {_text(name).lower(): _text(value) for name, value in pairs}
         if "OTel-OTLP-Exporter" in headers.get("user-agent", ""):
             return None
-        return Exchange(method.upper(), url, headers, _digest(body, headers.get("content-type", "")), on_end)
+        return Exchange(method.upper(), url, headers, _digest(body, headers.get("content-type", "")), on_end, doubts)
 
     @property
     def name(self) -> str:
@@ -61,7 +69,7 @@ class Exchange:
     @property
     def was_answered(self) -> bool:
         """With a status that says whether it happened."""
-        return isinstance(self.end, int) and self.end < 500 and self.end != 408
+        return isinstance(self.end, int) and not any(first <= self.end <= last for first, last in self.doubts)
 
     @property
     def was_redirected_with_body(self) -> bool:
@@ -145,7 +153,10 @@ def _digest(body: object, content_type: str) -> bytes | None:
     if body is not None and not isinstance(body, str | bytes | bytearray | memoryview):
         return None
     data = body.encode(errors="backslashreplace") if isinstance(body, str) else bytes(body or b"")
-    # A form gets a new boundary each time that it is encoded.
-    if boundary := _BOUNDARY.search(content_type):
-        data = data.replace(boundary[1].encode(), b"")
-    return hashlib.sha256(data).digest()
+    return hashlib.sha256(without_boundary(data, content_type)).digest()
+
+
+def without_boundary(body: bytes, content_type: str) -> bytes:
+    """A form gets a new boundary each time that it is encoded."""
+    boundary = _BOUNDARY.search(content_type)
+    return body.replace(boundary[1].encode(), b"") if boundary else body

@@ -54,7 +54,7 @@ class Witness:
 
     def begin(self, method: str, url: str, headers: Iterable[tuple[Text, Text]], body: object) -> Exchange | None:
         """Gives nothing for a request that is not watched, and raises for one that must not go."""
-        exchange = Exchange.of(method, url, headers, body, self._ended)
+        exchange = Exchange.of(method, url, headers, body, self._ended, self._envelope["watch"]["doubts"])
         if exchange is None:
             return self._follow_redirect() if method.upper() == "GET" else None
         with self._lock:
@@ -83,25 +83,18 @@ class Witness:
             self._tell_of_key()
         return exchange
 
-    def close(self, has_raised: bool) -> None:
-        """The tool has ended. If every request got a plain answer, the guard needs to hear nothing more."""
+    def close(self) -> None:
+        """The tool has ended. The guard need hear no more if every request got a plain answer and no key was added."""
         with self._lock:
             self._is_closed = True
             standing = [exchange for exchange in self._exchanges if not exchange.was_made_good]
-            ends = [exchange.end or "silent" for exchange in standing]
-            counts_on_added_key = self._has_added_key and not self._tool_has_key
-            has_success = any(exchange.has_succeeded for exchange in standing)
-            # The request that had the key was not made again, and the service may have answered others in its name.
-            key_went_astray = counts_on_added_key and has_success and not self._key_holders
-            # What failed was not the key's request, and may have been the write, made in a way that is not watched.
-            failed_elsewhere = counts_on_added_key and has_raised and any(it.has_succeeded for it in self._key_holders)
-            if key_went_astray:
-                ends.insert(0, "silent")
-            if key_went_astray or failed_elsewhere:
-                self._told = (False, self._told[1])
-            elif all(exchange.was_answered for exchange in standing):
-                return
-            self._report(ends=list(reversed(dict.fromkeys(reversed(ends)))))
+            every_end = [exchange.end or "silent" for exchange in standing]
+            ends = list(reversed(dict.fromkeys(reversed(every_end))))
+            if self._has_added_key and not self._tool_has_key:
+                key_end = (self._key_holders[-1].end or "silent") if self._key_holders else "unmade"
+                self._report(ends=ends, key_end=key_end)
+            elif not all(exchange.was_answered for exchange in standing):
+                self._report(ends=ends)
 
     def _follow_redirect(self) -> Exchange | None:
         """The read that fetches a write's answer. If it fails, a program retries the write."""
@@ -116,7 +109,7 @@ class Witness:
             elif not read.was_answered:
                 write.broke_off(read.error)
 
-        return Exchange("GET", "", {}, None, ended)
+        return Exchange("GET", "", {}, None, ended, write.doubts)
 
     def _may_add_key(self, exchange: Exchange) -> bool:
         """Under one key a service makes only one write, so the key goes on one request and on its retries."""
