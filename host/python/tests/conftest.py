@@ -1,14 +1,17 @@
 import os
 import subprocess
+import uuid
 from pathlib import Path
 
+import psycopg
 import pytest
 from onceguard import Guard
 
-pytest.register_assert_rewrite("world")
+pytest.register_assert_rewrite("gates", "world")
 
 # No framework may send a trace anywhere. Child processes inherit this.
 os.environ |= {
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
     "LANGSMITH_TRACING": "false",
     "LANGSMITH_TRACING_V2": "false",
     "LANGCHAIN_TRACING_V2": "false",
@@ -22,6 +25,24 @@ def story_guard():
     """The component that answers as a driver story says."""
     build = Path(__file__).parents[3] / "guest/build"
     return subprocess.check_output([build, "--wrapper", "story-guard"], text=True).strip()
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """The URL of a real PostgreSQL, without a database's name."""
+    script = Path(__file__).parents[3] / "tests/support/postgres-server"
+    with subprocess.Popen([script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+        port, _ = server.stdout.readline().split()
+        yield f"postgres://ledger:hunter2@127.0.0.1:{port}"
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """The URL of an empty database."""
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(f"{postgres_server}/postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return f"{postgres_server}/{name}?sslmode=disable"
 
 
 @pytest.fixture

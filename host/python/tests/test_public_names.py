@@ -30,7 +30,7 @@ def describe(path, value):
         yield path + parameters(value)
     elif inspect.isclass(value):
         yield f"{path} < {value.__base__.__name__}"
-        if value.__name__.startswith("Guard") and not issubclass(value, Exception):
+        if value.__name__.startswith(("Guard", "GateMiddleware", "KeyTable")) and not issubclass(value, Exception):
             yield path + parameters(value)
         for name in members(value):
             yield from describe(f"{path}.{name}", inspect.getattr_static(value, name, None))
@@ -39,7 +39,7 @@ def describe(path, value):
 
 
 def test_the_names_are_those_that_are_pinned():
-    adapters = [f"onceguard.{each.name}" for each in pkgutil.iter_modules(onceguard.__path__) if each.name[0] != "_"]
+    adapters = [each.name for each in pkgutil.walk_packages(onceguard.__path__, "onceguard.") if "._" not in each.name]
     modules = [onceguard, *map(importlib.import_module, adapters)]
     exported = {f"{module.__name__}.{name}": getattr(module, name) for module in modules for name in module.__all__}
     found = sorted(line for path, value in exported.items() for line in describe(path, value))

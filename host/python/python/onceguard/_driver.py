@@ -82,9 +82,10 @@ def _start_daemon(work: Callable[[], object], name: str) -> None:
     threading.Thread(target=contextvars.copy_context().run, args=[work], name=name, daemon=True).start()
 
 
-def _keep(task: asyncio.Task[Any]) -> None:
+def keep(task: asyncio.Task[T]) -> asyncio.Task[T]:
     _tasks.add(task)
     task.add_done_callback(_tasks.discard)
+    return task
 
 
 class Driver:
@@ -156,7 +157,7 @@ class Driver:
                         await _off_loop(self._run.deliver)
                     if learning := self._learning(answer):
                         # On this loop, to which the tools' clients may be bound.
-                        _keep(asyncio.create_task(learning.adrive(), name="onceguard learning"))
+                        keep(asyncio.create_task(learning.adrive(), name="onceguard learning"))
                     return reply
                 if (request := self._run.take_request()) is None:
                     with suppress(asyncio.TimeoutError):
@@ -209,7 +210,7 @@ class Driver:
 
     def _start_task(self, request: _native.Request, job: Job, wake: Callable[[], None]) -> None:
         task = asyncio.create_task(self._attempt_async(request, job), name=f"onceguard {request.tool}")
-        _keep(task)
+        keep(task)
         task.add_done_callback(lambda _: wake())
         if not job.unstoppable:
             self._stoppable.append(task)
@@ -251,8 +252,7 @@ class Driver:
         elif answer.kind == "returned":
             ending = Ending(self._read_recorded(parse(answer.recorded)))
         else:
-            facts = json.loads(answer.recorded)
-            ending = Ending(error=ToolError(str(facts.get("message", "")), str(facts.get("type", ""))))
+            ending = Ending(error=self._recorded_error(json.loads(answer.recorded)))
         details, recorded = json.loads(answer.details), answer.recorded is not None
         if answer.is_error or answer.kind is None:
             lacks_result = answer.is_error
@@ -262,6 +262,9 @@ class Driver:
         # The effect means nothing for a command or the guard's own tool, whose code is "ok".
         is_error = ending.error is not None or (lacks_result and answer.code != "ok")
         return Reply(answer.code, answer.effect, ending.value, ending.error, answer.notice, details, recorded, is_error)
+
+    def _recorded_error(self, facts: dict[str, Any]) -> Exception:
+        return ToolError(str(facts.get("message", "")), str(facts.get("type", "")))
 
     def _own_ending(self, answer: _native.Answer) -> Ending:
         if answer.request is not None:

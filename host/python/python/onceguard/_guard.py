@@ -78,6 +78,19 @@ class Guard:
             "max-policy-bytes": max_policy_bytes,
             "max-result-bytes": max_result_bytes,
         }
+        self._open(policy, ledger, options, guard, trust)
+        self._is_shadow = shadow
+        # In shadow the guard makes no request of its own.
+        self._surveyor = Surveyor(self._native, learns=learn and not shadow)
+
+    def _open(
+        self,
+        policy: File | Iterable[File] | None,
+        ledger: File | None,
+        options: Mapping[str, object],
+        guard: File | None = None,
+        trust: File | Iterable[File] | None = None,
+    ) -> None:
         given = json.dumps({name: value for name, value in options.items() if value is not None})
         keys = _paths(trust)
         if trust is not None and not keys:
@@ -89,9 +102,6 @@ class Guard:
         with native_errors(keys if component is None else [component, *keys]):
             self._ledger = _native.Ledger.in_memory() if place == ":memory:" else _native.Ledger.open(place)
             self._native = _native.Guard(self._ledger, _paths(policy), component, keys, given)
-        self._is_shadow = shadow
-        # In shadow the guard makes no request of its own.
-        self._surveyor = Surveyor(self._native, learns=learn and not shadow)
         self._tools: dict[str, FunctionTool] = {}
         self._own_names = frozenset(definition["name"] for definition in self.definitions)
         _guards.add(self)
