@@ -144,15 +144,21 @@ def test_a_repeat_gets_the_first_response_from_any_worker(shop, kind, request):
     assert again.raw.headers.getlist("set-cookie") == first.raw.headers.getlist("set-cookie")
 
 
-def test_the_digest_is_of_the_query_and_the_body_without_its_boundary(shop):
+def test_a_request_is_stored_as_the_command_stores_it(shop):
     with serving(shop.app()) as url:
-        post(f"{url}/orders?a=%20", data="tea")
-        (write,) = Guard(ledger=shop.ledger).review("list")["writes"]
-        assert json.loads(write["target"]) == {"path": "/orders", "digest": hashlib.sha256(b"a=%20\ntea").hexdigest()}
-        assert write["server"] == "gate"
-        uploads = [post(f"{url}/orders", "k2", files={"file": data}) for data in (b"one", b"one", b"two")]
+        form = {"Content-Type": "Multipart/form-data; Boundary=x"}
+        post(f"{url}/a%20b?a=%20", "clé".encode(), form, data="--x\r\nx\r\n--x--")
+    (write,) = Guard(ledger=shop.ledger).review("list")["writes"]
+    digest = hashlib.sha256(b"a=%20\n--\r\nx\r\n----").hexdigest()
+    assert json.loads(write["target"]) == {"path": "/a%20b", "digest": digest}
+    assert (write["server"], write["scope"]) == ("gate", "key:clé")
+
+
+def test_a_form_is_the_same_under_a_new_boundary(shop):
+    with serving(shop.app()) as url:
+        uploads = [post(f"{url}/orders", files={"file": data}) for data in (b"one", b"one", b"two")]
     assert [upload.status_code for upload in uploads] == [201, 201, 422]
-    assert len(shop.orders) == 2
+    assert len(shop.orders) == 1
 
 
 def test_a_lookup_tells_of_a_key_and_can_fence_it_also_under_a_mount(shop):

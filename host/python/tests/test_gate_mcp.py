@@ -360,6 +360,13 @@ def test_a_read_back_of_the_policy_settles_an_error(shop):
         assert look_up(url, "k1")["state"] == "applied"
 
 
+def test_the_limits_hold_only_for_a_call_with_a_key(shop):
+    with serving(shop.app(max_message_bytes=10_000)) as url:
+        large = {"item": "tea" * 10_000}
+        assert text_of(call(url, "create_order", {**TEA, **large})).startswith("onceguard gate (refused):")
+        assert text_of(call(url, "create_order", large)) == "1"
+
+
 def test_a_key_may_be_required_of_writes(shop):
     with serving(shop.app(require_key=True)) as url:
         assert "it needs an `idempotency_key`" in text_of(call(url, "create_order", {"item": "tea"}))

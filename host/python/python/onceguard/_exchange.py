@@ -14,7 +14,7 @@ Doubts = list[list[int]]
 """The first and last of each run of statuses that leave open whether a request happened, as the guard gives them."""
 
 _READS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "QUERY", "CONNECT"})
-_BOUNDARY = re.compile(r'boundary="?([^";]+)')
+_BOUNDARY = re.compile(r'multipart/.*?;\s*boundary="?([^";]+)', re.IGNORECASE)
 _SIGNED = re.compile(r"signature|hmac|sharedkey|[?&]sig=", re.IGNORECASE)
 
 
@@ -158,5 +158,5 @@ def _digest(body: object, content_type: str) -> bytes | None:
 
 def without_boundary(body: bytes, content_type: str) -> bytes:
     """A form gets a new boundary each time that it is encoded."""
-    boundary = _BOUNDARY.search(content_type)
-    return body.replace(boundary[1].encode(), b"") if boundary else body
+    boundary = _BOUNDARY.match(content_type)
+    return body.replace(f"--{boundary[1].strip()}".encode(), b"--") if boundary else body

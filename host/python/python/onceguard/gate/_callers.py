@@ -16,8 +16,9 @@ _CREDENTIALS = ("api-key", "authorization", "x-api-key")
 
 
 def header(headers: Headers, name: str) -> str | None:
-    values = [value.decode("latin-1") for given, value in headers if given.lower() == name.encode()]
-    return ", ".join(values) if values else None
+    """A value that is given twice counts once, since a gateway may add it again."""
+    values = dict.fromkeys(value for given, value in headers if given.lower() == name.encode())
+    return b", ".join(values).decode(errors="backslashreplace") if values else None
 
 
 async def named(caller: Caller | None, request: object) -> dict[str, str] | None:
@@ -42,11 +43,15 @@ def of_verified(token: str, client: str, claims: Mapping[str, Any]) -> dict[str,
 
 def of_headers(headers: Headers) -> dict[str, str]:
     given = {name: value for name in _CREDENTIALS if (value := header(headers, name)) is not None}
-    if given:
-        tenant = _digest(*(part for pair in given.items() for part in pair))
-        subject = _subject_of_jwt(given.get("authorization", ""))
-        return {"tenant": tenant} if subject is None else {"tenant": tenant, "kin": _digest(subject)}
-    # Cookies change from one request to the next, so any two may be one person's.
+    if not given:
+        return {}
+    tenant = _digest(*(part for pair in given.items() for part in pair))
+    subject = _subject_of_jwt(given.get("authorization", ""))
+    return {"tenant": tenant} if subject is None else {"tenant": tenant, "kin": _digest(subject)}
+
+
+def of_cookies(headers: Headers) -> dict[str, str]:
+    """Cookies change from one request to the next, so any two may be one person's."""
     cookie = header(headers, "cookie")
     return {} if cookie is None else {"tenant": _digest("cookie", cookie), "kin": "cookie"}
 

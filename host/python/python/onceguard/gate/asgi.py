@@ -84,8 +84,10 @@ class GateMiddleware:
 
     async def _serve(self, scope: Scope, body: bytes | None, receive: Receive, send: Send) -> None:
         """`body` is that of a request with a key. Any other is left unread."""
-        method, path, headers = scope["method"], _path_in_app(scope), scope["headers"]
-        route, args = f"{method} {path}", {"path": path}
+        method, headers = scope["method"], scope["headers"]
+        route = f"{method} {_in_app(scope, scope['path'])}"
+        # With its escapes, as the `onceguard` command has it.
+        args = {"path": _in_app(scope, (scope.get("raw_path") or b"").decode("latin-1") or scope["path"])}
         is_recorded = any(pattern.fullmatch(route) for pattern in self._recorded)
         context: dict[str, object] = {"recorded": is_recorded}
         if body is not None:
@@ -93,7 +95,8 @@ class GateMiddleware:
             args["digest"] = hashlib.sha256(scope.get("query_string", b"") + b"\n" + content).hexdigest()
             given = {name: _callers.header(headers, name) for name in (_KEY_HEADER, _FIRST_SENT_HEADER)}
             context["headers"] = {name: value for name, value in given.items() if value is not None}
-            context |= await _callers.named(self._gate.caller, scope) or _callers.of_headers(headers)
+            named = await _callers.named(self._gate.caller, scope)
+            context |= named or _callers.of_headers(headers) or _callers.of_cookies(headers)
         response = HeldResponse(self._max_kept_bytes)
 
         def plan(request: _native.Request) -> Job:
@@ -123,8 +126,8 @@ class GateMiddleware:
             response.discard()
 
 
-def _path_in_app(scope: Scope) -> str:
-    path, root = str(scope["path"]), scope.get("root_path", "")
+def _in_app(scope: Scope, path: str) -> str:
+    root = scope.get("root_path", "")
     return path.removeprefix(root) if path.startswith(f"{root}/") else path
 
 
