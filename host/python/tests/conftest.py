@@ -1,6 +1,5 @@
 import os
 import subprocess
-import uuid
 from pathlib import Path
 
 import psycopg
@@ -29,20 +28,21 @@ def story_guard():
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    """The URL of a real PostgreSQL, without a database's name."""
     script = Path(__file__).parents[3] / "tests/support/postgres-server"
     with subprocess.Popen([script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
         port, _ = server.stdout.readline().split()
-        yield f"postgres://ledger:hunter2@127.0.0.1:{port}"
+        yield f"postgres://ledger:hunter2@127.0.0.1:{port}/postgres?sslmode=disable"
 
 
 @pytest.fixture
 def postgres(postgres_server):
-    """The URL of an empty database."""
-    name = f"test_{uuid.uuid4().hex}"
-    with psycopg.connect(f"{postgres_server}/postgres", autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
-    return f"{postgres_server}/{name}?sslmode=disable"
+    """The URL of an empty database. It is the same one each time, since a new one is hundreds of files."""
+    with psycopg.connect(postgres_server) as connection:
+        own = "SELECT nspname FROM pg_namespace WHERE nspname !~ '^(pg_|information_schema)'"
+        for (schema,) in connection.execute(own).fetchall():
+            connection.execute(f"DROP SCHEMA {schema} CASCADE")
+        connection.execute("CREATE SCHEMA public; GRANT USAGE ON SCHEMA public TO PUBLIC")
+    return postgres_server
 
 
 @pytest.fixture

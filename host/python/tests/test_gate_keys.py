@@ -186,8 +186,7 @@ def test_a_fence_loses_to_a_transaction_that_has_recorded(shop):
 @shops(with_psycopg)
 def test_a_fence_that_waits_is_given_the_row_whatever_the_default_isolation(shop, monkeypatch):
     monkeypatch.setattr("onceguard.gate._sql.LOCK_WAIT_SECONDS", PATIENCE)
-    ((name,),) = shop.sql("SELECT current_database()")
-    shop.sql(f"ALTER DATABASE {name} SET default_transaction_isolation = serializable")
+    monkeypatch.setenv("PGOPTIONS", "-c default_transaction_isolation=serializable")
     may_commit, may_answer = shop.pause_at("recorded"), shop.pause_at("committed")
     with ThreadPoolExecutor() as pool:
         pool.submit(shop.worker())
