@@ -165,7 +165,7 @@ pub fn halt(tx: &mut Tx, scope: Option<&str>, lift: bool, by: Option<String>) ->
     let by = by.unwrap_or_else(|| SOMEONE.to_owned());
     let entry = log::entry(tx, if lift { "lift" } else { "halt" }, None);
     entry.with("scope", scope).with("actor", by.as_str()).log(&mut tx.store);
-    let mut halts: Vec<_> = halts::scopes(tx)?;
+    let mut halts: Vec<_> = halts::all(tx)?.into_iter().map(|halt| halt.scope).collect();
     let was_set = halts.extract_if(.., |halted| halted.as_deref() == scope).count() > 0;
     if lift {
         halts::lift(tx, scope)

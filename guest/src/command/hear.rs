@@ -28,7 +28,7 @@ const OPEN_PAGE: u32 = 10_000;
 /// The most writes that one key may have at gates, and the most records that are counted for one write.
 const MAX_COUNTED: usize = 100;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Word {
     key: Option<String>,
@@ -43,23 +43,33 @@ pub struct Word {
     note: Option<String>,
 }
 
+impl Word {
+    /// For finding a write, with nothing to say of it.
+    pub fn naming(
+        key: Option<String>,
+        marker: Option<String>,
+        server: Option<String>,
+        tenant: Option<String>,
+        scope: Option<String>,
+    ) -> Word {
+        Word { key, marker, server, tenant, scope, ..Word::default() }
+    }
+}
+
 /// What a key or a marker names of a write.
-struct Named {
-    loaded: LoadedWrite,
+pub struct Named {
+    pub loaded: LoadedWrite,
     attempts: Range<usize>,
     /// The one item of a batch whose marker it is.
     item: Option<usize>,
 }
 
-pub fn take(tx: &mut Tx, word: &Word) -> Result<StoredReply, Fault> {
-    let refusal = |code, reason: &str| Ok(StoredReply::refusal(code, reason.to_owned()));
+/// The inner error is the refusal to give if the word does not name just one write.
+pub fn named_by(tx: &mut Tx, word: &Word) -> Result<Result<Named, StoredReply>, Fault> {
     let (kind, token) = match (&word.key, &word.marker) {
-        _ if word.outcome == Some(Claim::Partly) => {
-            return refusal(Code::Invalid, "the `outcome` of `hear` is `applied` or `not-applied`");
-        }
         (Some(key), None) => ("key", key),
         (None, Some(marker)) => ("marker", marker),
-        _ => return refusal(Code::Invalid, "`hear` needs either `key` or `marker`"),
+        _ => return Ok(Err(StoredReply::refusal(Code::Invalid, "give either `key` or `marker`".to_owned()))),
     };
     let mut found = find(tx, word, token)?;
     let token = notice::quoted(token);
@@ -69,13 +79,20 @@ pub fn take(tx: &mut Tx, word: &Word) -> Result<StoredReply, Fault> {
             "{} writes have the {kind} {token}; name the server, tenant or scope, or resolve one by its id",
             ids.len()
         );
-        return Ok(StoredReply::refusal(Code::Refused, reason).with("writes", ids));
+        return Ok(Err(StoredReply::refusal(Code::Refused, reason).with("writes", ids)));
     }
-    let Some(mut named) = found.pop() else {
-        return refusal(
-            Code::NotFound,
-            &format!("no write that is open or was in doubt was sent with the {kind} {token}"),
-        );
+    let reason = format!("no write that is open or was in doubt was sent with the {kind} {token}");
+    Ok(found.pop().ok_or_else(|| StoredReply::refusal(Code::NotFound, reason)))
+}
+
+pub fn take(tx: &mut Tx, word: &Word) -> Result<StoredReply, Fault> {
+    let refusal = |code, reason: &str| Ok(StoredReply::refusal(code, reason.to_owned()));
+    if word.outcome == Some(Claim::Partly) {
+        return refusal(Code::Invalid, "the `outcome` of `hear` is `applied` or `not-applied`");
+    }
+    let mut named = match named_by(tx, word)? {
+        Ok(named) => named,
+        Err(refusal) => return Ok(refusal),
     };
     let note = word.note.as_deref().filter(|_| !named.loaded.write.is_erased());
     let note = note.map(|note| json::clip(note, MAX_NOTE_BYTES).to_owned());

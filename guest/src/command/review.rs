@@ -14,17 +14,18 @@ use crate::flow::{learn, run};
 use crate::ledger::prune::PruneRequest;
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
-use crate::ledger::{log, prune, writes};
+use crate::ledger::{halts, log, prune, writes};
 use crate::policy;
 use crate::record::attempt::Proof;
 use crate::record::lesson::Offer;
 use crate::record::loaded::LoadedWrite;
 use crate::record::reply::{Code, StoredReply};
 use crate::record::task::TaskSpec;
+use crate::record::write::State;
 use crate::report::{notice, step};
 use crate::rules::release::{self, Claim, Ruling};
 
-const COMMANDS: [&str; 29] = [
+const COMMANDS: [&str; 30] = [
     "list",
     "show",
     "peek",
@@ -37,6 +38,7 @@ const COMMANDS: [&str; 29] = [
     "reject",
     "confirm",
     "halt",
+    "halts",
     "begin",
     "certify",
     "reconcile",
@@ -62,7 +64,12 @@ const COMMANDS: [&str; 29] = [
 enum Command {
     List(view::Listing),
     Show {
-        id: String,
+        id: Option<String>,
+        key: Option<String>,
+        marker: Option<String>,
+        server: Option<String>,
+        tenant: Option<String>,
+        scope: Option<String>,
         reveal: Option<bool>,
         by: Option<String>,
     },
@@ -82,6 +89,7 @@ enum Command {
         by: Option<String>,
         note: Option<String>,
         attempt: Option<usize>,
+        state: Option<State>,
         force: Option<bool>,
         items: Option<Vec<usize>>,
     },
@@ -90,6 +98,7 @@ enum Command {
         by: Option<String>,
         note: Option<String>,
         attempt: Option<usize>,
+        state: Option<State>,
     },
     Approve(Answer),
     Reject(Answer),
@@ -102,6 +111,7 @@ enum Command {
         lift: Option<bool>,
         by: Option<String>,
     },
+    Halts {},
     Begin {
         scope: String,
         task: Option<TaskFile>,
@@ -182,6 +192,7 @@ struct Answer {
     id: String,
     by: Option<String>,
     attempt: Option<usize>,
+    state: Option<State>,
 }
 
 #[derive(Deserialize)]
@@ -216,11 +227,19 @@ fn carry_out(tx: &mut Tx, command: Command) -> Result<Step, Fault> {
     let reply = match command {
         Command::List(listing) => view::list(tx, &listing)?,
         // Its reply is not stored, since it may hold secrets.
-        Command::Show { id, reveal, by } => {
+        Command::Show { id, key, marker, server, tenant, scope, reveal, by } => {
             let revealed_to = (reveal == Some(true)).then(|| by.as_deref().unwrap_or(SOMEONE));
-            return with_write(tx, &id, |tx, loaded| {
+            let show = |tx: &mut Tx, loaded| {
                 view::show(tx, loaded, revealed_to).and_then(|shown| step::reply(tx, &shown)).map(Step::Reply)
-            });
+            };
+            match (id, key.is_some() || marker.is_some()) {
+                (Some(id), false) => return with_write(tx, &id, show),
+                (None, true) => match hear::named_by(tx, &hear::Word::naming(key, marker, server, tenant, scope))? {
+                    Ok(named) => return show(tx, named.loaded),
+                    Err(refusal) => refusal,
+                },
+                _ => StoredReply::refusal(Code::Invalid, "`show` needs one of `id`, `key` and `marker`".to_owned()),
+            }
         }
         Command::Peek { id } => return with_write(tx, &id, |tx, loaded| run::answer(tx, view::peek(tx, &loaded))),
         Command::Sweep(request) => return sweep::run(tx, &request),
@@ -229,27 +248,30 @@ fn carry_out(tx: &mut Tx, command: Command) -> Result<Step, Fault> {
             let by = by.as_deref().unwrap_or(SOMEONE);
             return with_write(tx, &id, |tx, loaded| erase::page(tx, loaded, by, after.as_deref()));
         }
-        Command::Resolve { id, outcome, by, note, attempt, force, items } => {
+        Command::Resolve { id, outcome, by, note, attempt, state, force, items } => {
             let ruling = Ruling { outcome, by, note, attempt, force: force == Some(true), items };
-            return with_write(tx, &id, |tx, loaded| {
+            return with_write_as_seen(tx, &id, (None, state), |tx, loaded| {
                 decisions::settle(tx, loaded, ruling, Proof::Person).and_then(|reply| run::answer(tx, reply))
             });
         }
-        Command::Drop { id, by, note, attempt } => {
-            return with_write_as_seen(tx, &id, attempt, |tx, loaded| {
+        Command::Drop { id, by, note, attempt, state } => {
+            return with_write_as_seen(tx, &id, (attempt, state), |tx, loaded| {
                 decisions::drop_owed(tx, loaded, by, note).and_then(|reply| run::answer(tx, reply))
             });
         }
-        Command::Approve(Answer { id, by, attempt }) => {
-            return with_write_as_seen(tx, &id, attempt, |tx, loaded| decisions::answer_approval(tx, loaded, true, by));
+        Command::Approve(Answer { id, by, attempt, state }) => {
+            return with_write_as_seen(tx, &id, (attempt, state), |tx, loaded| {
+                decisions::answer_approval(tx, loaded, true, by)
+            });
         }
-        Command::Reject(Answer { id, by, attempt }) => {
-            return with_write_as_seen(tx, &id, attempt, |tx, loaded| {
+        Command::Reject(Answer { id, by, attempt, state }) => {
+            return with_write_as_seen(tx, &id, (attempt, state), |tx, loaded| {
                 decisions::answer_approval(tx, loaded, false, by)
             });
         }
         Command::Confirm { id, by } => decisions::confirm(tx, &id, by.as_deref().unwrap_or(SOMEONE), None)?,
         Command::Halt { scope, lift, by } => decisions::halt(tx, scope.as_deref(), lift == Some(true), by)?,
+        Command::Halts {} => StoredReply::done(json!({ "halts": halts::all(tx)? })),
         Command::Begin { scope, task, spec } => match parse_task(tx, task, spec) {
             Ok(spec) => decisions::begin_task(tx, &scope, spec)?,
             Err(diagnostics) => {
@@ -367,19 +389,24 @@ fn with_write(
     }
 }
 
-/// For a decision whose giver saw the write when it had `seen` attempts.
+/// For a decision whose giver saw the write with this many attempts, and in this state. Two people may be looking at
+/// the same attempt, and the second must not overrule the first unawares.
 fn with_write_as_seen(
     tx: &mut Tx,
     id: &str,
-    seen: Option<usize>,
+    (attempts, state): (Option<usize>, Option<State>),
     command: impl FnOnce(&mut Tx, LoadedWrite) -> Result<Step, Fault>,
 ) -> Result<Step, Fault> {
-    with_write(tx, id, |tx, loaded| match seen.filter(|seen| *seen != loaded.write.attempts.len()) {
-        Some(seen) => {
-            let refusal = StoredReply::refusal(Code::Refused, release::out_of_date(&loaded.write, seen));
-            run::answer(tx, refusal.with("attempts", loaded.write.attempts.len()))
-        }
-        None => command(tx, loaded),
+    with_write(tx, id, |tx, loaded| {
+        let (write, now) = (&loaded.write, loaded.write.shown_state(&loaded.contract, tx.now));
+        let reason = match (attempts, state) {
+            (Some(seen), _) if seen != write.attempts.len() => release::out_of_date(write, seen),
+            (_, Some(seen)) if seen != now => {
+                format!("write {} was `{seen}`, and is now `{now}`; look again", write.id)
+            }
+            _ => return command(tx, loaded),
+        };
+        run::answer(tx, StoredReply::refusal(Code::Refused, reason).with("attempts", write.attempts.len()))
     })
 }
 

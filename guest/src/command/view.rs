@@ -117,6 +117,7 @@ pub fn show(tx: &mut Tx, mut loaded: LoadedWrite, revealed_to: Option<&str>) -> 
     };
     Ok(StoredReply::done_with(summary::for_people(tx, &loaded).with_object("guide", &guide).text())
         .with("args", args)
+        .with("items.path", contract.items.clone().filter(|_| !write.items.is_empty()))
         .with("result", result)
         .with("result_origin", source.origin())
         .with("marker", write.is_marked().then(|| write.marker(None)))

@@ -20,9 +20,9 @@ pub fn any<'s>(tx: &mut Tx, scopes: impl Iterator<Item = &'s str>) -> Result<boo
     Ok(false)
 }
 
-/// The scopes that are halted. `None` stands for the halt of all scopes.
-pub fn scopes(tx: &mut Tx) -> Result<Vec<Option<String>>, Fault> {
-    Ok(tx.store.all::<Halt>(RowKind::Halt, "")?.into_iter().map(|(_, halt)| halt.scope).collect())
+/// One with no scope is the halt of all scopes.
+pub fn all(tx: &mut Tx) -> Result<Vec<Halt>, Fault> {
+    Ok(tx.store.all(RowKind::Halt, "")?.into_iter().map(|(_, halt)| halt).collect())
 }
 
 pub fn set(tx: &mut Tx, scope: Option<&str>, by: String) {

@@ -34,6 +34,9 @@ pub fn log_decision(tx: &mut Tx, call: &mut CallState) {
         _ => "wait".to_owned(),
     };
     let mut entry = log::entry(tx, &decision, Some(&call.ticket.origin)).about(&call.loaded);
+    if let Some(replaced) = &call.first_call.replaced {
+        entry = entry.with("replaces", &replaced.write.id);
+    }
     if decision != "send"
         && !call.loaded.is_stored()
         && call.loaded.write.approval.is_none()
