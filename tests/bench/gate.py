@@ -4,6 +4,7 @@ The service is another nginx that answers with a constant, and the callers are t
 nothing, as the direct figures show. Each write has a new key, and the ledger is a file.
 """
 
+import os
 import socket
 import statistics
 import subprocess
@@ -23,6 +24,7 @@ NGINX = """
 daemon off;
 master_process off;
 pid {name}.pid;
+{user}
 events {{}}
 http {{
     access_log off;
@@ -68,7 +70,9 @@ def over_http(onceguard: Path, folder: Path, callers: int) -> dict[str, Speed]:
 
     def nginx(name: str, action: str) -> list[str | Path]:
         settings = folder / f"{name}.conf"
-        settings.write_text(NGINX.format(name=name, port=ports[name], service=service, action=action))
+        # Under root, nginx looks for the group `nobody`, which Debian lacks.
+        user = "user root;" if os.getuid() == 0 else ""
+        settings.write_text(NGINX.format(name=name, user=user, port=ports[name], service=service, action=action))
         return ["nginx", "-e", "stderr", "-p", folder, "-c", settings]
 
     gate: list[str | Path] = [onceguard, "gate", "--log-level", "warn", "--ledger", folder / f"gate-{callers}.db"]
