@@ -118,6 +118,16 @@ fn a_key_can_be_required_and_a_changed_policy_is_taken_up() {
 }
 
 #[test]
+fn with_its_ledger_down_a_gate_sends_only_what_has_no_key() {
+    let (desk, (url, count), database) = (Desk::new(), service(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let ledger = format!("postgres://gate@{}/ledger", database.local_addr().unwrap());
+    std::thread::spawn(move || database.incoming().for_each(drop));
+    let gate = Gate::start(&desk, &url, &["--ledger", &ledger]);
+    assert_eq!([gate.post("/201", Some("k")), gate.post("/201", None)], [503, 201]);
+    assert_eq!(count.load(Ordering::SeqCst), 1);
+}
+
+#[test]
 fn people_look_at_a_gates_writes_and_decide_them() {
     let (desk, (url, count)) = (Desk::new(), service());
     let gate = Gate::start(&desk, &url, &[]);
