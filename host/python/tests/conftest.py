@@ -2,13 +2,15 @@ import os
 import subprocess
 from pathlib import Path
 
+import psycopg
 import pytest
 from onceguard import Guard
 
-pytest.register_assert_rewrite("world")
+pytest.register_assert_rewrite("gates", "world")
 
 # No framework may send a trace anywhere. Child processes inherit this.
 os.environ |= {
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
     "LANGSMITH_TRACING": "false",
     "LANGSMITH_TRACING_V2": "false",
     "LANGCHAIN_TRACING_V2": "false",
@@ -22,6 +24,25 @@ def story_guard():
     """The component that answers as a driver story says."""
     build = Path(__file__).parents[3] / "guest/build"
     return subprocess.check_output([build, "--wrapper", "story-guard"], text=True).strip()
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    script = Path(__file__).parents[3] / "tests/support/postgres-server"
+    with subprocess.Popen([script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+        port, _ = server.stdout.readline().split()
+        yield f"postgres://ledger:hunter2@127.0.0.1:{port}/postgres?sslmode=disable"
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """The URL of an empty database. It is the same one each time, since a new one is hundreds of files."""
+    with psycopg.connect(postgres_server) as connection:
+        own = "SELECT nspname FROM pg_namespace WHERE nspname !~ '^(pg_|information_schema)'"
+        for (schema,) in connection.execute(own).fetchall():
+            connection.execute(f"DROP SCHEMA {schema} CASCADE")
+        connection.execute("CREATE SCHEMA public; GRANT USAGE ON SCHEMA public TO PUBLIC")
+    return postgres_server
 
 
 @pytest.fixture
