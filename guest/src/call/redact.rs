@@ -13,6 +13,9 @@ use crate::record::contract::Contract;
 /// JSON inside a string is read to this depth. Deeper, it is searched as text.
 const INNER_DEPTH: usize = 16;
 
+/// Longer JSON inside a string would cost too much to read for the sake of a short excerpt, so none of it is shown.
+const LONGEST_INNER_BYTES: usize = 32 * 1024;
+
 /// Longer arguments are logged in part.
 pub const WHOLE_ARGS_BYTES: usize = 8 * 1024;
 
@@ -74,7 +77,7 @@ impl Copier<'_> {
     fn copy(&mut self, value: &Value, redact: &[&str]) -> Value {
         match value {
             Value::String(text) if self.values_left.is_some() && text.len() > SHORT_TEXT_BYTES => {
-                format!("{}…", secrets::excerpt(text, SHORT_TEXT_BYTES)).into()
+                format!("{}…", self.start_of(text)).into()
             }
             Value::String(text) => self.text(text).into(),
             Value::Array(elements) => {
@@ -111,6 +114,15 @@ impl Copier<'_> {
 
     fn is_secrets_name(&self, name: &Value) -> bool {
         name.as_str().is_some_and(|name| name.len() <= SHORT_TEXT_BYTES && self.policy.is_secret(name))
+    }
+
+    /// Only the whole of a JSON text shows which of its values are secrets, since a value may come before its name.
+    fn start_of(&self, text: &str) -> String {
+        match text.starts_with(['{', '[']) {
+            true if text.len() > LONGEST_INNER_BYTES => json::clip(text, 1).to_owned(),
+            true => json::clip(&self.text(text), SHORT_TEXT_BYTES).to_owned(),
+            false => secrets::excerpt(text, SHORT_TEXT_BYTES),
+        }
     }
 
     /// JSON inside a string keeps its own spelling, unless it holds a secret.

@@ -15,6 +15,9 @@ use crate::report::step;
 /// How soon a write is noticed that no reply has told this host of.
 const IDLE_MS: u64 = 30_000;
 
+/// The least pause for the sake of a write in flight. On a busy ledger there always is one.
+const BUSY_MS: u64 = 2000;
+
 /// The pause between the pages of an index that is too long for one.
 const PAGE_PAUSE_MS: u64 = 1000;
 
@@ -75,9 +78,9 @@ pub fn run(tx: &mut Tx, sweep: &Sweep) -> Result<Step, Fault> {
     // An ordinary write has no row among the due ones, so one whose host died is found among the open ones.
     let unfiled = open::unfiled(tx, sweep.scope.as_deref(), open_after, OPEN_PAGE)?;
     for (id, entry) in &unfiled.writes {
-        if entry.from.is_none_or(|from| from <= tx.now)
-            && let Some(mut loaded) = writes::find(tx, id)?.filter(|loaded| loaded.is_out_of_the_ordinary(tx.now))
-        {
+        if let Some(from) = entry.from.filter(|from| *from > tx.now) {
+            next_at = next_at.min(from.max(tx.now.saturating_add(BUSY_MS)));
+        } else if let Some(mut loaded) = writes::find(tx, id)?.filter(|loaded| loaded.is_out_of_the_ordinary(tx.now)) {
             writes::save(tx, &mut loaded)?;
             next_at = next_at.min(loaded.write.schedule.due_at.unwrap_or(next_at).max(tx.now));
         }
