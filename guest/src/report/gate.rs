@@ -60,7 +60,7 @@ fn wording(code: Code) -> (KeyState, u16, &'static str) {
         Code::Blocked => (KeyState::Unknown, 403, "This key was used with other credentials, so this request was not sent. Look for its effect before you use a new key."),
         Code::Refused => (KeyState::Fenced, 410, "A lookup has closed this key. Nothing was done under it, and nothing will be. Use a new key."),
         Code::Expired => (KeyState::Forgotten, 412, "This key is older than the gate remembers, so this request was not sent. Look for the first request's effect before you use a new key."),
-        Code::KeyConflict => (KeyState::Conflict, 422, "This key was used for another request, so this one was not sent. Use a new key for each write."),
+        Code::KeyConflict => (KeyState::Conflict, 422, "This key was used for another request, so this one was not sent. If this is a retry, look the key up. For a new write, use a new key."),
         Code::Invalid => (KeyState::Refused, 400, "The request is not valid, and was not sent."),
         Code::NotApplied | Code::Halted => (KeyState::NotApplied, 503, "The service is not taking this request now, and nothing was done. Send it again later, with the same key."),
         Code::NeedsApproval => (KeyState::NotApplied, 403, "A person must approve this request, and nothing was done. Send it again afterwards, with the same key."),
@@ -83,7 +83,9 @@ pub fn refusal(code: Code) -> StoredReply {
 /// For a request that will not be sent, or not again.
 pub fn to_write(tx: &mut Tx, gate: &GateOptions, call: &CallState) -> Result<StoredReply, Fault> {
     let CallState { loaded: loaded @ LoadedWrite { write, contract, .. }, ticket, .. } = call;
-    let own_status = call.own_attempt().map(|own| own.status);
+    // The call does not hold an answer that came after its timeout.
+    let holds_answer = matches!(call.own_body(), StoredBody::AsReturned);
+    let own_status = call.own_attempt().filter(|_| holds_answer).map(|own| own.status);
     let state = write.shown_state(contract, tx.now);
     let code = match state {
         State::Applied | State::Undone if own_status == Some(AttemptStatus::Applied) => Code::Ok,
@@ -98,8 +100,7 @@ pub fn to_write(tx: &mut Tx, gate: &GateOptions, call: &CallState) -> Result<Sto
     let reply = |body| StoredReply::about(loaded, tx.now, code, body, None);
     // The request's own error is out of date if another request has been sent under the key since.
     let is_latest = ticket.progress.attempt.is_some_and(|own| own + 1 == write.attempts.len());
-    if matches!(call.own_body(), StoredBody::AsReturned) && (code == Code::Ok || (is_latest && code != Code::Replayed))
-    {
+    if holds_answer && (code == Code::Ok || (is_latest && code != Code::Replayed)) {
         return Ok(reply(StoredBody::AsReturned));
     }
     let bare = reply(StoredBody::Nothing);

@@ -51,12 +51,11 @@ pub fn answer(
     let contract = loaded.contract.clone();
     let weigh = |judgement, is_by_rule| wire::weigh(judgement, is_by_rule, outcome, &attempt.wire);
     let is_failure = |args| result::is_error(outcome) || failure::is_reported(&outcome.value, args, contract.adds);
+    let is_http = tx.options.gate.as_ref().is_some_and(|gate| gate.protocol == Protocol::Http);
     match outcome.kind {
         OutcomeKind::Suspended => return Ok(Judgement::of(AttemptStatus::Suspended)),
         OutcomeKind::Accepted => return Ok(Judgement::of(AttemptStatus::Pending)),
-        OutcomeKind::Returned if tx.options.gate.as_ref().is_some_and(|gate| gate.protocol == Protocol::Http) => {
-            return Ok(by_status(outcome));
-        }
+        OutcomeKind::Returned if contract.outcomes.is_empty() && is_http => return Ok(by_status(outcome, None)),
         // Most answers end here, before the arguments are fetched or the result is parsed.
         OutcomeKind::Returned if contract.outcomes.is_empty() && !is_failure(&Value::Null) => {
             return Ok(weigh(Judgement::of(AttemptStatus::Applied), false));
@@ -76,6 +75,7 @@ pub fn answer(
     let is_by_rule = ruled.is_some();
     let judgement = match outcome.kind {
         OutcomeKind::NotSent => Judgement::of(AttemptStatus::NotSent),
+        OutcomeKind::Returned if is_http => return Ok(by_status(outcome, ruled)),
         _ if let Some(judgement) = ruled => judgement,
         _ if is_failure(&sent.args) => by_default(&contract, outcome, &result, &sent.args, &attempt.wire),
         _ => Judgement::of(AttemptStatus::Applied),
@@ -87,17 +87,20 @@ pub fn answer(
     Ok(weigh(Judgement { excerpt, ..judgement }, is_by_rule))
 }
 
-/// For the response of the service behind an HTTP gate, whose body may be anything.
-fn by_status(response: &Outcome) -> Judgement {
+/// For the response of the service behind an HTTP gate, whose body may be anything. `ruled` is what a rule of
+/// the contract says of it.
+fn by_status(response: &Outcome, ruled: Option<Judgement>) -> Judgement {
     let status = json::member(&response.value, "status").and_then(|status| status.parse().ok()).unwrap_or(500);
     let verdict = match status {
-        _ if leaves_doubt(status) => AttemptStatus::Unknown,
+        // A 301 usually means that the request went to the wrong address, but some services follow a write with one.
+        _ if leaves_doubt(status) || status == 301 => AttemptStatus::Unknown,
         // Each of these asks for the same request again: with credentials, later, or at another address.
-        307 | 308 | 401 | 407 | 421 | 425 | 429 => AttemptStatus::NotApplied,
+        307 | 308 | 401 | 403 | 407 | 421 | 425 | 429 => AttemptStatus::NotApplied,
         400.. => AttemptStatus::Failed,
-        _ => return Judgement::of(AttemptStatus::Applied),
+        _ => AttemptStatus::Applied,
     };
-    Judgement { excerpt: Some(format!("HTTP {status}")), ..Judgement::of(verdict) }
+    let judgement = ruled.unwrap_or(Judgement::of(verdict));
+    Judgement { excerpt: (judgement.status != AttemptStatus::Applied).then(|| format!("HTTP {status}")), ..judgement }
 }
 
 fn by_rule(verdict: Verdict, silent: bool) -> Judgement {

@@ -12,7 +12,7 @@ use crate::record::loaded::LoadedWrite;
 use crate::record::reply::StoredBody;
 use crate::record::scan::ReadPurpose;
 use crate::record::ticket::Role;
-use crate::record::write::State;
+use crate::record::write::{State, Write};
 use crate::report::gate as answers;
 
 pub fn next(tx: &mut Tx, gate: &GateOptions, call: &mut CallState) -> Result<Next, Fault> {
@@ -21,8 +21,8 @@ pub fn next(tx: &mut Tx, gate: &GateOptions, call: &mut CallState) -> Result<Nex
     }
     if call.ticket.role == Role::Check {
         let write = &mut call.loaded.write;
-        if call.ticket.origin.fences && !write.is_fenced() && (is_free(write.state()) || may_pass(&call.loaded)) {
-            call.loaded.write.fence(tx.now);
+        if call.ticket.origin.fences && !write.is_fenced() && (is_free(write.state()) || may_pass(write)) {
+            write.fence(tx.now);
         }
         return answers::to_lookup(tx, gate, call).map(Next::from);
     }
@@ -38,7 +38,7 @@ fn is_free(state: State) -> bool {
 }
 
 /// The service put the request off, as with a rate limit, so that answer must not stick to the key.
-fn may_pass(LoadedWrite { write, .. }: &LoadedWrite) -> bool {
+pub fn may_pass(write: &Write) -> bool {
     write.state() == State::Failed && write.attempts.last().is_some_and(|last| last.may_pass)
 }
 
@@ -48,7 +48,7 @@ fn license(tx: &Tx, call: &CallState) -> Option<License> {
     let was_missed = (1..=MAX_MISSED_SENDS).contains(&ticket.progress.missed_sends);
     match loaded.write.shown_state(&loaded.contract, tx.now) {
         _ if loaded.write.is_fenced() || (ticket.progress.attempt.is_some() && !was_missed) => None,
-        state if is_free(state) || may_pass(loaded) => Some(License::NoDoubt),
+        state if is_free(state) || may_pass(&loaded.write) => Some(License::NoDoubt),
         State::Unknown if loaded.contract.class == Class::Idempotent => Some(License::Idempotent),
         _ => None,
     }

@@ -8,7 +8,7 @@ pub mod decide;
 
 use std::rc::Rc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::base::ids::WriteId;
 use crate::base::wit::{Call, Step};
@@ -21,8 +21,8 @@ use crate::flow::run;
 use crate::ledger::flush::FlushCause;
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
-use crate::ledger::{flush, log, writes};
-use crate::policy::options::GateOptions;
+use crate::ledger::{contracts, flush, log, writes};
+use crate::policy::options::{GateOptions, Protocol};
 use crate::record::contract::Contract;
 use crate::record::loaded::LoadedWrite;
 use crate::record::reply::Code;
@@ -30,6 +30,9 @@ use crate::record::ticket::{CallOrigin, Role, Ticket};
 use crate::record::write::{State, Write};
 use crate::report::gate::{self as answers, KeyState};
 use crate::report::{audit, step};
+
+/// The kin that hosts give to every caller who is known only by its cookies.
+const KIN_OF_COOKIES: &str = "cookie";
 
 pub fn before_call(tx: &mut Tx, gate: &GateOptions, call: &Call) -> Result<Step, Fault> {
     if gate::is_plain(gate, call) {
@@ -45,14 +48,15 @@ pub fn before_call(tx: &mut Tx, gate: &GateOptions, call: &Call) -> Result<Step,
         Ok(Ask::Pass) => Ok(Step::Pass),
         Ok(Ask::Write { key, args }) => run::once(tx, |tx| {
             let contract = contract::of_write(tx, gate, &stated, gate::is_recorded(call));
-            take_write(tx, gate, &Keyed::new(&raw, key), contract, &args)
+            take_write(tx, gate, &Keyed::new(gate, &raw, key), contract, &args)
         }),
-        Ok(Ask::Lookup { key, fences }) => run::once(tx, |tx| look_up(tx, gate, &Keyed::new(&raw, key), fences)),
+        Ok(Ask::Lookup { key, fences }) => run::once(tx, |tx| look_up(tx, gate, &Keyed::new(gate, &raw, key), fences)),
     }
 }
 
 /// A call with the one write that its key can name.
 struct Keyed<'a> {
+    protocol: Protocol,
     raw: &'a RawCall<'a>,
     key: CallersKey,
     scope: String,
@@ -60,12 +64,17 @@ struct Keyed<'a> {
 }
 
 impl<'a> Keyed<'a> {
-    fn new(raw: &'a RawCall, key: CallersKey) -> Self {
+    fn new(gate: &GateOptions, raw: &'a RawCall, key: CallersKey) -> Self {
         let scope = format!("key:{}", key.text);
         // A token may be renewed between a request and its retry, so a key belongs to all tenants of one kin.
-        let owner = raw.context.kin.as_deref().map_or(["tenant", raw.tenant()], |kin| ["kin", kin]);
+        let owner = match raw.context.kin.as_deref() {
+            // A caller with no credentials may be given its first cookie in between.
+            Some(KIN_OF_COOKIES) => ["tenant", ""],
+            Some(kin) => ["kin", kin],
+            None => ["tenant", raw.tenant()],
+        };
         let id = digest::id_in_scope(&scope, &["gate", &raw.call.server, &digest::of(&owner)]).into();
-        Keyed { raw, key, scope, id }
+        Keyed { protocol: gate.protocol, raw, key, scope, id }
     }
 
     /// Whether the gate may have known the key and pruned it.
@@ -75,7 +84,19 @@ impl<'a> Keyed<'a> {
 
     /// Nothing proves kinship, so a write that another tenant has had carried out is neither shown nor made again.
     fn is_kept_from(&self, write: &Write) -> bool {
-        write.tenant != self.raw.tenant() && write.state() != State::NotApplied
+        write.tenant != self.raw.tenant() && write.state() != State::NotApplied && !decide::may_pass(write)
+    }
+
+    /// A digest of what must be equal in all requests under one key.
+    fn payload(&self, args: &Value) -> String {
+        let digest_of = |args| digest::of(&[&self.raw.call.tool, &digest::of_json_without(args, &[gate::KEY_ARG])]);
+        // Many frameworks redirect to the path with or without a last slash, and the caller follows under its key.
+        match args.get("path").and_then(Value::as_str).and_then(|path| path.strip_suffix('/')) {
+            Some(path) if self.protocol == Protocol::Http => {
+                digest_of(&json!({ "path": path, "digest": args.get("digest") }))
+            }
+            _ => digest_of(args),
+        }
     }
 
     fn origin(&self) -> CallOrigin {
@@ -84,7 +105,7 @@ impl<'a> Keyed<'a> {
     }
 
     fn new_write(&self, tx: &Tx, contract: Rc<Contract>, args_text: &str, args: Rc<Value>) -> LoadedWrite {
-        let (call, args_digest) = (self.raw.call, payload(self.raw, &args));
+        let (call, args_digest) = (self.raw.call, self.payload(&args));
         let write = Write {
             id: self.id.clone(),
             scope: self.scope.clone(),
@@ -118,11 +139,6 @@ impl<'a> Keyed<'a> {
     }
 }
 
-/// A digest of what must be equal in all requests under one key.
-fn payload(raw: &RawCall, args: &Value) -> String {
-    digest::of(&[&raw.call.tool, &digest::of_json_without(args, &[gate::KEY_ARG])])
-}
-
 fn take_write(
     tx: &mut Tx,
     gate: &GateOptions,
@@ -143,9 +159,14 @@ fn take_write(
         }
         Some(loaded) if keyed.is_kept_from(&loaded.write) => return keyed.refuse(tx, Code::Blocked),
         Some(loaded) if loaded.write.is_fenced() => return keyed.refuse(tx, Code::Refused),
-        Some(loaded) if loaded.write.args_digest != payload(raw, &args) => return keyed.refuse(tx, Code::KeyConflict),
+        Some(loaded) if loaded.write.args_digest != keyed.payload(&args) => return keyed.refuse(tx, Code::KeyConflict),
         Some(mut loaded) => {
             raw.tenant().clone_into(&mut loaded.write.tenant);
+            // After a redirect the request is for another route, and only one of the two may record its key.
+            if gate.protocol == Protocol::Http && loaded.write.state() == State::NotApplied {
+                contracts::keep(tx, &loaded.write.server, &loaded.write.tool, &contract)?;
+                (loaded.write.contract_digest, loaded.contract) = (tx.contracts.digest_of(&contract), contract);
+            }
             keyed.call(tx, loaded, Role::Replay)
         }
     };
