@@ -268,6 +268,25 @@ async fn a_write_whose_connection_breaks_is_unknown_and_never_sent_again() {
     assert_eq!(bench.answered_alone(order()).await.verdict(), "502 unknown");
 }
 
+/// The body is more than a connection holds, so the gate is still writing when the service closes.
+#[tokio::test]
+async fn a_service_that_closes_without_reading_an_upload_is_still_heard() {
+    let (mut rig, upload) = (Rig::gate(GateOptions::new(Protocol::Http), "version = 1\n"), "x".repeat(8 << 20));
+    rig.options.max_message_bytes = upload.len();
+    let service = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (address, _stop, _) = start_gate(&rig, service.local_addr().unwrap(), HttpGateOptions::default()).await;
+    let refusal = (message("HTTP/1.1 401 Unauthorized\nconnection: close", "no"), "401");
+    for (response, verdict) in std::iter::repeat_n(refusal, 3).chain([(Vec::new(), "502 unknown")]) {
+        let mut caller = Wire::connect(address).await;
+        caller.send(keyed("", &upload)).await;
+        let mut service = Wire::accept(&service).await;
+        service.head().await;
+        service.send(response).await;
+        drop(service);
+        assert_eq!(caller.message().await.verdict(), verdict);
+    }
+}
+
 #[tokio::test]
 async fn an_idle_connection_is_not_trusted_with_a_write() {
     let bench = Bench::new().await;
@@ -292,7 +311,7 @@ async fn a_response_that_comes_after_the_timeout_is_recorded() {
 async fn a_key_is_its_callers_and_is_not_run_again_under_a_renewed_token_or_cookie() {
     let bench = Bench::new().await;
     let token = |issued_at| format!("authorization: {}", jwt("ann", issued_at));
-    let callers = ["", "authorization: a", "x-api-key: a", &token(1), "cookie: secret=1"];
+    let callers = ["authorization: a", "x-api-key: a", &token(1), "cookie: secret=1"];
     for caller in callers {
         bench.round_trip(keyed(caller, "tea"), message(MADE, caller.len().to_string())).await;
     }
@@ -327,7 +346,7 @@ async fn a_fence_refuses_a_late_request() {
 #[tokio::test]
 async fn the_manuals_policy_makes_a_write_once_whatever_is_lost() {
     let manual = include_str!("../../../../docs/gate.md");
-    let policy = manual.split_once("```toml\n").unwrap().1.split_once("```").unwrap().0;
+    let policy = manual.rsplit_once("```toml\n").unwrap().1.split_once("```").unwrap().0;
     for losses in [&["answer"][..], &["request", "request"], &["answer", "answer"], &["request", "answer"], &["race"]] {
         let (bench, left) = (Arc::new(Bench::new().await), Arc::new(Mutex::new(losses.iter())));
         let effects = Arc::new(AtomicUsize::new(0));

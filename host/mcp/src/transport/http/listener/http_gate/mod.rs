@@ -4,6 +4,7 @@
 //! into an outcome, and a recorded outcome into a response.
 
 mod call;
+mod connector;
 mod headers;
 mod response;
 mod service;

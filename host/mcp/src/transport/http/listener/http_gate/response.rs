@@ -117,7 +117,9 @@ pub(super) fn recorded(value: &str) -> Option<Reply> {
 
 pub(super) fn refused(Refusal { status, reason, .. }: &Refusal) -> Reply {
     tracing::debug!(status = status.as_u16(), "refused a request");
-    problem(*status, "refused", &format!("This request was not sent: {reason}."))
+    // Nothing is wrong with a request for which the gate has no room, so its caller should send it again.
+    let state = if *status == StatusCode::SERVICE_UNAVAILABLE { "unavailable" } else { "refused" };
+    problem(*status, state, &format!("This request was not sent: {reason}."))
 }
 
 /// The guard or its ledger has failed.
@@ -145,4 +147,22 @@ fn problem(status: StatusCode, state: &'static str, detail: &str) -> Reply {
     headers.insert("onceguard-state", HeaderValue::from_static(state));
     headers.extend((status == StatusCode::SERVICE_UNAVAILABLE).then(|| (RETRY_AFTER, HeaderValue::from(1))));
     reply
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::transport::http::listener::budget::Budget;
+
+    #[test]
+    fn a_request_that_finds_the_memory_full_is_told_to_come_again() {
+        let (budget, mut admitted) = (Budget::new(0), Vec::new());
+        let refusal = loop {
+            match budget.admit() {
+                Ok(charged) => admitted.push(charged),
+                Err(refusal) => break refusal,
+            }
+        };
+        assert_eq!(refused(&refusal).headers()["onceguard-state"], "unavailable");
+    }
 }

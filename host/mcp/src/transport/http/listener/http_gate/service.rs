@@ -21,6 +21,7 @@ use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
 use tokio::time::{Instant, timeout_at};
 
+use super::connector::Connector;
 use super::{Body, Reply, headers, response};
 use crate::log;
 use crate::transport::http::remote::{CONNECT_PATIENCE, tls_provider};
@@ -31,7 +32,7 @@ use crate::wire::upstream::Failure;
 const POOL_PATIENCE: Duration = Duration::from_millis(250);
 
 pub struct HttpService {
-    client: Client<HttpsConnector<HttpConnector>, Body>,
+    client: Client<HttpsConnector<Connector>, Body>,
     origin: Uri,
 }
 
@@ -58,7 +59,7 @@ impl HttpService {
         let client = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(POOL_PATIENCE)
-            .build(HttpsConnector::from((tcp, tls.with_no_client_auth())));
+            .build(HttpsConnector::from((Connector(tcp), tls.with_no_client_auth())));
         Ok(Self { client, origin: url.origin().ascii_serialization().parse()? })
     }
 
