@@ -22,6 +22,7 @@
 
 mod driver;
 mod engine;
+mod erase;
 mod error;
 mod files;
 mod ledger;
@@ -33,6 +34,7 @@ mod types;
 
 pub use driver::{Answer, Dispatch, Polled, PolledCall, PolledRequest, Silence, Ticket, Tools};
 pub use engine::{Builder, Component, Diagnostic, Guard, Place, Settings};
+pub use erase::Erased;
 pub use error::Error;
 pub use ledger::{
     Ledger, LedgerError, LedgerErrorKind, LogEntry, MemoryLedger, PostgresLedger, SqliteLedger, Transaction,

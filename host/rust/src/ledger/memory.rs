@@ -69,6 +69,26 @@ impl Ledger for MemoryLedger {
         Ok(())
     }
 
+    fn rewrite_log(&self, entries: &[LogEntry]) -> Result<(), LedgerError> {
+        let mut turn = self.take_turn()?;
+        let log = &mut turn.contents.log;
+        for entry in entries {
+            if let Some(old) = log.binary_search_by_key(&entry.seq, |old| old.seq).ok().and_then(|at| log.get_mut(at)) {
+                *old = entry.clone();
+            }
+        }
+        Ok(())
+    }
+
+    /// It has no storage.
+    fn scrub(&self) -> Result<(), LedgerError> {
+        Ok(())
+    }
+
+    fn size(&self) -> Result<u64, LedgerError> {
+        Ok(0)
+    }
+
     fn may_block(&self) -> bool {
         false
     }

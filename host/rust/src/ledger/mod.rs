@@ -25,6 +25,23 @@ pub trait Ledger: Send + Sync + 'static {
         Err(LedgerError::new(LedgerErrorKind::Unavailable, "this ledger cannot trim its audit log"))
     }
 
+    /// Gives these entries of the audit log their new text, durably. Each keeps its `seq`, and one that is gone is
+    /// skipped. A ledger that has this must give a short page from `read_log` only at the log's end.
+    fn rewrite_log(&self, _entries: &[LogEntry]) -> Result<(), LedgerError> {
+        Err(LedgerError::new(LedgerErrorKind::Unavailable, "this ledger cannot erase: it cannot rewrite its audit log"))
+    }
+
+    /// Removes every value that was deleted or replaced from the ledger's storage, and fails if it cannot be sure of
+    /// that. Unlike the other methods it may block, and hold up writers, for a time that grows with `size`.
+    fn scrub(&self) -> Result<(), LedgerError> {
+        Err(LedgerError::new(LedgerErrorKind::Unavailable, "this ledger cannot remove old values from its storage"))
+    }
+
+    /// About how many bytes `scrub` has to rewrite.
+    fn size(&self) -> Result<u64, LedgerError> {
+        Err(LedgerError::new(LedgerErrorKind::Unavailable, "this ledger cannot tell its size"))
+    }
+
     /// What a person types after `--ledger` to reach this ledger. It appears in notices, so it holds no password.
     fn location(&self) -> Option<String> {
         None
@@ -75,6 +92,18 @@ impl<L: Ledger + ?Sized> Ledger for Arc<L> {
 
     fn trim_log(&self, through: u64) -> Result<(), LedgerError> {
         (**self).trim_log(through)
+    }
+
+    fn rewrite_log(&self, entries: &[LogEntry]) -> Result<(), LedgerError> {
+        (**self).rewrite_log(entries)
+    }
+
+    fn scrub(&self) -> Result<(), LedgerError> {
+        (**self).scrub()
+    }
+
+    fn size(&self) -> Result<u64, LedgerError> {
+        (**self).size()
     }
 
     fn location(&self) -> Option<String> {

@@ -1,6 +1,6 @@
 //! What every ledger must do.
 
-use onceguard::{Ledger, LedgerError, LedgerErrorKind, MemoryLedger, SqliteLedger, Transaction};
+use onceguard::{Ledger, LedgerError, LedgerErrorKind, LogEntry, MemoryLedger, SqliteLedger, Transaction};
 
 use crate::support::postgres::Server;
 use crate::support::{get, put};
@@ -32,6 +32,7 @@ on_each_ledger!(
     a_scan_sees_its_own_writes_within_its_limit,
     any_text_may_be_asked_for,
     the_log_is_trimmed_but_for_its_last_entry,
+    a_rewritten_and_scrubbed_log_keeps_its_numbers,
 );
 
 fn a_transaction_sees_its_own_writes(ledger: &dyn Ledger) {
@@ -141,6 +142,25 @@ fn the_log_is_trimmed_but_for_its_last_entry(ledger: &dyn Ledger) {
     ledger.trim_log(u64::MAX).unwrap();
     append(1);
     assert_eq!(kept(), [6000, 6001]);
+}
+
+fn a_rewritten_and_scrubbed_log_keeps_its_numbers(ledger: &dyn Ledger) {
+    let append = |events: &[&str]| {
+        let mut transaction = ledger.begin().unwrap();
+        events.iter().for_each(|event| transaction.log(event).unwrap());
+        transaction.commit(false).unwrap();
+    };
+    let entries = |entries: &[(u64, &str)]| -> Vec<_> {
+        entries.iter().map(|(seq, event)| LogEntry::new(*seq, (*event).to_owned())).collect()
+    };
+    put(ledger, "kept", "1");
+    append(&["a", "b", "c", "d"]);
+    ledger.trim_log(1).unwrap();
+    ledger.rewrite_log(&entries(&[(1, "gone"), (2, "'é"), (4, "D"), (5, "not yet")])).unwrap();
+    ledger.scrub().unwrap();
+    append(&["e"]);
+    assert_eq!(ledger.read_log(0, 9).unwrap(), entries(&[(2, "'é"), (3, "c"), (4, "D"), (5, "e")]));
+    assert_eq!(get(ledger, "kept").as_deref(), Some("1"));
 }
 
 pub fn increment(ledger: &dyn Ledger) {

@@ -6,6 +6,7 @@ mod building;
 mod cache;
 mod driver;
 mod driver_stories;
+mod erasing;
 mod guarantees;
 mod learning;
 mod ledger_faults;

@@ -18,6 +18,8 @@ pub(super) enum Fault {
     /// A statement failed, so its transaction was rolled back.
     Failed(String),
     Busy,
+    /// Old rows could not be removed from its files, for this reason.
+    Unscrubbed(String),
     Conflict,
     /// The connection was lost with a commit under way.
     InDoubt(Box<Fault>),
@@ -36,6 +38,7 @@ impl Fault {
             Self::Unreachable(_) | Self::Silent | Self::Stalled | Self::Rejected(_) | Self::Failed(_) | Self::Busy => {
                 LedgerErrorKind::Unavailable
             }
+            Self::Unscrubbed(_) => LedgerErrorKind::Unavailable,
             Self::Conflict => LedgerErrorKind::Conflict,
             Self::InDoubt(_) => LedgerErrorKind::InDoubt,
             Self::NoDatabase | Self::NoLedger => LedgerErrorKind::Missing,
@@ -58,6 +61,7 @@ impl fmt::Display for Fault {
             Self::Stalled => f.write_str("cannot flush: the server's disk or its synchronous standby does not answer"),
             Self::Rejected(reason) | Self::Failed(reason) => write!(f, "cannot be used: {reason}"),
             Self::Busy => f.write_str("is too busy: no connection of the pool came free in time"),
+            Self::Unscrubbed(reason) => write!(f, "keeps its old rows: {reason}"),
             Self::Conflict => f.write_str("kept changing under this call"),
             Self::InDoubt(fault) => write!(f, "did not confirm a commit, and {fault}"),
             Self::NoDatabase => f.write_str("names a database that does not exist"),

@@ -17,6 +17,8 @@ const TRIM: &str = "
     DELETE FROM onceguard.log WHERE seq = ANY (ARRAY(
         SELECT seq FROM onceguard.log WHERE seq <= $1 AND seq < (SELECT max(seq) FROM onceguard.log)
         ORDER BY seq LIMIT 5000))";
+const REWRITE: &str = "
+    UPDATE onceguard.log SET event = new.event FROM unnest($1, $2) AS new (seq, event) WHERE log.seq = new.seq";
 /// An insert takes this lock before it draws a number, and holds it until its rows can be seen.
 const WRITERS: &str = "
     SELECT virtualtransaction FROM pg_locks
@@ -56,12 +58,26 @@ fn settled_page(pool: &Pool, lease: &mut Lease, after: u64, limit: u32) -> Resul
 
 /// In small steps, each of which ends well within the timeout.
 pub(super) fn trim(pool: &Arc<Pool>, through: u64) -> Result<(), Fault> {
-    let (mut lease, through) = (pool.lend()?, signed(through));
-    let asked = Moment::now();
-    let greeting = lease.run(async |client, statements| client.query_one(&statements.greet, &[]).await)?;
-    schema::check_greeting(&greeting, asked, pool)?;
+    let (mut lease, through) = (checked_lease(pool)?, signed(through));
     while lease.run(async |client, _| client.execute_typed(TRIM, &[(&through, Type::INT8)]).await)? > 0 {}
     Ok(())
+}
+
+pub(super) fn rewrite(pool: &Arc<Pool>, entries: &[LogEntry]) -> Result<(), Fault> {
+    let mut lease = checked_lease(pool)?;
+    let (seqs, events): (Vec<_>, Vec<_>) = entries.iter().map(|entry| (signed(entry.seq), &entry.event)).unzip();
+    lease.run(async |client, _| {
+        client.execute_typed(REWRITE, &[(&seqs, Type::INT8_ARRAY), (&events, Type::TEXT_ARRAY)]).await
+    })?;
+    flush::all(pool, &mut lease)
+}
+
+/// A connection to a ledger that is still the same one, in the same format.
+fn checked_lease(pool: &Arc<Pool>) -> Result<Lease, Fault> {
+    let (mut lease, asked) = (pool.lend()?, Moment::now());
+    let greeting = lease.run(async |client, statements| client.query_one(&statements.greet, &[]).await)?;
+    schema::check_greeting(&greeting, asked, pool)?;
+    Ok(lease)
 }
 
 fn signed(seq: u64) -> i64 {

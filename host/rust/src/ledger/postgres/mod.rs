@@ -10,6 +10,7 @@ mod log;
 mod password;
 mod pool;
 mod schema;
+mod scrub;
 mod session;
 mod tls;
 mod wire;
@@ -72,6 +73,18 @@ impl Ledger for PostgresLedger {
 
     fn trim_log(&self, through: u64) -> Result<(), LedgerError> {
         log::trim(&self.0, through).map_err(|fault| self.0.describe(fault))
+    }
+
+    fn rewrite_log(&self, entries: &[LogEntry]) -> Result<(), LedgerError> {
+        log::rewrite(&self.0, entries).map_err(|fault| self.0.describe(fault))
+    }
+
+    fn scrub(&self) -> Result<(), LedgerError> {
+        scrub::run(&self.0).map_err(|fault| self.0.describe(fault))
+    }
+
+    fn size(&self) -> Result<u64, LedgerError> {
+        scrub::size(&self.0).map_err(|fault| self.0.describe(fault))
     }
 
     fn location(&self) -> Option<String> {

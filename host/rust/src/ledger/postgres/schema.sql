@@ -2,6 +2,9 @@ CREATE TABLE onceguard.format (application text PRIMARY KEY, version integer NOT
 INSERT INTO onceguard.format VALUES ('onceguard', 1, gen_random_uuid());
 CREATE TABLE onceguard.kv (key text COLLATE "C" PRIMARY KEY, value text NOT NULL);
 CREATE TABLE onceguard.log (seq bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, event text NOT NULL);
+-- No query filters by these, and the server would copy some values into its statistics.
+ALTER TABLE onceguard.kv ALTER value SET STATISTICS 0;
+ALTER TABLE onceguard.log ALTER event SET STATISTICS 0;
 
 -- Commits one hook, if each range that it read, from `lows` up to `highs`, still has the same row versions.
 -- Gives null if so; otherwise it changes nothing and gives the low end of a range that has changed.

@@ -6,6 +6,7 @@
 
 mod flush;
 mod schema;
+mod scrub;
 
 use std::fs::{File, OpenOptions};
 use std::io;
@@ -230,6 +231,25 @@ impl Ledger for SqliteLedger {
         let delete = "DELETE FROM log WHERE seq <= min(?, (SELECT max(seq) FROM log) - 1)";
         session.with(|connection| execute(connection, delete, [i64::try_from(through).unwrap_or(i64::MAX)]))?;
         Box::new(session).commit(false)
+    }
+
+    fn rewrite_log(&self, entries: &[LogEntry]) -> Result<(), LedgerError> {
+        let session = self.begin_session()?;
+        for LogEntry { seq, event } in entries {
+            let parameters = params![event, i64::try_from(*seq).unwrap_or(i64::MAX)];
+            session.with(|connection| execute(connection, "UPDATE log SET event = ? WHERE seq = ?", parameters))?;
+        }
+        Box::new(session).commit(!entries.is_empty())
+    }
+
+    fn scrub(&self) -> Result<(), LedgerError> {
+        // For its checks, since `VACUUM` cannot run inside a transaction.
+        drop(self.begin_session()?);
+        scrub::run(&self.0)
+    }
+
+    fn size(&self) -> Result<u64, LedgerError> {
+        self.begin_session()?.with(schema::size)
     }
 
     fn location(&self) -> Option<String> {

@@ -9,7 +9,7 @@ const TABLES: &str = "
     CREATE TABLE kv (key TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
     CREATE TABLE log (seq INTEGER PRIMARY KEY, event TEXT NOT NULL) STRICT;";
 /// A ledger of up to this size is checked whole when it is opened. A larger one would slow every start.
-const MAX_CHECKED_BYTES: i64 = 1 << 20;
+const MAX_CHECKED_BYTES: u64 = 1 << 20;
 
 /// Why a file cannot be used, before its name is added.
 pub(super) enum Fault {
@@ -80,14 +80,18 @@ pub(super) fn check_health(connection: &Connection) -> Result<(), Fault> {
             other => other?,
         };
     }
-    let size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
-    if connection.query_row(size, [], |row| row.get::<_, i64>(0))? <= MAX_CHECKED_BYTES {
+    if size(connection)? <= MAX_CHECKED_BYTES {
         let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
         if verdict != "ok" {
             return Err(Fault::Damaged(verdict.lines().last().unwrap_or_default().to_owned()));
         }
     }
     Ok(())
+}
+
+pub(super) fn size(connection: &Connection) -> Result<u64, Fault> {
+    let query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+    Ok(connection.query_row(query, [], |row| row.get::<_, i64>(0))?.unsigned_abs())
 }
 
 /// Makes an empty database a ledger, unless another process just did.
