@@ -35,6 +35,10 @@ impl Problem {
     pub fn usage(message: impl Into<String>, help: impl Into<String>) -> Self {
         Self { exit: Exit::Usage, ..Self::failed(message, help) }
     }
+
+    pub fn is_refusal(&self) -> bool {
+        self.exit == Exit::Refused
+    }
 }
 
 impl fmt::Display for Problem {

@@ -1,11 +1,14 @@
 //! The `onceguard` command, as a library so that other packages can ship it.
 
+mod chronology;
 mod commands;
 mod component;
 mod diagnostics;
 mod exit;
+mod guide;
 mod listener;
 mod logs;
+mod lookup;
 mod operations;
 mod options;
 mod origin;

@@ -82,18 +82,20 @@ pub fn trusted_note(text: &str) {
     crate::stderr::write_line(text);
 }
 
-/// Asks before a real write that the caller has just described, unless `--yes` was given.
+/// Asks whether to do what the caller has just described. With no terminal the answer is no.
+pub fn agrees() -> io::Result<bool> {
+    if !io::stdin().is_terminal() {
+        return Ok(false);
+    }
+    note("Type `yes` to go on.");
+    let typed = io::stdin().lines().next().transpose()?;
+    Ok(typed.is_some_and(|typed| ["y", "yes"].contains(&typed.trim().to_lowercase().as_str())))
+}
+
+/// Asks before a real write, unless `--yes` was given.
 pub async fn agree(yes: bool) -> Result<()> {
-    let agreed = yes || {
-        let read = || {
-            note("Type `yes` to go on.");
-            io::stdin().lines().next()
-        };
-        // On another thread, so that an interrupt is still heard.
-        let typed = if io::stdin().is_terminal() { tokio::task::spawn_blocking(read).await? } else { None };
-        typed.transpose()?.is_some_and(|typed| ["y", "yes"].contains(&typed.trim().to_lowercase().as_str()))
-    };
-    if agreed {
+    // On another thread, so that an interrupt is still heard.
+    if yes || tokio::task::spawn_blocking(agrees).await?? {
         Ok(())
     } else {
         Err(Problem::refused("nothing was sent", "agree at a terminal, or give `--yes`").into())

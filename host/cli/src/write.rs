@@ -5,10 +5,13 @@ use std::fmt;
 use anyhow::Result;
 use onceguard::{Evidence, Write};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use crate::terminal::{Out, count, harmless};
 
 const MAX_CELL_CHARACTERS: usize = 60;
+/// Longer arguments and results are for `--json`.
+const MAX_VALUE_BYTES: usize = 2000;
 
 /// Milliseconds since the Unix epoch. It is shown in UTC, since a ledger's hosts may be anywhere.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
@@ -48,6 +51,7 @@ pub fn in_words(evidence: &Evidence) -> String {
         "never-sent" => "it was never sent",
         "read-back" => "a read-back",
         "person" => "a person's word",
+        "service" => "the service's word",
         "agent" => "the agent's word",
         other => other,
     };
@@ -65,19 +69,34 @@ pub fn shorten(text: &str) -> String {
     if characters.next().is_some() { start + "…" } else { start }
 }
 
-/// Prints rows in columns as wide as their widest cell.
-pub fn print_table<const COLUMNS: usize>(out: &mut Out, margin: &str, rows: Vec<[String; COLUMNS]>) -> Result<()> {
-    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| harmless(&cell))).collect();
-    let mut widths = [0; COLUMNS];
-    for row in &rows {
-        widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+pub fn shorten_json(json: &RawValue) -> String {
+    match json.get().split_at(json.get().floor_char_boundary(MAX_VALUE_BYTES)) {
+        (whole, "") => whole.to_owned(),
+        (start, rest) => format!("{start}… ({} more bytes under `--json`)", rest.len()),
     }
-    for row in &rows {
+}
+
+/// Columns as wide as the widest cell that they were fitted to.
+#[derive(Default)]
+pub struct Columns(Vec<usize>);
+
+impl Columns {
+    pub fn fit(&mut self, row: &[String]) {
+        self.0.resize(row.len(), 0);
+        self.0.iter_mut().zip(row).for_each(|(width, cell)| *width = harmless(cell).chars().count().max(*width));
+    }
+
+    pub fn line(&self, row: &[String]) -> String {
         // Padded by hand, because a formatter panics on a width above 65,535.
-        let padded = |(cell, width): (&String, usize)| cell.clone() + &" ".repeat(width - cell.chars().count());
-        let mut cells = row.iter().zip(widths);
-        let last = cells.next_back().map(|(cell, _)| cell.clone());
-        out.line(format!("{margin}{}", cells.map(padded).chain(last).collect::<Vec<_>>().join("  ")))?;
+        let padded = |(cell, width): (String, &usize)| cell.clone() + &" ".repeat(width - cell.chars().count());
+        let mut cells = row.iter().map(|cell| harmless(cell)).zip(&self.0);
+        let last = cells.next_back().map(|(cell, _)| cell);
+        cells.map(padded).chain(last).collect::<Vec<_>>().join("  ")
     }
-    Ok(())
+}
+
+pub fn print_table<const COLUMNS: usize>(out: &mut Out, margin: &str, rows: Vec<[String; COLUMNS]>) -> Result<()> {
+    let mut columns = Columns::default();
+    rows.iter().for_each(|row| columns.fit(row));
+    rows.iter().try_for_each(|row| out.line(format!("{margin}{}", columns.line(row))))
 }

@@ -4,6 +4,7 @@ mod certify;
 mod decide;
 mod demo;
 mod drop;
+mod erase;
 mod gate;
 mod halt;
 mod hook;
@@ -45,7 +46,7 @@ pub enum Command {
     Log(log::Args),
     /// Say how a scope stands: complete, stopped safely or unresolved
     Certify(certify::Args),
-    /// Say whether a write whose outcome is unknown happened
+    /// Say whether writes whose outcome is unknown happened
     Resolve(resolve::Args),
     /// Say that an owed write, which did not happen, is no longer wanted
     Drop(drop::Args),
@@ -63,6 +64,8 @@ pub enum Command {
     Halt(halt::Args),
     /// Drop closed writes that are past their retention
     Prune(prune::Args),
+    /// Remove a write's arguments and result from the ledger and its log, for good
+    Erase(erase::Args),
     /// Work with policies
     #[command(subcommand)]
     Policy(policy::Command),
@@ -94,6 +97,7 @@ impl Command {
             Self::Undo(args) => undo::run(args),
             Self::Halt(args) => halt::run(args),
             Self::Prune(args) => prune::run(args),
+            Self::Erase(args) => erase::run(args),
             Self::Policy(command) => command.run(),
             Self::Replay(args) => replay::run(args),
             Self::Simulate(args) => simulate::run(args),

@@ -5,14 +5,12 @@ use onceguard::{Guard, Ledger};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::exit::{Exit, Problem};
+use crate::exit::Exit;
 use crate::options::GuardArgs;
-use crate::review;
+use crate::review::{self, PAUSE};
 use crate::terminal::{Out, count};
 
 const LOG_PAGE: u32 = 1000;
-/// Between two transactions, so that another process that waits for the ledger gets its turn.
-const PAUSE: Duration = Duration::from_millis(3);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -105,14 +103,7 @@ fn prune(guard: &Guard, plan: &Plan) -> Result<Report> {
     loop {
         let command =
             json!({"command": "prune", "older_than": plan.older_than, "dry_run": plan.dry_run, "after": after});
-        let reply = guard.review_blocking(&command.to_string())?;
-        let page: Page = match (reply.code.as_str(), reply.notice.as_deref()) {
-            ("ok", _) => review::parse(&reply.details)?,
-            ("invalid", Some(notice)) if let Some((message, help)) = notice.split_once("; ") => {
-                return Err(Problem::usage(message.replace("older_than", "--older-than"), help).into());
-            }
-            (code, notice) => return Err(review::refusal(code, notice, None).into()),
-        };
+        let page: Page = review::run(guard, command)?;
         report.pruned += page.pruned;
         report.kept.open += page.kept.open;
         report.kept.recent += page.kept.recent;

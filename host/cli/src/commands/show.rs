@@ -5,21 +5,28 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use crate::exit::Exit;
+use crate::guide::Guide;
+use crate::lookup::Lookup;
 use crate::options::GuardArgs;
-use crate::review;
+use crate::review::{self, By};
 use crate::terminal::Out;
-use crate::write::{Instant, by_whom, in_words, print_table, standing};
-
-/// Longer arguments and results are for `--json`.
-const MAX_VALUE_BYTES: usize = 2000;
+use crate::write::{Instant, by_whom, in_words, print_table, shorten_json, standing};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The write, as a notice or `list` gives it
-    id: String,
+    #[arg(required_unless_present = "token", conflicts_with_all = ["token", "server", "scope", "tenant"])]
+    id: Option<String>,
+    /// Also print the secrets in its arguments and result. This is logged
+    #[arg(long)]
+    reveal: bool,
     /// One JSON object, with nothing shortened
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    by: By,
+    #[command(flatten)]
+    lookup: Lookup,
     #[command(flatten)]
     guard: GuardArgs,
 }
@@ -28,6 +35,9 @@ pub struct Args {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Details {
+    headline: Option<String>,
+    erased: bool,
+    guide: Option<Guide>,
     call_id: Option<String>,
     key: Option<String>,
     marker: Option<String>,
@@ -83,7 +93,13 @@ struct Event {
 }
 
 pub fn run(args: Args) -> Result<Exit> {
-    let shown = review::ask(&args.guard.reviewer()?, json!({"command": "show", "id": args.id}))?;
+    let guard = args.guard.reviewer()?;
+    // A guard sealed by 0.1.0 knows neither member.
+    let (reveal, by) = (args.reveal.then_some(true), args.by.name().filter(|_| args.reveal));
+    let shown = match args.id {
+        Some(id) => review::ask(&guard, json!({"command": "show", "id": id, "reveal": reveal, "by": by}))?,
+        None => args.lookup.ask(&guard, "show", json!({"reveal": reveal, "by": by}))?,
+    };
     let mut out = Out::default();
     if args.json {
         out.json(&shown)?;
@@ -91,6 +107,7 @@ pub fn run(args: Args) -> Result<Exit> {
     }
     let (write, details): (Write, Details) = (review::parse(&shown)?, review::parse(&shown)?);
     out.line(format!("write {}: {}{}", write.id, standing(&write), if write.open { " (open)" } else { "" }))?;
+    details.headline.iter().try_for_each(|headline| out.line(headline))?;
     print_table(&mut out, "  ", facts(&write, &details))?;
     if !details.history.is_empty() {
         out.trusted("\nattempts")?;
@@ -98,6 +115,7 @@ pub fn run(args: Args) -> Result<Exit> {
     }
     out.trusted("\nstory")?;
     print_table(&mut out, "  ", story(&details))?;
+    details.guide.iter().try_for_each(|guide| guide.print(&mut out, &write.id))?;
     Ok(Exit::Done)
 }
 
@@ -108,7 +126,10 @@ fn facts(write: &Write, details: &Details) -> Vec<[String; 2]> {
         ("scope", Some(write.scope.clone())),
         ("call", details.call_id.clone()),
         ("contract", details.contract.as_ref().map(|contract| format!("{} ({})", contract.class, contract.source))),
-        ("arguments", details.args.as_deref().map(value)),
+        (
+            "arguments",
+            if details.erased { Some("erased".to_owned()) } else { details.args.as_deref().map(shorten_json) },
+        ),
         ("key", details.key.clone()),
         ("marker", details.marker.clone()),
         (
@@ -118,7 +139,7 @@ fn facts(write: &Write, details: &Details) -> Vec<[String; 2]> {
         ("approval", details.approval.as_ref().map(approval)),
         ("may land until", details.lands_by.map(|instant| instant.to_string())),
         ("evidence", Some(write.evidence.as_ref().map_or("none".to_owned(), in_words))),
-        ("result", details.result.as_deref().map(value)),
+        ("result", details.result.as_deref().map(shorten_json)),
         ("undoes", details.undoes.clone()),
         ("undone by", details.undone_by.clone()),
     ];
@@ -135,13 +156,6 @@ fn story(details: &Details) -> Vec<[String; 2]> {
     let mut events: Vec<_> = told.chain(sent).chain(ended).collect();
     events.sort_by_key(|(at, _)| *at);
     events.into_iter().map(|(at, what)| [at.to_string(), what]).collect()
-}
-
-fn value(json: &RawValue) -> String {
-    match json.get().split_at(json.get().floor_char_boundary(MAX_VALUE_BYTES)) {
-        (whole, "") => whole.to_owned(),
-        (start, rest) => format!("{start}… ({} more bytes under `--json`)", rest.len()),
-    }
 }
 
 fn approval(approval: &Approval) -> String {

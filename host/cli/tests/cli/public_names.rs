@@ -51,6 +51,14 @@ read_back = { tool = "list_orders", matches = "result.json.orders.filter(it, it.
 name = "ship"
 target = "args.to"
 
+[[tool]]
+name = "mail"
+effect = "write"
+
+[[tool]]
+name = "post"
+key = { header = "Idempotency-Key" }
+
 [[rule]]
 name = "large"
 when = "has(args.amount)"
@@ -61,8 +69,8 @@ then = "ask"
 const OPAQUE: [&str; 10] =
     ["args", "result", "answers", "later_answer", "counts", "call", "heard", "read", "cases", "unfinished"];
 
-/// A ledger in which as many members as possible are not null. Gives the ids of its writes.
-fn fill_ledger(desk: &Desk) -> Vec<String> {
+/// A ledger in which as many members as possible are not null. Gives its writes.
+fn fill_ledger(desk: &Desk) -> Vec<Value> {
     let builder = Guard::builder(SqliteLedger::open(desk.path("ledger.db")).unwrap()).policy("p.toml", POLICY);
     let guard = builder.cache_folder(Some(desk::cache())).build().unwrap();
     let service = |request: Dispatch| async move {
@@ -90,10 +98,14 @@ fn fill_ledger(desk: &Desk) -> Vec<String> {
         let spec = json!({"deadline": "1h", "obligation": [{"name": "a", "tool": "ship"}, {"name": "b", "tool": "bill"}]});
         review(json!({"command": "begin", "scope": "s", "spec": spec})).await;
         call("ship", json!({"to": ["a list", "is a target too"]})).await;
+        call("mail", json!({"to": "lost"})).await;
         call("post", json!({"longer_than_a_target_may_be": "x".repeat(500)})).await;
         let made = call("place_order", json!({"shop": "a", "note": "tea"})).await;
         let held = call("place_order", json!({"shop": "a", "note": "tea"})).await;
         review(json!({"command": "confirm", "id": held["hold"]})).await;
+        call("place_order", json!({"shop": "a", "note": "tea"})).await;
+        // It is held against both of those.
+        call("place_order", json!({"shop": "a", "note": "tea"})).await;
         review(json!({"command": "undo", "id": made["write"]})).await;
         let asked = call("place_order", json!({"shop": "b", "note": "tea", "amount": 5})).await;
         review(json!({"command": "approve", "id": asked["write"], "by": "bob"})).await;
@@ -101,7 +113,7 @@ fn fill_ledger(desk: &Desk) -> Vec<String> {
         let batch = call("place_order", json!({"shop": "lost", "rows": [1, 2]})).await;
         review(json!({"command": "resolve", "id": batch["write"], "outcome": "applied", "items": [0], "by": "bob", "note": "seen"})).await;
         let writes = review(json!({"command": "list"})).await;
-        writes["writes"].as_array().unwrap().iter().map(|write| write["id"].as_str().unwrap().to_owned()).collect()
+        writes["writes"].as_array().unwrap().clone()
     })
 }
 
@@ -136,7 +148,13 @@ fn each_json_member_is_pinned_and_has_one_type() {
     let order = json!({"name": "place_order", "inputSchema": {"properties": {"idempotency_key": {}}}});
     desk.write("tools.json", json!([{"name": "list_orders"}, order]).to_string());
     desk.write("guard.wasm", onceguard::Component::built_in().bytes());
-    let shows: Vec<_> = fill_ledger(&desk).iter().map(|id| format!("show {id} --json")).collect();
+    let writes = fill_ledger(&desk);
+    let shows: Vec<_> = writes.iter().map(|write| format!("show {} --json", write["id"])).collect();
+    let in_state = |state| writes.iter().find(|write| write["state"] == state).unwrap();
+    let decisions = [
+        format!("resolve --key {} applied --json", in_state("unknown")["key"]),
+        format!("erase {} --json", in_state("undone")["id"]),
+    ];
     let others = [
         "list --json",
         "log --json",
@@ -153,13 +171,18 @@ fn each_json_member_is_pinned_and_has_one_type() {
         "simulate --condition guard --contract native --fault answer-lost --agent blind-retry --json",
     ];
     let mut types = BTreeMap::new();
-    for line in shows.iter().map(String::as_str).chain(others) {
+    for line in shows.iter().map(String::as_str).chain(others).chain(decisions.iter().map(String::as_str)) {
         let ran = desk.shell(&format!("ONCEGUARD_LEDGER=ledger.db onceguard {line}"), "");
         assert!(!ran.out.is_empty(), "{line}: {ran:#?}");
         let command = line.trim_start_matches("policy ").split(' ').next().unwrap();
         // It prints writes, and may add no member of its own.
         let command = command.replace("reconcile", "list");
-        ran.json_lines().iter().for_each(|object| add_members(&command, object, &mut types));
+        for mut object in ran.json_lines() {
+            if command == "resolve" {
+                add_members("resolve.changed", &object.as_object_mut().unwrap().remove("changed").unwrap(), &mut types);
+            }
+            add_members(&command.replace("resolve", "list"), &object, &mut types);
+        }
     }
     let varying: Vec<_> = types.iter().filter(|(_, kinds)| kinds.len() > 1).collect();
     assert!(varying.is_empty(), "{varying:#?}");

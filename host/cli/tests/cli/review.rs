@@ -1,108 +1,12 @@
 //! A person at a terminal, while an agent works through the library on the same ledger.
 
 use std::process::Stdio;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
-use onceguard::{Answer, Call, Dispatch, Guard, Outcome, Silence, SqliteLedger};
+use onceguard::{Call, Outcome};
 use serde_json::{Value, json};
 
-use crate::desk::{self, BINARY, Desk, Ran, feed};
-
-const POLICY: &str = r#"
-version = 1
-[defaults]
-max_wait = "10ms"
-
-[[tool]]
-name = "charge"
-effect = "write"
-
-[[tool]]
-name = "slow_charge"
-effect = "write"
-in_flight = "1h"
-
-[[tool]]
-name = "insert"
-effect = "write"
-items = "rows"
-
-[[tool]]
-name = "post"
-presume_lost_after = "1ms"
-read_back = { tool = "list_posts", matches = "result.json.?posts.orValue([])", complete = "true" }
-
-[[rule]]
-name = "large"
-when = "has(args.amount) && args.amount > 100"
-then = "ask"
-"#;
-
-const LEDGER: &str = "it's a \"ledger\" $HOME/`x` y.db";
-
-struct Scene {
-    desk: Desk,
-    guard: Guard,
-    /// How many requests have reached the service.
-    effects: AtomicUsize,
-}
-
-impl Scene {
-    fn new() -> Self {
-        let desk = Desk::new();
-        let builder = Guard::builder(SqliteLedger::open(desk.path(LEDGER)).unwrap()).cache_folder(Some(desk::cache()));
-        Self { guard: builder.policy("p.toml", POLICY).build().unwrap(), desk, effects: AtomicUsize::new(0) }
-    }
-
-    fn send(&self, call: Call, answer: &Result<Outcome, Silence>) -> Answer {
-        let service = |_: Dispatch| {
-            self.effects.fetch_add(1, Ordering::SeqCst);
-            std::future::ready(answer.clone())
-        };
-        tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(async {
-            let answer = self.guard.call(call, &service).await;
-            answer.deliver().await.unwrap();
-            answer
-        })
-    }
-
-    fn call(&self, scope: &str, tool: &str, args: &str) -> Answer {
-        self.send(Call::new(scope, tool, args), &Ok(Outcome::returned(r#"{"id": "ch_1"}"#)))
-    }
-
-    /// Makes a write whose answer is lost, and gives its id.
-    fn lose(&self, scope: &str, tool: &str, args: &str) -> String {
-        write_of(&self.send(Call::new(scope, tool, args), &Err(Silence::timed_out())))
-    }
-
-    fn effects(&self) -> usize {
-        self.effects.load(Ordering::SeqCst)
-    }
-
-    fn run(&self, args: &[&str]) -> Ran {
-        self.desk.run(&[args, &["--ledger", LEDGER]].concat())
-    }
-
-    /// Pastes the command of a notice that holds `word` into a shell, in another folder, with `typed` in that word's place.
-    fn paste(&self, answer: &Answer, word: &str, typed: &str) {
-        let notice = answer.notice.as_deref().unwrap();
-        let commands = notice.match_indices("`onceguard ").map(|(start, _)| {
-            let (mut quoted, mut escaped) = (false, false);
-            let is_inside = |character: &char| {
-                quoted ^= *character == '\'' && !escaped;
-                escaped = !quoted && *character == '\\';
-                quoted || *character != '`'
-            };
-            notice[start + 1..].chars().take_while(is_inside).collect::<String>()
-        });
-        let command = { commands }.find(|command| command.contains(word)).expect(notice).replacen(word, typed, 1);
-        self.desk.shell(&format!("cd / && {command}"), "").exits(0);
-    }
-}
-
-fn write_of(answer: &Answer) -> String {
-    serde_json::from_str::<Value>(&answer.details).unwrap()["write"].as_str().unwrap().to_owned()
-}
+use crate::desk::{BINARY, Desk, feed};
+use crate::scene::{LEDGER, SEALED_0_1_0, Scene, write_of};
 
 #[test]
 fn a_notice_s_command_settles_the_write_either_way() {
@@ -276,12 +180,34 @@ fn a_write_that_did_not_happen_is_owed_until_it_is_made_or_dropped() {
 }
 
 #[test]
-fn a_guard_that_is_too_old_for_drop_is_named() {
+fn a_guard_that_is_too_old_for_a_command_or_a_flag_is_named() {
     let scene = Scene::new();
-    let sealed = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/contract/fixtures/0.1.0/sealed.wasm");
     let id = scene.lose("s", "charge", "{}");
-    scene.run(&["drop", &id, "--guard", sealed]).exits(3).complains("`drop`", "seal its policy again");
-    scene.run(&["certify", "--scope", "s", "--guard", sealed]).exits(1).prints(&id);
+    let run = |words: &[&str]| scene.run(&[words, &["--guard", SEALED_0_1_0]].concat());
+    for (words, lacking) in [
+        (&["drop", &id][..], "`drop`"),
+        (&["erase", &id], "`erase`"),
+        (&["resolve", "--key", "k", "applied"], "`hear`"),
+        (&["list", "--tool", "charge"], "`tool`"),
+        (&["show", &id, "--reveal"], "`show`"),
+    ] {
+        run(words).exits(3).complains(lacking, "seal its policy again");
+    }
+    run(&["certify", "--scope", "s"]).exits(1).prints(&id);
+    for words in [&["list", "--open"][..], &["show", &id], &["resolve", &id, "applied"]] {
+        run(words).exits(0).prints(&id);
+    }
+}
+
+#[test]
+fn show_says_where_to_look_and_its_commands_settle_the_write() {
+    let scene = Scene::new();
+    let id = scene.lose("s", "slow_charge", "{}");
+    let shown = scene.run(&["show", &id]).exits(0).prints("\nwhy\n  ").prints("\nwhere to look\n  ");
+    let shown = shown.prints("it happens twice. Until 20").prints("it needs `--force`");
+    let command = shown.out.split('`').find(|it| it.starts_with("onceguard resolve")).unwrap();
+    scene.run(&command.split(' ').skip(1).collect::<Vec<_>>()).exits(0).prints("is now applied");
+    assert!(!scene.run(&["show", &id]).out.contains("what you can decide"));
 }
 
 #[test]
@@ -331,7 +257,7 @@ fn no_review_command_creates_a_ledger_or_changes_a_foreign_file() {
     let desk = Desk::new();
     desk.write("notes.txt", "my notes");
     let commands = ["list", "show x", "resolve x applied", "log", "approve x", "reject x", "confirm x", "halt"];
-    for command in commands.into_iter().chain(["certify --scope s", "drop x"]) {
+    for command in commands.into_iter().chain(["certify --scope s", "drop x", "erase x", "resolve --key k applied"]) {
         let run = |more: &str| desk.shell(&format!("onceguard {command} {more}"), "").exits(3);
         run("").complains("there is no ledger at", "`--ledger`");
         run("--ledger new/typo.db").complains("`new/typo.db`", "`--ledger`");
