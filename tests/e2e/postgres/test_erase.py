@@ -33,7 +33,8 @@ def holders(server, database):
     def search():
         server.order("sql", database, "CHECKPOINT")
         oid = server.order("sql", database, "SELECT oid FROM pg_database WHERE datname = current_database()")
-        files = [file for file in Path(server.folder, "data/base", oid).iterdir() if SECRET.encode() in file.read_bytes()]
+        folder = Path(server.folder, "data/base", oid)
+        files = [file for file in folder.iterdir() if SECRET.encode() in file.read_bytes()]
         name = "SELECT coalesce(pg_filenode_relation(0, {0})::text, '{0}')"
         return {server.order("sql", database, name.format(file.name)).split("_toast_")[0] for file in files}
 
