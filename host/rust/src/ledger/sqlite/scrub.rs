@@ -4,7 +4,7 @@
 //! stay behind in a page whose rows have moved. Only a file that is built anew has none.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 
@@ -12,25 +12,28 @@ use super::schema::Fault;
 use super::{Database, MAX_WAIT, Session, describe, patiently};
 use crate::{LedgerError, LedgerErrorKind};
 
+const PAUSE: Duration = Duration::from_millis(10);
+
 /// Each step is atomic, so it may be interrupted anywhere.
 pub(super) fn run(database: &Arc<Database>) -> Result<(), LedgerError> {
-    let deadline = Instant::now() + MAX_WAIT;
-    Session::new(database, deadline)?.with(|it| patiently(deadline, || Ok(it.execute_batch("VACUUM")?)))?;
+    let began = Instant::now();
+    Session::new(database, began + MAX_WAIT)?
+        .with(|it| patiently(began + MAX_WAIT, || Ok(it.execute_batch("VACUUM")?)))?;
 
-    // The new pages are in the write-ahead log, behind old ones, and the file itself is as it was.
-    let deadline = Instant::now() + MAX_WAIT;
-    let mut is_emptied = false;
-    while !is_emptied {
-        if Instant::now() > deadline {
+    // The new pages are in the write-ahead log, behind old ones, and the file itself is as it was. Another connection
+    // may be copying them already, which takes about as long as writing them did.
+    let mut patience = MAX_WAIT + began.elapsed();
+    // The connection is given back between tries, for this process's own hooks.
+    while !Session::new(database, Instant::now() + MAX_WAIT)?.with(empty_wal)? {
+        // Only the pauses count, since a try may itself spend long on copying.
+        patience = patience.checked_sub(PAUSE).ok_or_else(|| {
             let message = format!(
                 "the ledger `{}` is being read by another program, such as a backup, whose view keeps old values in it",
                 database.path.display()
             );
-            return Err(LedgerError::new(LedgerErrorKind::Unavailable, message));
-        }
-        // The connection is given back between tries, for this process's own hooks.
-        is_emptied = Session::new(database, Instant::now() + MAX_WAIT)?.with(empty_wal)?;
-        std::thread::sleep(std::time::Duration::from_millis(1));
+            LedgerError::new(LedgerErrorKind::Unavailable, message)
+        })?;
+        std::thread::sleep(PAUSE);
     }
     // A power cut must not give the log its old length back.
     database.wal.sync_all().map_err(|error| describe(&database.path, error.into()))
