@@ -118,6 +118,7 @@ pub fn where_to_look(loaded: &LoadedWrite, has_key: bool) -> Vec<String> {
 pub fn what_was_read(LoadedWrite { write, contract, .. }: &LoadedWrite, now: u64) -> Vec<String> {
     let Some(tool) = contract.read_back.as_ref().map(|read_back| quoted(&read_back.tool)) else { return Vec::new() };
     let mut said = vec![match write.observed {
+        None if !write.is_in_doubt() => return Vec::new(),
         None => format!("The guard has had no usable answer from {tool}."),
         Some(0) => format!("The guard read {tool}, and its latest answer had no matching record."),
         Some(1) => format!("The guard read {tool}, and its latest answer had one matching record."),

@@ -122,7 +122,7 @@ pub fn unknown(tx: &Tx, call: &mut CallState, retry_at: Option<u64>) -> StoredRe
     let LoadedWrite { write, contract, .. } = &call.loaded;
     let can_answer = settles_at.is_none() && write.items.is_empty() && !write.may_still_land(contract, tx.now);
     let is_asked = code == Code::NeedsPerson && can_answer && write.state() == State::Unknown && tx.options.runs_tools;
-    let question = is_asked.then(|| notice::question::of_outcome(tx, write));
+    let question = (is_asked && call.ticket.role != Role::Reconcile).then(|| notice::question::of_outcome(tx, write));
     let reply = about(tx, call, code, call.own_body(), Some(notice)).with("question", question);
     reply.with("retry_at", retry_at).with("settles_at", settles_at)
 }

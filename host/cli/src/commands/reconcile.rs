@@ -78,8 +78,6 @@ pub fn run(args: Args) -> Result<Exit> {
                 answer = read_back(&guard, client, write, &args.by, false).await?;
             }
             let mut details: Map<String, Value> = review::parse(&answer.details)?;
-            // It is for a host that can ask its user, and is no member of a write.
-            details.remove("question");
             let is_current = details.remove("current").is_some();
             if is_current || (uses_current && answer.code == "refused") {
                 corrected += 1;

@@ -21,6 +21,7 @@ fn shapes() -> Vec<Value> {
         json!({"body": r#"{"user": "ann", "password": "§"}"#}),
         json!({"body": r#"{"fields": [{"name": "password", "value": "§"}]}"#}),
         json!({"body": format!(r#"{{"password": "§", "text": "{}"}}"#, "long ".repeat(2000))}),
+        json!({"body": format!(r#"{{"name": "password", "value": "§", "text": "{}"}}"#, "long ".repeat(2000))}),
     ]
 }
 
