@@ -9,6 +9,7 @@ export {
   HeldError,
   LedgerError,
   NotSentError,
+  NotSettledError,
   OnceguardError,
   OutcomeUnknownError,
   PolicyError,
@@ -18,8 +19,12 @@ export {
 export type {
   CallContext,
   Certificate,
+  Concern,
+  Decision,
   Details,
   Diagnostic,
+  Guide,
+  ListFilter,
   Place,
   Reply,
   ToolDefinition,
@@ -29,12 +34,16 @@ export type {
 } from "./core/types.js";
 export type { Document, Effect } from "./core/wit.js";
 export {
+  type BackgroundOptions,
   type CallOptions,
   type DecisionOptions,
   Guard,
   type GuardedFunction,
   type ResolveOptions,
   type RunOptions,
+  type ServiceWord,
+  type SettlementOptions,
+  type ShowOptions,
   type ToolOptions,
 } from "./node/guard.js";
 export type { GuardOptions } from "./node/options.js";

@@ -64,6 +64,10 @@ impl Guard {
         py.detach(|| onceguard::Document::read(path)).map(|document| (document.name, document.text)).map_err(failure)
     }
 
+    fn now(&self, py: Python<'_>) -> u64 {
+        py.detach(|| self.0.now())
+    }
+
     fn call(&self, call: CallTuple) -> Run {
         Run(PolledCall::call(&self.0, call_from(call)))
     }

@@ -85,8 +85,17 @@ class GuardedTools {
       run: (dispatch) => this.#runMadeUp(dispatch, { toolCallId: "onceguard", messages: [], context: undefined }),
       definitions: () => Promise.all(entries.map(([name, tool]) => definitionOf(name, tool))),
       drops: entries.some(([, tool]) => isFromMcp(tool)) ? MCP_DROPS : FUNCTION_DROPS,
+      owner: this.#options,
+      reads: async () => new Map([[this.#server, this.#reads()]]),
     });
     return wrapped as ToolSet;
+  }
+
+  /** No person is there to approve a read in the background. */
+  #reads(): string[] {
+    const unlisted = this.#core.namesOn(this.#server).filter((name) => !this.#tools.get(name)?.execute);
+    const listed = [...this.#tools].filter(([, tool]) => tool.execute && !tool.needsApproval);
+    return [...listed.map(([name]) => name), ...unlisted];
   }
 
   /** A tool's data may go only to a read that comes from the same client, or like itself from none. */
@@ -138,6 +147,7 @@ class GuardedTools {
       context: { ...this.#options.context, definition, drops },
       offers: this.#core.surveyor.mayOffer(definition) ? this.#offersBeside(tool) : undefined,
       signal: abortSignal,
+      reads: async () => this.#reads(),
       approver: isApproved ? () => true : undefined,
     };
   }

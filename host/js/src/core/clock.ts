@@ -8,3 +8,8 @@ export interface Clock {
    */
   sleep(ms: number, signal: AbortSignal, options?: { background?: boolean }): Promise<void>;
 }
+
+/** @internal */
+export function inBackground(clock: Clock): Clock {
+  return { now: () => clock.now(), sleep: (ms, signal) => clock.sleep(ms, signal, { background: true }) };
+}

@@ -1,16 +1,19 @@
 // What a guard and its adapters share.
 
+import { Background, type Reader } from "./background.js";
 import type { Clock } from "./clock.js";
+import { detailsOf, review } from "./command.js";
 import type { Component } from "./component.js";
 import { type Answer, type Dispatch, Driver, type Runner } from "./driver.js";
 import { Engine } from "./engine.js";
-import { CommandError, ComponentError, OnceguardError } from "./errors.js";
+import { LedgerError, OnceguardError } from "./errors.js";
 import { decode, encode, isObject, restore } from "./json.js";
 import type { Ledger } from "./ledger.js";
 import { type Offers, Surveyor } from "./offers.js";
 import { notSent, type Result, raised, returned } from "./outcome.js";
+import { settlement } from "./settlement.js";
 import { type Host, Ticket } from "./ticket.js";
-import type { CallContext, ToolDefinition, ToolRequest, Write } from "./types.js";
+import type { CallContext, ListFilter, ToolDefinition, ToolRequest, Write } from "./types.js";
 import type { Call, Document, Step } from "./wit.js";
 import type { Witness } from "./witness.js";
 
@@ -63,6 +66,8 @@ export interface Arrival {
   catalog?: string;
   offers?: Promise<Offers> | undefined;
   approver?: Approver | undefined;
+  /** The tools of its server that the call's runner can run later. By default, the registered functions. */
+  reads?: () => Promise<string[]>;
 }
 
 /** The tools that a command can run. */
@@ -70,6 +75,9 @@ export interface Toolbox {
   run: Runner;
   definitions(): Promise<ToolDefinition[]>;
   drops: string[];
+  /** Whose tools they are, as far as the adapter was told. */
+  owner: { scope?: string | undefined; context?: CallContext | undefined };
+  reads: Reader["tools"];
 }
 
 export interface FunctionTool {
@@ -83,6 +91,9 @@ export class Core {
   /** The toolbox behind each thing that an adapter gave out. */
   readonly toolboxes = new WeakMap<object, Toolbox>();
   readonly surveyor: Surveyor;
+  readonly #background: Background;
+  readonly #closing = new AbortController();
+  readonly #names = new WeakMap<Toolbox, string>();
   readonly #id = crypto.randomUUID();
   readonly #setup: Setup;
   readonly #offers = new Map<string, Promise<Offers>>();
@@ -94,6 +105,7 @@ export class Core {
     this.#setup = setup;
     this.scopes = setup.scopes;
     this.surveyor = new Surveyor(this.host(), setup.learns);
+    this.#background = new Background(this.host(), this.#closing.signal);
   }
 
   /** Each server's catalog gets a tool of the guard's under its own name, since some clients reject equal names. */
@@ -109,7 +121,8 @@ export class Core {
   }
 
   async close(): Promise<void> {
-    await this.surveyor.close();
+    this.#closing.abort(new LedgerError("the ledger is closed"));
+    await Promise.all([this.surveyor.close(), this.#background.close()]);
     return this.#setup.ledger.close();
   }
 
@@ -133,8 +146,14 @@ export class Core {
     const call = withOffer(bare, offer);
     const drive = async (id: string) => {
       const driver = new Driver(this.host(arrival.catalog), runner, arrival.signal);
-      const answer = await driver.drive((ticket) => ticket.beforeCall({ ...call, id }));
-      const { learn, write } = answer?.details ?? {};
+      const answer = await driver
+        .drive((ticket) => ticket.beforeCall({ ...call, id }))
+        .catch((cancellation: unknown) => {
+          this.#follow(arrival, call, runner, undefined);
+          throw cancellation;
+        });
+      const { learn, write, sweep_at: sweepAt } = answer?.details ?? {};
+      if (sweepAt || answer?.code === "ledger-error") this.#follow(arrival, call, runner, write);
       if (learn && write) this.surveyor.learn(write, offer, runner);
       return answer;
     };
@@ -149,6 +168,28 @@ export class Core {
     // If somebody else has decided meanwhile, the call made again will say so.
     await this.command(decision).catch(this.#setup.warn);
     return drive(call.id || answer.ticket);
+  }
+
+  #follow({ reads }: Arrival, { scope, server, context }: Call, run: Runner, write: string | undefined): void {
+    const tenant: unknown = JSON.parse(context).tenant ?? "";
+    if (typeof tenant !== "string") return;
+    const tools = async () => new Map([[server, await (reads?.() ?? this.namesOn(server))]]);
+    this.#background.follow({ tenant, scope, tools, run }, server, write);
+  }
+
+  /** With no toolbox, the tools are the registered functions. */
+  readInBackground(toolbox: Toolbox | undefined, signal: AbortSignal | undefined): void {
+    const tenant = { ...this.scopes.getStore()?.context, ...toolbox?.owner.context }.tenant ?? "";
+    if (typeof tenant !== "string") throw new TypeError("a tenant is a string");
+    if (toolbox && !this.#names.has(toolbox)) this.#names.set(toolbox, crypto.randomUUID());
+    const registered = async () => new Map([...this.#functions.values()].map((it) => [it.server, this.namesOn(it.server)]));
+    const run = toolbox?.run ?? ((dispatch: Dispatch) => this.runRegistered(dispatch));
+    const reader = { tenant, scope: toolbox?.owner.scope, tools: toolbox?.reads ?? registered, run };
+    this.#background.start(JSON.stringify([tenant, toolbox && this.#names.get(toolbox)]), reader, signal);
+  }
+
+  settlement(id: string, timeoutMs: number, signal: AbortSignal | undefined): Promise<Write> {
+    return settlement(this.host(), id, timeoutMs, AbortSignal.any([this.#closing.signal, signal ?? []].flat()));
   }
 
   /** Whether this call needs a person's approval. Only then does it leave a trace, as a write that waits. */
@@ -178,22 +219,17 @@ export class Core {
     runner: Runner = (it) => this.runRegistered(it),
     signal?: AbortSignal,
   ): Promise<Answer> {
-    const { text, loss } = encode(command);
-    if (loss) throw new TypeError(`in the command, ${loss}`);
-    const answer = await new Driver(this.host(), runner, signal).drive((ticket) => ticket.run(text));
-    if (!answer) throw new ComponentError("the guard failed: only `before-call` may answer `pass`");
-    return answer;
+    return review(this.host(), command, runner, signal);
   }
 
   /** Gives the details of a command that was carried out. */
   async command<T>(command: object, runner?: Runner, signal?: AbortSignal): Promise<T> {
-    const { code, notice, details, cause } = await this.review(command, runner, signal);
-    if (code === "ok") return details as T;
-    throw cause instanceof OnceguardError ? cause : new CommandError(code, notice ?? code);
+    return detailsOf(await this.review(command, runner, signal));
   }
 
   /** All the pages of the `list` command. */
-  async list(filter: { scope?: string; open?: boolean }): Promise<Write[]> {
+  async list({ olderThan, newerThan, ...rest }: ListFilter): Promise<Write[]> {
+    const filter = { older_than: olderThan, newer_than: newerThan, ...rest };
     const writes: Write[] = [];
     let after: string | null = null;
     do {
@@ -215,6 +251,10 @@ export class Core {
 
   definitions(server: string): ToolDefinition[] {
     return [...this.#functions.values()].filter((tool) => tool.server === server).map((tool) => tool.definition);
+  }
+
+  namesOn(server: string): string[] {
+    return this.definitions(server).map(({ name }) => name);
   }
 
   /** Of a server's registered functions. */

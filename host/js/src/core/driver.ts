@@ -14,7 +14,7 @@ export const TOO_LATE = "the time to send it had passed";
 
 /** One request to run: the agent's write, or a read-back, resend or undo that the guard made up. */
 export interface Dispatch extends Pick<Request, "forAgent" | "server" | "tool" | "args"> {
-  envelope: { key?: string; headers?: Record<string, string>; meta?: Record<string, unknown> };
+  envelope: { key?: string; headers?: Record<string, string>; meta?: Record<string, unknown>; purpose?: string };
   signal: AbortSignal | undefined;
   /** The driver asks just before it runs the request. A runner that has more to do first asks again. */
   isTooLate(): boolean;

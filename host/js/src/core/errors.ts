@@ -48,6 +48,11 @@ export class CommandError extends OnceguardError {
   }
 }
 
+/** The time to wait for a write's settlement has passed. */
+export class NotSettledError extends OnceguardError {
+  override name = "NotSettledError";
+}
+
 /** For a tool to throw when it knows that its request never left. */
 export class NotSentError extends OnceguardError {
   override name = "NotSentError";

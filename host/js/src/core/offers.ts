@@ -1,6 +1,6 @@
 // Contracts that no policy states: those that a server publishes, and those that the guard learns.
 
-import type { Clock } from "./clock.js";
+import { inBackground } from "./clock.js";
 import { Driver, type Runner } from "./driver.js";
 import { OnceguardError } from "./errors.js";
 import { encode, isObject } from "./json.js";
@@ -66,10 +66,7 @@ export class Surveyor {
   learn(write: string, offer: unknown, runner: Runner): void {
     const { signal } = this.#closing;
     if (signal.aborted) return;
-    const clock: Clock = {
-      now: () => this.#host.clock.now(),
-      sleep: (ms, until) => this.#host.clock.sleep(ms, until, { background: true }),
-    };
+    const clock = inBackground(this.#host.clock);
     const command = encode({ command: "learn", id: write, offer }).text;
     const drive = () => new Driver({ ...this.#host, clock }, runner, signal).drive((ticket) => ticket.run(command));
     // The sleep lets the caller have its answer first. Only closing makes either step reject.

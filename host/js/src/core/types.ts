@@ -67,6 +67,15 @@ export interface Details {
   settles_at?: number;
   /** The guard goes on to learn from this write, in the background. */
   learn?: boolean;
+  /** The instant by which the write is to be read back in the background. */
+  sweep_at?: number;
+  /** What to ask, when only a person can say whether the write happened. `resolve` their choice with that `attempt`. */
+  question?: {
+    text: string;
+    write: string;
+    attempt: number;
+    choices: { outcome: "applied" | "not-applied"; label: string }[];
+  };
   /** A reply with no result is an error. */
   is_error?: boolean;
   /** The write may have happened, and nobody knows. */
@@ -89,6 +98,62 @@ export type WriteState =
   | "failed"
   | "undone";
 
+/** Why a write may need a person. Later versions may add reasons. */
+export type Concern =
+  | "unknown"
+  | "approval"
+  | "owed"
+  | "partial"
+  | "duplicated"
+  | "contradicted"
+  | "unverified"
+  | "presumed";
+
+/** A 0.1.0 guard takes only `scope` and `open`. */
+export interface ListFilter {
+  scope?: string;
+  open?: boolean;
+  /** Open or closed: duplicated, contradicted, presumed, owed, applied in part or released by the agent. */
+  flagged?: boolean;
+  tool?: string;
+  server?: string;
+  states?: WriteState[];
+  /** A duration such as "2h", counted from the write's start. */
+  olderThan?: string;
+  newerThan?: string;
+}
+
+/** Something that a person can decide about a write. */
+export interface Decision {
+  command: "resolve" | "drop" | "approve" | "reject";
+  outcome: "applied" | "not-applied" | "partly" | null;
+  label: string;
+  /** What it will cause. */
+  effect: string;
+  attempt: number;
+  needs_items: boolean;
+  /** Until this instant it needs `force`. */
+  not_before: number | null;
+}
+
+/** Plain sentences for a person, which may change between releases. Show them as text. */
+export interface Guide {
+  why: string[];
+  /** What the guard has read. */
+  read: string[];
+  /** Where to look. `from` and `until` bound when the record would have been made. */
+  look: {
+    text: string[];
+    tool: string | null;
+    args: unknown;
+    marker: string | null;
+    key: string | null;
+    from: number | null;
+    until: number | null;
+  };
+  decisions: Decision[];
+}
+
 export interface Write {
   id: string;
   tool: string;
@@ -104,6 +169,23 @@ export interface Write {
   attempts: number;
   /** What it acts on, as JSON text for people. It ends in `…` if it was shortened. */
   target: string;
+  /** Its outcome is known. This and the members below come from `list`, `show`, `hear` and `settlement`, since 0.2.0. */
+  settled?: boolean;
+  erased?: boolean;
+  tenant?: string;
+  /** A person has seen its duplicate. */
+  acknowledged?: boolean;
+  /** One sentence for a person on how it stands. */
+  headline?: string;
+  concern?: Concern | null;
+  /** An instant, or null while the guard or the agent is expected to settle it. */
+  needs_person_since?: number | null;
+  /** When it is next to be read back. */
+  sweep_at?: number | null;
+  /** Only from `show`. */
+  guide?: Guide;
+  /** Only from `hear`: false if the service said nothing new. */
+  changed?: boolean;
   [member: string]: unknown;
 }
 

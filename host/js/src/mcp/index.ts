@@ -62,6 +62,8 @@ export function guardClient<C extends { callTool: unknown; listTools: unknown; r
     run: (dispatch) => guarded.sendMadeUp(dispatch, {}, {}),
     definitions: async () => [...(await guarded.catalog({})).tools.values()],
     drops: DROPS,
+    owner: options,
+    reads: () => guarded.readsByServer(),
   });
   return proxy;
 }
@@ -119,6 +121,16 @@ class GuardedClient {
     return this.#catalog;
   }
 
+  /** A read that cannot be sent would only put off that of a host that can send it. */
+  async #reads(): Promise<string[]> {
+    return this.#client.transport ? [...(await this.catalog({})).tools.keys()] : [];
+  }
+
+  async readsByServer(): Promise<Map<string, string[]>> {
+    const tools = await this.#reads();
+    return new Map(tools.length > 0 ? [[this.#server, tools]] : []);
+  }
+
   async #examine(definitions: ToolDefinition[]): Promise<Catalog> {
     const tools = new Map(definitions.map((tool) => [tool.name, tool]));
     const recognise = { command: "recognise", tools: [...tools.keys()] };
@@ -147,7 +159,7 @@ class GuardedClient {
     const context = { ...own, definition, meta, pack, continues, drops: DROPS };
 
     const arrival = { scope, id, server, catalog: server, tool, args, context, offers, signal: options.signal };
-    const answer = await this.#core.call(arrival, (dispatch) =>
+    const answer = await this.#core.call({ ...arrival, reads: () => this.#reads() }, (dispatch) =>
       dispatch.forAgent ? this.#send(dispatch, params, rest) : this.sendMadeUp(dispatch, meta ?? {}, options),
     );
     if (!answer) return this.#client.callTool(params, ...rest);

@@ -1,7 +1,8 @@
 import { resultOf, throwOwnError } from "../core/answer.js";
+import { isRefusal } from "../core/command.js";
 import { type Core, DEFAULT_SCOPE, FUNCTION_DROPS, type FunctionTool, type Toolbox } from "../core/core.js";
 import type { Dispatch } from "../core/driver.js";
-import type { CallContext, Certificate, Reply, ToolDefinition, ToolRequest, Write } from "../core/types.js";
+import type { CallContext, Certificate, ListFilter, Reply, ToolDefinition, ToolRequest, Write } from "../core/types.js";
 import type { Document } from "../core/wit.js";
 import { type Path, readDocument } from "./files.js";
 import { type GuardOptions, openCore } from "./options.js";
@@ -58,6 +59,41 @@ export interface ResolveOptions extends DecisionOptions {
 export interface RunOptions extends DecisionOptions {
   /** What `guardTools` or `guardClient` gave. By default, the functions given to `Guard.tool`. */
   through?: object;
+  signal?: AbortSignal;
+}
+
+export interface ShowOptions extends DecisionOptions {
+  /** Hides no secret in the arguments or the result. The audit log says who asked. */
+  reveal?: boolean;
+}
+
+export interface BackgroundOptions {
+  /** What `guardTools` or `guardClient` gave. By default, the functions given to `Guard.tool`. */
+  through?: object;
+  /** Stops the reads of other processes' writes with these tools, as before their client is closed. */
+  signal?: AbortSignal;
+}
+
+/** What a service has said of a write, which it names by `key` or by `marker`. */
+export interface ServiceWord extends DecisionOptions {
+  key?: string;
+  marker?: string;
+  /** By default "applied". Say "not-applied" only if that is final. */
+  outcome?: "applied" | "not-applied";
+  /** Plain JSON, for a retry to get. */
+  result?: unknown;
+  /** The service's id of what it made, and not of the event. Two for one write show a duplicate. */
+  record?: string;
+  note?: string;
+  /** This, `tenant` and `scope` narrow the search. */
+  server?: string;
+  tenant?: string;
+  scope?: string;
+}
+
+export interface SettlementOptions {
+  /** After this long the wait ends in a `NotSettledError`. By default it has no end. */
+  timeoutMs?: number;
   signal?: AbortSignal;
 }
 
@@ -156,13 +192,36 @@ export class Guard implements AsyncDisposable {
   }
 
   /** The writes of every scope, unless one is named. */
-  list(filter: { scope?: string; open?: boolean } = {}): Promise<Write[]> {
+  list(filter: ListFilter = {}): Promise<Write[]> {
     return this.#core.list(filter);
   }
 
-  /** A write with its `args`, `result` and `story`. */
-  show(id: string): Promise<Write> {
-    return this.review({ command: "show", id });
+  /** A write with its `args`, `result`, `story` and `guide`. */
+  show(id: string, { reveal, by }: ShowOptions = {}): Promise<Write> {
+    return this.review({ command: "show", id, reveal, by });
+  }
+
+  /**
+   * From now until `close`, reads back writes that are in doubt, with no agent asking. It never sends a write.
+   *
+   * A write that this guard's calls leave in doubt is read with the tools and in the context of its call. Those of other
+   * processes are read with the tools named here, in this caller's context, and only if they are of its `tenant`.
+   */
+  readInBackground({ through, signal }: BackgroundOptions = {}): void {
+    this.#core.readInBackground(this.#toolbox(through), signal);
+  }
+
+  /** Settles a write on the service's own word, which you must verify first. Gives nothing if no write needs the news. */
+  hear(word: ServiceWord): Promise<Write | undefined> {
+    return this.review<Write>({ ...word, command: "hear" }).catch((error: unknown) => {
+      if (isRefusal(error, "not-found")) return undefined;
+      throw error;
+    });
+  }
+
+  /** Waits until a write is settled, or known to be applied in part, and gives it. Then make its call again. */
+  settlement(id: string, { timeoutMs = Infinity, signal }: SettlementOptions = {}): Promise<Write> {
+    return this.#core.settlement(id, timeoutMs, signal);
   }
 
   /** Settles an unknown write on a person's word. For a batch, "partly" needs `items`. */

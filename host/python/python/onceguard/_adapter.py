@@ -56,7 +56,10 @@ class ModelCall:
             job = None if request.server else job_for(order)
             return replace(job, covered=(self.guard, request.tool)) if job else self.guard._plan(request)
 
-        return self.guard._driver(self.tool, encode(self.args), self.id, self._context(), plan)
+        def reads() -> list[str]:
+            return [each["name"] for each in self.beside()]
+
+        return self.guard._driver(self.tool, encode(self.args), self.id, self._context(), plan, reads=reads)
 
     def would_ask(self) -> bool:
         """Whether this call would be held for approval. Nothing is recorded."""

@@ -59,7 +59,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-async def _off_loop(hook: Callable[[], T]) -> T:
+async def off_loop(hook: Callable[[], T]) -> T:
     try:
         running_hook = asyncio.get_running_loop().run_in_executor(_hooks, hook)
     except RuntimeError:
@@ -97,8 +97,14 @@ class Driver:
         plan: Planner,
         read_recorded: Callable[[Any], Any] = plain,
         review: Callable[[str], _native.Run] | None = None,
+        follow: Callable[[str | None], None] | None = None,
     ) -> None:
-        """`review` starts a command, if a delivered write asks for one to learn from it."""
+        """`review` starts a command, if a delivered write asks for one to learn from it.
+
+        `follow` is given a write that is to be read back later, or None if the call ended without learning its write.
+        """
+        self._follow = follow
+        self._is_read = False
         self._run = run
         self._review = review
         self._plan = plan
@@ -150,11 +156,11 @@ class Driver:
         with self:
             while True:
                 woken.clear()
-                answer, seconds = await _off_loop(self._run.advance)
+                answer, seconds = await off_loop(self._run.advance)
                 if answer:
                     reply = self._reply(answer)
                     if answer.code != "pass":
-                        await _off_loop(self._run.deliver)
+                        await off_loop(self._run.deliver)
                     if learning := self._learning(answer):
                         # On this loop, to which the tools' clients may be bound.
                         keep(asyncio.create_task(learning.adrive(), name="onceguard learning"))
@@ -182,8 +188,11 @@ class Driver:
             self._run.cancel()
             for task in self._stoppable:
                 task.cancel()
+            if self._follow and not self._is_read:
+                self._follow(None)
 
     def _prepare(self, request: _native.Request) -> Job | None:
+        self._is_read = request.passed
         if request.for_agent:
             self._latest_own = request.number
         try:
@@ -254,6 +263,8 @@ class Driver:
         else:
             ending = Ending(error=self._recorded_error(json.loads(answer.recorded)))
         details, recorded = json.loads(answer.details), answer.recorded is not None
+        if self._follow and (details.get("sweep_at") is not None or answer.failure):
+            self._follow(details.get("write"))
         if answer.is_error or answer.kind is None:
             lacks_result = answer.is_error
         else:

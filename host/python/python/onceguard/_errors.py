@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -40,6 +41,10 @@ class CommandError(OnceguardError):
     def __init__(self, message: str, code: str = "") -> None:
         super().__init__(message)
         self.code = code
+
+
+class NotSettledError(OnceguardError, TimeoutError):
+    """The time to wait for a write's settlement has passed."""
 
 
 class ToolError(OnceguardError):
@@ -144,7 +149,17 @@ def native_errors(of_component: Collection[Path] = ()) -> Iterator[None]:
         raise (LedgerError if kind == "ledger" else ComponentError)(message) from None
 
 
+# The guard of this release has all of these, so the one that refuses them is an earlier one.
+_TOO_NEW = re.compile(
+    "no command `(sweep|peek|hear)`"
+    "|`list` is not valid: unknown field `(flagged|tool|server|states|newer_than|older_than)`"
+    "|`show` is not valid: unknown field `(reveal|by)`"
+)
+
+
 def command_error(code: str, notice: str) -> OnceguardError:
+    if code == "invalid" and _TOO_NEW.search(notice):
+        notice = f"this component is too old for that; seal its policy again with this release ({notice})"
     broken = {"ledger-error": LedgerError, "guard-error": ComponentError}.get(code)
     return broken(notice) if broken else CommandError(notice, code)
 

@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
 import json
 import os
+import threading
+import time
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar, overload
 
 from . import _native
+from ._background import Background, hook_lock
 from ._context import Scope, holding, running, scopes
 from ._decode import parse, plain
-from ._driver import Driver, Job, Planner, log
+from ._driver import Driver, Job, Planner, log, off_loop
 from ._encode import Encoded, encode
-from ._errors import command_error, native_errors
+from ._errors import CommandError, command_error, native_errors
 from ._function import FunctionTool
 from ._learning import Surveyor
 from ._reply import Reply
 from ._retries import warn_if_it_retries
+from ._settlement import Settlement
 
 F = TypeVar("F", bound=Callable[..., Any])
 File = str | os.PathLike[str]
@@ -33,12 +39,19 @@ _guards: weakref.WeakSet[Guard] = weakref.WeakSet()
 
 
 def _before_fork() -> None:
+    hook_lock.acquire()
     for guard in list(_guards):
         guard._ledger.disconnect()
 
 
+def _in_child() -> None:
+    hook_lock.release()
+    for guard in list(_guards):
+        guard._background.forget()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork)
+    os.register_at_fork(before=_before_fork, after_in_parent=hook_lock.release, after_in_child=_in_child)
 
 
 def _paths(files: File | Iterable[File] | None) -> list[Path]:
@@ -104,10 +117,14 @@ class Guard:
             self._native = _native.Guard(self._ledger, _paths(policy), component, keys, given)
         self._tools: dict[str, FunctionTool] = {}
         self._own_names = frozenset(definition["name"] for definition in self.definitions)
+        self._closed = threading.Event()
+        self._background = Background(self._native, self._closed)
         _guards.add(self)
 
     def close(self) -> None:
         """Closes the ledger. Later writes are refused, and a result that is still out is not recorded."""
+        self._closed.set()
+        self._background.close()
         self._ledger.close()
 
     def __enter__(self) -> Guard:
@@ -188,6 +205,77 @@ class Guard:
         driver = self._reviewer(command, members)
         return _details(command, await driver.adrive(), driver.failure)
 
+    def read_in_background(self) -> None:
+        """From now until `close`, reads back writes that are in doubt, with no agent asking. It never sends a write.
+
+        A write that this guard's calls leave in doubt is read with the tools and in the context of its call. Those of
+        other processes are read with the registered functions, in this caller's context and on its loop, and only if
+        they are of the current scope's `tenant`. So call it once the tools can run, and again for each tenant.
+        """
+        tenant = self._current().context.get("tenant")
+        if not isinstance(tenant, str | None):
+            raise TypeError(f"a tenant is a string, not `{tenant!r}`")
+        self._background.start(self._current(), self._background_tools, self._plan)
+
+    def hear(
+        self,
+        *,
+        key: str | None = None,
+        marker: str | None = None,
+        outcome: Literal["applied", "not-applied"] = "applied",
+        result: Any = None,
+        record: str | None = None,
+        **members: str | None,
+    ) -> dict[str, Any] | None:
+        """Settles the write that had this key or marker, on the service's own word. Verify that word first.
+
+        A retry gets `result`. `record` is the service's id of what it made. The other keywords are `by` and `note`, and
+        `server`, `tenant` and `scope` to narrow the search. Gives the write, or None if no write needs the news.
+        """
+        try:
+            return self.review("hear", key=key, marker=marker, outcome=outcome, result=result, record=record, **members)
+        except CommandError as refusal:
+            if refusal.code != "not-found":
+                raise
+            return None
+
+    async def ahear(
+        self,
+        *,
+        key: str | None = None,
+        marker: str | None = None,
+        outcome: Literal["applied", "not-applied"] = "applied",
+        result: Any = None,
+        record: str | None = None,
+        **members: str | None,
+    ) -> dict[str, Any] | None:
+        """`hear`, for asyncio."""
+        return await off_loop(
+            lambda: self.hear(key=key, marker=marker, outcome=outcome, result=result, record=record, **members)
+        )
+
+    def settlement(
+        self, write: str, *, timeout: float | None = None, cancel: threading.Event | None = None
+    ) -> dict[str, Any]:
+        """Waits until a write is settled, or known to be applied in part, and gives it. Then make its call again.
+
+        Raises `NotSettledError` after `timeout` seconds, and `concurrent.futures.CancelledError` once `cancel` is set.
+        """
+        waiting = Settlement(self._native, self._closed, write, timeout)
+        while (settled := waiting.look()) is None:
+            if cancel is None:
+                time.sleep(waiting.pause)
+            elif cancel.wait(waiting.pause):
+                raise CancelledError(f"the wait for write {write} was cancelled")
+        return settled
+
+    async def asettlement(self, write: str, *, timeout: float | None = None) -> dict[str, Any]:
+        """`settlement`, for asyncio. Cancel its task to stop waiting."""
+        waiting = Settlement(self._native, self._closed, write, timeout)
+        while (settled := await off_loop(waiting.look)) is None:
+            await asyncio.sleep(waiting.pause)
+        return settled
+
     def begin(self, task: File | Mapping[str, Any], scope: str | None = None) -> dict[str, Any]:
         """Starts a task in a scope, by default the current one. The task is a TOML file, or the same as a mapping."""
         scope = scope or self._current().name
@@ -234,8 +322,21 @@ class Guard:
         context: Mapping[str, Any],
         plan: Planner,
         read_recorded: Callable[[Any], Any] = plain,
+        reads: Callable[[], Iterable[str]] = tuple,
     ) -> Driver:
-        return Driver(self._native.call(self._call(tool, args, id, context)), plan, read_recorded, self._native.review)
+        """`reads` names the tools that `plan` can run beside the registered ones."""
+        scope = self._current()
+
+        def follow(write: str | None) -> None:
+            if self._background.is_on and isinstance(scope.context.get("tenant"), str | None):
+                self._background.follow(scope, [*self._background_tools(), *reads()], plan, write)
+
+        run = self._native.call(self._call(tool, args, id, context))
+        return Driver(run, plan, read_recorded, self._native.review, follow)
+
+    def _background_tools(self) -> list[str]:
+        """An ignored parameter may be a client or a credential, and the ledger does not say which one a write had."""
+        return [tool.name for tool in list(self._tools.values()) if not tool.ignored]
 
     def _definitions_of_tools(self) -> list[dict[str, Any]]:
         return [tool.definition for tool in list(self._tools.values())]

@@ -21,6 +21,7 @@ from ._adapter import ModelCall, Order, as_text, closing_notice, definition, in_
 from ._driver import Driver, Job
 from ._errors import ToolError
 from ._guard import DEFAULT_SCOPE, Guard
+from ._interrupts import Interrupts
 from ._outcome import Ending, Outcome
 from ._reply import Reply
 from ._retries import Once, warn, warn_if_it_retries
@@ -42,10 +43,14 @@ class GuardMiddleware(AgentMiddleware[AgentState[Any], Any]):
     """List it last, so that any retry middleware is above it. The thread is the scope.
 
     A rule's `ask` becomes an `interrupt()`: resume it with True to approve, or False to reject.
+
+    With `interrupt_on_unknown`, a write whose outcome is unknown stops the graph, and the model is not told. Await
+    `guard.settlement(value["write"])` and resume with None, or resume with the `resume` of one of `value["choices"]`.
     """
 
-    def __init__(self, guard: Guard) -> None:
+    def __init__(self, guard: Guard, *, interrupt_on_unknown: bool = False) -> None:
         super().__init__()
+        self._interrupts_on_unknown = interrupt_on_unknown
         self._guard = guard
         self.tools = [
             StructuredTool(
@@ -57,10 +62,15 @@ class GuardMiddleware(AgentMiddleware[AgentState[Any], Any]):
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]) -> _Result:
         with in_scope(self._guard, self._scope(request.runtime, request.state)):
             call = _Call(self._guard, request, handler, is_async=False)
+            interrupts = call.interrupts() if self._interrupts_on_unknown else None
+            if interrupts:
+                interrupts.record_answers()
             reply = call.driver().drive()
-            if asked := question(reply):
+            if (asked := question(reply)) and not (interrupts and interrupts.is_needed(reply)):
                 self._guard.review(call.ask(asked), id=asked["write"], by=_APPROVER)
                 reply = call.driver().drive()
+            if interrupts and interrupts.is_needed(reply):
+                raise interrupts.make(reply)
             return call.present(reply)
 
     async def awrap_tool_call(
@@ -68,10 +78,15 @@ class GuardMiddleware(AgentMiddleware[AgentState[Any], Any]):
     ) -> _Result:
         with in_scope(self._guard, self._scope(request.runtime, request.state)):
             call = _Call(self._guard, request, handler, is_async=True)
+            interrupts = call.interrupts() if self._interrupts_on_unknown else None
+            if interrupts and interrupts.answers:
+                await asyncio.to_thread(interrupts.record_answers)
             reply = await call.driver().adrive()
-            if asked := question(reply):
+            if (asked := question(reply)) and not (interrupts and interrupts.is_needed(reply)):
                 await self._guard.areview(call.ask(asked), id=asked["write"], by=_APPROVER)
                 reply = await call.driver().adrive()
+            if interrupts and interrupts.is_needed(reply):
+                raise await asyncio.to_thread(interrupts.make, reply)
             return call.present(reply)
 
     def after_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> dict[str, Any] | None:
@@ -116,6 +131,9 @@ class _Call:
     def driver(self) -> Driver:
         return self._call.driver(self._job)
 
+    def interrupts(self) -> Interrupts:
+        return Interrupts(self._call, self._request.runtime.config)
+
     def ask(self, asked: dict[str, Any]) -> str:
         """Gives the review command that the person chose."""
         self._has_asked = True
@@ -152,7 +170,7 @@ class _Call:
             self._warn_of_retries(order.tool, tool)
             call = {**request.tool_call, "name": order.tool, "args": order.args}
             request = request.override(tool_call=call, tool=tool and _watched(tool, once))  # type: ignore[arg-type]
-        if order.purpose == "continue":
+        if order.purpose in ("continue", "resend"):
             self._use_up_approval()
         in_thread = tool is not None and _is_sync(tool)
         describe = functools.partial(_describe, tool, order.args, once)
