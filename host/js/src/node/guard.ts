@@ -2,7 +2,7 @@ import { resultOf, throwOwnError } from "../core/answer.js";
 import { isRefusal } from "../core/command.js";
 import { type Core, DEFAULT_SCOPE, FUNCTION_DROPS, type FunctionTool, type Toolbox } from "../core/core.js";
 import type { Dispatch } from "../core/driver.js";
-import type { CallContext, Certificate, ListFilter, Reply, ToolDefinition, ToolRequest, Write } from "../core/types.js";
+import type { CallContext, Certificate, ListFilter, Reply, ToolDefinition, ToolRequest, Write, WriteState } from "../core/types.js";
 import type { Document } from "../core/wit.js";
 import { type Path, readDocument } from "./files.js";
 import { type GuardOptions, openCore } from "./options.js";
@@ -51,6 +51,8 @@ export interface ResolveOptions extends DecisionOptions {
   note?: string;
   /** The last attempt that was seen. The verdict is refused if there is a newer one. */
   attempt?: number;
+  /** The state that was seen, which is checked in the same way. */
+  state?: WriteState;
   force?: boolean;
   /** The positions of the items of a batch that were applied. */
   items?: number[];

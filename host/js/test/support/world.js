@@ -5,6 +5,7 @@ import { execFileSync } from "node:child_process";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { DatabaseSync } from "node:sqlite";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Guard } from "onceguard";
 
@@ -167,4 +168,45 @@ export function openWithStory(t, story, options = {}) {
 
 export function cli(...args) {
   return execFileSync(required("ONCEGUARD"), args, { encoding: "utf8", stdio: "pipe" });
+}
+
+/** Time stands still until `pass` moves it, one sleep at a time. It notes which sleeps would keep a process alive. */
+export function steppedClock() {
+  let now = Date.now();
+  const sleeps = new Set();
+  const idle = async () => {
+    for (let turn = 0; turn < 20; turn++) await new Promise(setImmediate);
+  };
+  return {
+    sleeps,
+    now: () => now,
+    sleep(ms, signal, { background = false } = {}) {
+      const { promise, resolve } = Promise.withResolvers();
+      const sleeping = { at: now + ms, background, end: () => sleeps.delete(sleeping) && resolve() };
+      sleeps.add(sleeping);
+      signal.addEventListener("abort", sleeping.end, { once: true });
+      return promise.finally(() => signal.removeEventListener("abort", sleeping.end));
+    },
+    async pass(ms) {
+      for (const end = now + ms; ; ) {
+        await idle();
+        const [first] = [...sleeps].filter(({ at }) => at <= end).sort((one, other) => one.at - other.at);
+        now = Math.max(now, first?.at ?? end);
+        if (!first) return;
+        first.end();
+      }
+    },
+  };
+}
+
+/** Gives what `work` gives, which it runs while the ledger cannot be used. */
+export async function whileDown(ledger, work) {
+  const database = new DatabaseSync(ledger);
+  database.exec("ALTER TABLE kv RENAME TO away");
+  try {
+    return await work();
+  } finally {
+    database.exec("ALTER TABLE away RENAME TO kv");
+    database.close();
+  }
 }

@@ -59,6 +59,8 @@ class Interrupts:
         if (write["attempts"], write["state"]) != (attempt, answer.get("state")):
             raise CommandError("the write has changed since the answer was chosen")
         members = {"attempt": attempt, "by": answer.get("by", _ANSWERER)}
+        if "settled" in write:  # A 0.1.0 guard, which has neither member, cannot check it again as it decides.
+            members["state"] = write["state"]
         if command == "resolve":
             members |= {name: answer.get(name) for name in ("outcome", "note")}
         self._guard.review(command, id=write["id"], **members)
