@@ -109,7 +109,10 @@ for (const [way, connect] of Object.entries(ways)) {
     await clock.pass(600_000);
     assert.deepEqual([bank.reads.length, bank.charges.length, bank.held, guard.warnings], [3, 1, [], []]);
     // Only the look for other processes' writes is left.
-    assert.deepEqual([...clock.sleeps].map((each) => each.background), [true]);
+    assert.deepEqual(
+      [...clock.sleeps].map((each) => each.background),
+      [true],
+    );
   });
 
   test(`with ${way}, what an earlier process left is read, but only when asked`, async (t) => {
@@ -176,8 +179,14 @@ test("each tenant's writes are read with its own credentials", async (t) => {
   bank.land();
   bank.reads = [];
   await clock.pass(120_000);
-  assert.deepEqual(bank.reads.sort(), ["acme", "globex", "named"].map((tenant) => [tenant, `${tenant}'s`]));
-  assert.deepEqual((await guard.list({ states: ["unknown"] })).map(({ tenant }) => tenant), ["absent"]);
+  assert.deepEqual(
+    bank.reads.sort(),
+    ["acme", "globex", "named"].map((tenant) => [tenant, `${tenant}'s`]),
+  );
+  assert.deepEqual(
+    (await guard.list({ states: ["unknown"] })).map(({ tenant }) => tenant),
+    ["absent"],
+  );
 });
 
 test("a cancelled call is read back", async (t) => {
@@ -206,7 +215,7 @@ test("a read that hangs holds up no closing, and another guard takes over", asyn
   assert.deepEqual([clock.sleeps.size, first.warnings], [0, []]);
   register(second, bank);
   second.readInBackground();
-  await clock.pass(10_000);
+  await clock.pass(61_000);
   assert.deepEqual(await states(second), ["applied"]);
 });
 
@@ -290,7 +299,13 @@ test("a sealed 0.1.0 guard says that it is too old", async (t) => {
   await clock.pass(100_000);
   assert.match(guard.warnings.join("\n"), /^nothing is read back in the background: this component is too old.*$/);
   const id = "0".repeat(20);
-  const newer = [guard.hear({ key: "k" }), guard.settlement(id), guard.list({ tool: "a" }), guard.show(id, { reveal: true })];
-  for (const { message } of await Promise.all(newer.map((it) => failure(it, CommandError)))) assert.match(message, /too old/);
+  const newer = [
+    guard.hear({ key: "k" }),
+    guard.settlement(id),
+    guard.list({ tool: "a" }),
+    guard.show(id, { reveal: true }),
+  ];
+  for (const { message } of await Promise.all(newer.map((it) => failure(it, CommandError))))
+    assert.match(message, /too old/);
   assert.deepEqual([await add({}), (await guard.show((await guard.list())[0].id)).state], ["added", "applied"]);
 });

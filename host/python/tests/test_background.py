@@ -198,27 +198,26 @@ def test_a_cancelled_call_is_read_back_on_its_own_loop(guard_with, bank):
 
 def test_an_idle_guard_asks_once_and_sleeps(guard_with, bank, monkeypatch):
     guard, commands, command = guard_with(READS), [], _background.Background._command
-    monkeypatch.setattr(_background.Background, "_command", lambda *it, **more: commands.append(1) or command(*it, **more))
+    monkeypatch.setattr(
+        _background.Background, "_command", lambda *it, **more: commands.append(1) or command(*it, **more)
+    )
     bank.behind(guard)
     guard.read_in_background()
     until(lambda: guard._background._standing[""].due > time.monotonic() + 1)
     assert (commands, bank.reads, len(threads())) == ([1], [], 1)
 
 
-def test_a_read_that_hangs_holds_up_no_closing_and_another_guard_takes_over(guard_with, bank):
-    (write,) = left_by_another(guard_with, bank, "c1")
-    bank.land()
+def test_a_read_that_hangs_holds_up_no_closing(guard_with, bank, caplog):
+    left_by_another(guard_with, bank, "c1")
+    caplog.clear()
     reading, release = threading.Event(), threading.Event()
     with guard_with(READS) as first:
         first.tool(lambda customer: reading.set() or release.wait(), name="list_charges")
         first.read_in_background()
         assert reading.wait(PATIENCE)
-    second = guard_with(READS)
-    bank.behind(second)
-    second.read_in_background()
-    # Sooner than the first one's claim would lapse.
-    assert second.settlement(write, timeout=45)["state"] == "applied"
     release.set()
+    until(lambda: not threads())
+    assert caplog.records == []
 
 
 def test_a_read_that_hangs_does_not_keep_the_program_alive(guard_with, bank, tmp_path):

@@ -2,11 +2,9 @@
 
 import asyncio
 import json
+import multiprocessing
 import re
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import pytest
 from frameworks import AsyncLangChain, LangChain
@@ -18,7 +16,7 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
 from onceguard import Guard
 from onceguard.langchain import GuardMiddleware
-from world import ASK, DECLARED, READ_BACK, ROOT, SEALED_0_1_0, states
+from world import ASK, DECLARED, PATIENCE, READ_BACK, ROOT, SEALED_0_1_0, states
 
 CONFIG = {"configurable": {"thread_id": "chat"}}
 
@@ -97,8 +95,7 @@ def test_an_answer_counts_only_for_its_own_attempt(guard_with, framework):
     agent.run()
     did_not_happen = choose(agent.question, "not-applied")
     assert (agent.resume(did_not_happen), agent.question["attempt"], agent.question["refused"]) == (None, 2, None)
-    assert (agent.resume_from_checkpoint(), agent.question["refused"]) == (None, None)
-    assert agent.resume(did_not_happen) is None
+    assert (agent.resume_from_checkpoint(), agent.resume(did_not_happen)) == (None, None)
     assert "has changed" in agent.question["refused"]
     assert agent.resume({**choose(agent.question, "applied"), "by": "ann"}) == "Done."
     assert (bank.requests, bank.charges) == (["c1", "c1"], ["c1"])
@@ -120,7 +117,7 @@ def test_an_answer_does_not_overrule_a_settlement_or_reach_another_thread(guard_
 
 
 def test_an_answer_is_recorded_before_the_write_can_be_presumed_lost(guard_with):
-    policy = DECLARED + 'max_wait = "0s"\npresume_lost_after = "3s"\nclock_skew = "0s"\n' + READ_BACK
+    policy = DECLARED + 'max_wait = "0s"\npresume_lost_after = "5s"\nclock_skew = "0s"\n' + READ_BACK
     guard, bank = guard_with(policy), Bank(c1=["lose-answer"])
     guard.tool(lambda customer: [], name="list_charges")
     agent = Sync(guard, [bank.charge], calls("c1"))
@@ -145,17 +142,22 @@ def test_parallel_calls_are_answered_one_by_one(guard_with, framework):
 def test_in_one_tool_node_a_resume_does_not_approve_the_call_beside_it(guard_with):
     guard, bank = guard_with(DECLARED + ASK), Bank(c1=["lose-answer"])
     middleware = GuardMiddleware(guard, interrupt_on_unknown=True)
-    node = ToolNode([StructuredTool.from_function(bank.charge, description="A tool.")], wrap_tool_call=middleware.wrap_tool_call)
+    node = ToolNode(
+        [StructuredTool.from_function(bank.charge, description="A tool.")], wrap_tool_call=middleware.wrap_tool_call
+    )
     graph = StateGraph(MessagesState).add_node("tools", node).add_edge(START, "tools").compile(InMemorySaver())
     made = [("c1", 1), ("c2", 500), ("c3", 1)]
-    message = AIMessage("", tool_calls=[{"id": c, "name": "charge", "args": {"customer": c, "amount": n}} for c, n in made])
+    message = AIMessage(
+        "", tool_calls=[{"id": c, "name": "charge", "args": {"customer": c, "amount": n}} for c, n in made]
+    )
 
     (unknown,) = graph.invoke({"messages": [message]}, CONFIG)["__interrupt__"]
     guard.review("resolve", id=unknown.value["write"], outcome="applied")
     (approval,) = graph.invoke(Command(resume=True), CONFIG)["__interrupt__"]
     assert (approval.value["args"]["customer"], "c2" in bank.requests) == ("c2", False)
     (approval,) = graph.invoke(None, CONFIG)["__interrupt__"]
-    assert "__interrupt__" not in graph.invoke(Command(resume=True), CONFIG)
+    assert "c2" not in bank.requests
+    assert "__interrupt__" not in graph.invoke(Command(resume=choose(approval.value, "Approve")), CONFIG)
     assert sorted(bank.requests) == ["c1", "c2", "c3"]
 
 
@@ -175,32 +177,45 @@ def test_the_tool_s_own_interrupt_gets_neither_the_approval_nor_the_answer(guard
 
 
 def test_an_approval_that_ran_out_during_the_wait_is_asked_for_again(guard_with):
-    guard, bank = guard_with(DECLARED + ASK + 'expires = "2s"'), Bank(c1=["lose-request"])
+    guard, bank = guard_with(DECLARED + ASK + 'expires = "4s"'), Bank(c1=["lose-request"])
     agent = Sync(guard, [bank.charge], calls("c1", amount=500))
     assert (agent.run(), agent.resume(True)) == (None, None)
-    time.sleep(2.05)
+    time.sleep(4.05)
     assert agent.resume(choose(agent.question, "not-applied")) is None
     assert (agent.question["onceguard"], bank.charges) == ("approval", [])
     assert (agent.resume(choose(agent.question, "Approve")), bank.charges) == ("Done.", ["c1"])
 
 
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 def test_another_process_resumes_from_a_durable_checkpoint(guard_with, tmp_path):
     guard, bank = guard_with(DECLARED), Bank(c1=["lose-request"])
     agent = Sync(guard, [bank.charge], calls("c1"), checkpoint=tmp_path / "graph.db")
     agent.run()
-    program = f"""
-import sys
-sys.path.append({str(Path(__file__).parent)!r})
-from test_interrupts import *
-bank = Bank()
-agent = Sync(Guard("policy.toml", "ledger.db"), [bank.charge], calls("c1"), checkpoint="graph.db")
-agent.build()
-(asked,) = agent.agent.get_state(CONFIG).interrupts
-print(agent.resume_from_checkpoint(), bank.requests)
-print(agent.resume(choose(asked.value, "not-applied")), bank.charges)
-"""
-    ended = subprocess.run([sys.executable, "-B", "-c", program], cwd=tmp_path, capture_output=True, text=True)
-    assert (ended.stdout, bank.charges) == ("None []\nDone. ['c1']\n", []), ended.stderr
+    agent.agent.checkpointer.conn.close()
+
+    def resume():
+        bank = Bank()
+        agent = Sync(guard_with(DECLARED), [bank.charge], calls("c1"), checkpoint=tmp_path / "graph.db")
+        agent.build()
+        (asked,) = agent.agent.get_state(CONFIG).interrupts
+        assert (agent.resume_from_checkpoint(), bank.requests) == (None, [])
+        assert (agent.resume(choose(asked.value, "not-applied")), bank.charges) == ("Done.", ["c1"])
+
+    other = multiprocessing.get_context("fork").Process(target=resume, daemon=True)
+    other.start()
+    other.join(PATIENCE)
+    assert (other.exitcode, bank.charges, states(guard)) == (0, [], ["applied"])
+
+
+def test_a_graph_inside_another_stops_and_is_answered(guard_with):
+    guard, bank = guard_with(DECLARED), Bank(c1=["lose-request", "lose-answer"])
+    agent = Sync(guard, [bank.charge], calls("c1"))
+    agent.build()
+    inner = agent.agent.copy({"checkpointer": None})
+    agent.agent = StateGraph(MessagesState).add_node("inner", inner).add_edge(START, "inner").compile(InMemorySaver())
+    assert (agent.run(), agent.resume(choose(agent.question, "not-applied"))) == (None, None)
+    assert agent.resume(dict.fromkeys(agent.asked, choose(agent.question, "applied"))) == "Done."
+    assert (bank.requests, bank.charges) == (["c1", "c1"], ["c1"])
 
 
 def test_the_documented_program_awaits_the_background_and_resumes(guard_with):

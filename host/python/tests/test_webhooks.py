@@ -62,7 +62,10 @@ def shop(guard_with, monkeypatch):
         exec(RECIPE, agent)
         exec(RECIPE, receiver)
         yield SimpleNamespace(
-            mock=mock, guard=agent["guard"], charge=lambda: agent["stripe_charge"]("c1", 500), receive=receiver["receive"]
+            mock=mock,
+            guard=agent["guard"],
+            charge=lambda: agent["stripe_charge"]("c1", 500),
+            receive=receiver["receive"],
         )
         mock.shutdown()
 

@@ -166,7 +166,7 @@ export class Background {
     for (const loop of [...this.#standing.values(), ...this.#following.values()]) loop.stop.abort();
   }
 
-  /** Waits for each ticket to be finished, which lets other hosts have its write, but for no read. */
+  /** Waits for each ticket to be finished, but for no read. */
   async close(): Promise<void> {
     this.#stop();
     await Promise.allSettled(this.#commands);

@@ -182,7 +182,8 @@ export class Core {
     const tenant = { ...this.scopes.getStore()?.context, ...toolbox?.owner.context }.tenant ?? "";
     if (typeof tenant !== "string") throw new TypeError("a tenant is a string");
     if (toolbox && !this.#names.has(toolbox)) this.#names.set(toolbox, crypto.randomUUID());
-    const registered = async () => new Map([...this.#functions.values()].map((it) => [it.server, this.namesOn(it.server)]));
+    const registered = async () =>
+      new Map([...this.#functions.values()].map((it) => [it.server, this.namesOn(it.server)]));
     const run = toolbox?.run ?? ((dispatch: Dispatch) => this.runRegistered(dispatch));
     const reader = { tenant, scope: toolbox?.owner.scope, tools: toolbox?.reads ?? registered, run };
     this.#background.start(JSON.stringify([tenant, toolbox && this.#names.get(toolbox)]), reader, signal);

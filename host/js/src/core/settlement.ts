@@ -10,7 +10,8 @@ const RETRY_MS = 1000;
 
 /** Rejects with the signal's reason once that is aborted. */
 export async function settlement(host: Host, id: string, timeoutMs: number, signal: AbortSignal): Promise<Write> {
-  if (typeof timeoutMs !== "number" || !(timeoutMs >= 0)) throw new TypeError("`timeoutMs` is a number, and not negative");
+  if (typeof timeoutMs !== "number" || !(timeoutMs >= 0))
+    throw new TypeError("`timeoutMs` is a number, and not negative");
   const { clock } = host;
   const [quiet, deadline] = [{ ...host, warn: () => {} }, clock.now() + timeoutMs];
   const noTool = async () => notSent("waiting runs no tool");

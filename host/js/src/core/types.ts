@@ -100,14 +100,7 @@ export type WriteState =
 
 /** Why a write may need a person. Later versions may add reasons. */
 export type Concern =
-  | "unknown"
-  | "approval"
-  | "owed"
-  | "partial"
-  | "duplicated"
-  | "contradicted"
-  | "unverified"
-  | "presumed";
+  "unknown" | "approval" | "owed" | "partial" | "duplicated" | "contradicted" | "unverified" | "presumed";
 
 /** A 0.1.0 guard takes only `scope` and `open`. */
 export interface ListFilter {

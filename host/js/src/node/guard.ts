@@ -2,7 +2,16 @@ import { resultOf, throwOwnError } from "../core/answer.js";
 import { isRefusal } from "../core/command.js";
 import { type Core, DEFAULT_SCOPE, FUNCTION_DROPS, type FunctionTool, type Toolbox } from "../core/core.js";
 import type { Dispatch } from "../core/driver.js";
-import type { CallContext, Certificate, ListFilter, Reply, ToolDefinition, ToolRequest, Write, WriteState } from "../core/types.js";
+import type {
+  CallContext,
+  Certificate,
+  ListFilter,
+  Reply,
+  ToolDefinition,
+  ToolRequest,
+  Write,
+  WriteState,
+} from "../core/types.js";
 import type { Document } from "../core/wit.js";
 import { type Path, readDocument } from "./files.js";
 import { type GuardOptions, openCore } from "./options.js";

@@ -16,7 +16,7 @@ from ._context import Scope
 from ._decode import parse
 from ._driver import Driver, Job, Planner, log
 from ._encode import encode
-from ._errors import CommandError, OnceguardError, command_error
+from ._errors import CommandError, command_error
 
 # A read that hangs holds one thread until its timeout, and the other tenants' reads go on.
 _THREADS = 4
@@ -89,7 +89,7 @@ class Background:
         self._is_failing = False
 
     def start(self, scope: Scope, tools: Callable[[], Collection[str]], plan: Planner) -> None:
-        self.is_on = True
+        self.is_on = not self._closed.is_set()
         tenant = scope.context.get("tenant") or ""
         self._add(self._standing, tenant, _Reader(tenant, tools, plan))
 
@@ -117,7 +117,7 @@ class Background:
             self._changed.notify_all()
 
     def close(self) -> None:
-        """Lets other hosts have the writes that are being read. It waits for no read."""
+        """Finishes the ticket of each read that is out, and waits for none of them."""
         self._stop()
         with hook_lock:
             for run in list(self._runs):
@@ -168,8 +168,8 @@ class Background:
                     self._stop()
                     log.warning("nothing is read back in the background: %s", refusal)
                 return None
-            failure: OnceguardError = refusal
-        except OnceguardError as error:
+            failure: Exception = refusal
+        except Exception as error:  # The thread serves other readers too.
             failure = error
         if self.is_on and not self._is_failing:
             log.warning("reading back in the background failed, and will be tried again: %s", failure)

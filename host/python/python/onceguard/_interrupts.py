@@ -12,7 +12,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from langgraph._internal._constants import CONFIG_KEY_RESUME_MAP, CONFIG_KEY_SCRATCHPAD, INTERRUPT
+from langgraph._internal._constants import CONFIG_KEY_RESUME_MAP, CONFIG_KEY_SCRATCHPAD, CONFIG_KEY_TASK_ID, INTERRUPT
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
 
@@ -39,7 +39,10 @@ class Interrupts:
         self._call = call
         self._guard: Guard = call.guard
         self._refusals: dict[str, str] = {}
-        self.answers = _take_answers(config.get("configurable", {}))
+        given = config.get("configurable", {})
+        scratchpad = given.get(CONFIG_KEY_SCRATCHPAD)
+        self._has_stopped = scratchpad is not None and _has_stopped(scratchpad, given[CONFIG_KEY_TASK_ID])
+        self.answers = _take_answers(scratchpad, given.get(CONFIG_KEY_RESUME_MAP) or {}, self._has_stopped)
 
     def record_answers(self) -> None:
         """Before the call is made again, which might otherwise presume the write lost against a person's word."""
@@ -57,7 +60,7 @@ class Interrupts:
         if not self._is_this_thread_s(write):
             raise CommandError("the write is another conversation's")
         if (write["attempts"], write["state"]) != (attempt, answer.get("state")):
-            raise CommandError("the write has changed since the answer was chosen")
+            raise CommandError(f"the latest answer was about attempt {attempt}, and the write has changed since")
         members = {"attempt": attempt, "by": answer.get("by", _ANSWERER)}
         if "settled" in write:  # A 0.1.0 guard, which has neither member, cannot check it again as it decides.
             members["state"] = write["state"]
@@ -72,8 +75,9 @@ class Interrupts:
     def is_needed(self, reply: Reply) -> bool:
         if self._call.tool in self._guard._own_names or "write" not in reply.details:
             return False
-        # An approval that ran out during the wait must not be given again by the first one's stored answer.
-        return reply.code in _IN_DOUBT or ("ask" in reply.details and reply.details.get("attempts", 0) > 0)
+        # LangGraph gives a node its earlier answers again, and a plain True among them must approve nothing new.
+        may_have_answers = self._has_stopped or reply.details.get("attempts", 0) > 0
+        return reply.code in _IN_DOUBT or ("ask" in reply.details and may_have_answers)
 
     def make(self, reply: Reply) -> GraphInterrupt:
         write = self._guard.review("show", id=reply.details["write"])
@@ -108,18 +112,16 @@ class Interrupts:
         return GraphInterrupt([Interrupt(value, hashlib.sha256(name.encode()).hexdigest()[:32])])
 
 
-def _take_answers(configurable: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+def _take_answers(scratchpad: Any, by_id: Mapping[str, Any], has_stopped: bool) -> list[Mapping[str, Any]]:
     """Every call of a node gets them all, since its calls run side by side and only one's interrupt is shown."""
-    given = list((configurable.get(CONFIG_KEY_RESUME_MAP) or {}).values())
-    if (scratchpad := configurable.get(CONFIG_KEY_SCRATCHPAD)) and (bare := scratchpad.get_null_resume(False)) is not None:
-        given.append(bare)
-        if _is_marked(bare) or _stopped_here(scratchpad):
-            scratchpad.get_null_resume(True)
-    return list(filter(_is_marked, given))
+    bare = scratchpad.get_null_resume(False) if scratchpad else None
+    if has_stopped or _is_marked(bare):
+        scratchpad.get_null_resume(True)
+    return list(filter(_is_marked, [*by_id.values(), bare]))
 
 
-def _stopped_here(scratchpad: Any) -> bool:
-    """Whether one of these interrupts is the one that is being answered. LangGraph tells a node nothing of that."""
-    writes = inspect.getclosurevars(scratchpad.get_null_resume).nonlocals.get("pending_writes", ())
-    raised = (value for _, channel, value in list(writes) if channel == INTERRUPT)
-    return any(_is_marked(getattr(each, "value", None)) for value in raised for each in value)
+def _has_stopped(scratchpad: Any, task: str) -> bool:
+    """Whether the task's last run ended in one of these interrupts. LangGraph tells a node nothing of that."""
+    writes = inspect.getclosurevars(scratchpad.get_null_resume).nonlocals["pending_writes"]
+    raised = (value for owner, channel, value in list(writes) if (owner, channel) == (task, INTERRUPT))
+    return any(_is_marked(each.value) for value in raised for each in value)
