@@ -14,6 +14,7 @@ import {
   failure,
   folder,
   open,
+  openWithStory,
   REPOSITORY,
   register,
   states,
@@ -217,6 +218,17 @@ test("a read that hangs holds up no closing, and another guard takes over", asyn
   second.readInBackground();
   await clock.pass(61_000);
   assert.deepEqual(await states(second), ["applied"]);
+});
+
+test("a component that asks for a write in the background does not get it", async (t) => {
+  const story = `hook run => send 0 agent charge {"customer":"c1"}
+hook after-result 0 not-sent => reply invalid not-applied notice=Unsent.`;
+  const [clock, bank] = [steppedClock(), new SlowBank()];
+  const guard = await openWithStory(t, story, { clock });
+  register(guard, bank);
+  guard.readInBackground();
+  await clock.pass(1000);
+  assert.deepEqual([bank.held, guard.warnings], [[], ["nothing is read back in the background: Unsent."]]);
 });
 
 test("a signal stops the reads", async (t) => {

@@ -196,6 +196,15 @@ def test_a_cancelled_call_is_read_back_on_its_own_loop(guard_with, bank):
     assert len(bank.charges) == 1
 
 
+def test_a_component_that_asks_for_a_write_in_the_background_is_told_that_it_was_not_sent(story_guard, bank, tmp_path):
+    (tmp_path / "story.txt").write_text('hook run => send 0 agent charge {"customer":"c1"}\nhook after-result 0')
+    with Guard(tmp_path / "story.txt", ":memory:", guard=story_guard) as guard:
+        bank.behind(guard)
+        guard.read_in_background()
+        until(lambda: "after-result 0 not-sent" in str(guard._ledger.read_log(0, 10)))
+    assert bank.known == set()
+
+
 def test_an_idle_guard_asks_once_and_sleeps(guard_with, bank, monkeypatch):
     guard, commands, command = guard_with(READS), [], _background.Background._command
     monkeypatch.setattr(

@@ -28,6 +28,11 @@ export async function use(model: Model, first: Client1, second: Client2): Promis
     { charge: tool({ inputSchema, execute: (args) => charge(args) }) },
     { scope: "chat" },
   );
+  guard.readInBackground({ through: tools });
+  for (const { id } of await guard.list({ states: ["unknown"], olderThan: "1h" })) {
+    const [decision] = (await guard.show(id, { reveal: true, by: "ann" })).guide?.decisions ?? [];
+    if (!decision) await guard.settlement(id, { timeoutMs: 1000 });
+  }
   const { staticToolResults } = await generateText({ model: guardModel(guard, model), tools, prompt: "Charge." });
   return [staticToolResults[0].output.id, guardClient(guard, first), guardClient(guard, second)];
 }
