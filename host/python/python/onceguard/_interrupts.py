@@ -117,7 +117,8 @@ def _take_answers(scratchpad: Any, by_id: Mapping[str, Any], has_stopped: bool) 
     bare = scratchpad.get_null_resume(False) if scratchpad else None
     if has_stopped or _is_marked(bare):
         scratchpad.get_null_resume(True)
-    return list(filter(_is_marked, [*by_id.values(), bare]))
+    given: list[Any] = [*by_id.values(), bare]
+    return [each for each in given if _is_marked(each)]
 
 
 def _has_stopped(scratchpad: Any, task: str) -> bool:
