@@ -27,11 +27,12 @@ mod files;
 mod ledger;
 mod review;
 mod runtime;
+mod settling;
 mod signing;
 mod survey;
 mod types;
 
-pub use driver::{Answer, Dispatch, Polled, PolledCall, PolledRequest, Silence, Ticket, Tools};
+pub use driver::{Answer, Dispatch, Polled, PolledCall, PolledRequest, Silence, Sweep, Sweeper, Ticket, Tools};
 pub use engine::{Builder, Component, Diagnostic, Guard, Place, Settings};
 pub use error::Error;
 pub use ledger::{
@@ -39,6 +40,7 @@ pub use ledger::{
 };
 pub use review::{Evidence, Listing, Page, Write};
 pub use runtime::{BoxFuture, Runtime, Tokio};
+pub use settling::{Event, Heard};
 pub use signing::{PublicKey, Signature, SigningKey};
 pub use survey::{Offers, Survey};
 pub use types::{Body, Call, Document, Effect, Outcome, OutcomeKind, Reply, Request, Step};

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::review::details_of;
+use crate::review::{details_of, lacks_the_command};
 use crate::{Call, Diagnostic, Document, Error, Guard, Step};
 
 /// A server's tools, for [`Guard::survey`].
@@ -109,8 +109,7 @@ impl Guard {
         let Step::Reply(reply) = self.run(&self.new_ticket(), command, self.now())? else {
             return Err(Error::NeedsTools);
         };
-        let is_unknown = reply.notice.as_ref().is_some_and(|notice| notice.to_lowercase().contains("no command"));
-        if reply.code == "invalid" && is_unknown { Ok(T::default()) } else { details_of(reply) }
+        if lacks_the_command(&reply.code, reply.notice.as_deref()) { Ok(T::default()) } else { details_of(reply) }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The loop that every host is: ask the guard, do what it says, tell it what happened.
 
 mod answer;
+mod background;
 mod polled;
 mod ticket;
 mod tools;
@@ -10,6 +11,9 @@ use std::task::Poll;
 use std::time::Duration;
 
 pub use answer::Answer;
+pub(crate) use background::Alarms;
+use background::Reminder;
+pub use background::{Sweep, Sweeper};
 pub use polled::{Polled, PolledCall, PolledRequest};
 use ticket::FinishOnDrop;
 pub use ticket::Ticket;
@@ -30,7 +34,7 @@ impl Guard {
     pub async fn call(&self, call: Call, tools: &impl Tools) -> Answer {
         let mut driver = Driver::new(self);
         let (server, tool, args) = (call.server.clone(), call.tool.clone(), call.args.clone());
-        let context = call.context.clone();
+        let (scope, context) = (call.scope.clone(), call.context.clone());
         let hook = Hook::before_call(driver.ticket().id(), call);
         let wrote_last_time = self.writers().has(&server, &tool);
         let step = match (!wrote_last_time).then(|| driver.ticket().try_inline(&hook)).flatten() {
@@ -43,8 +47,10 @@ impl Guard {
         }
         if writes {
             drop(args);
+            let reminder = Reminder::new(self, &server, &scope, &context);
             let reply = driver.drive(step, tools).await;
             let answer = driver.answer(reply);
+            reminder.answered(&answer);
             return Answer { learn_command: learn_command(&answer.details, &context), ..answer };
         }
         let (ticket, envelope) = (driver.ticket().clone(), "{}".to_owned());

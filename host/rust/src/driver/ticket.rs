@@ -44,6 +44,16 @@ impl Ticket {
         Self(Arc::new(Shared { guard: guard.clone(), id: guard.new_ticket(), progress, witnessed }))
     }
 
+    /// Runs a command that needs no `finish`.
+    pub(crate) async fn run_bare(guard: &Guard, command: String) -> Result<Step, Error> {
+        Self::new(guard).step(Hook::Run(command)).await
+    }
+
+    /// The guard has kept nothing under this ticket, so there is nothing to finish.
+    pub(super) fn forget(&self) {
+        lock(&self.0.progress).recorded = false;
+    }
+
     /// The ticket as the guard knows it, such as for `continues` in a later call's context.
     pub fn id(&self) -> &str {
         &self.0.id

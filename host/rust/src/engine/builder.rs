@@ -4,6 +4,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::wasm::{Caps, Pool};
+use crate::driver::Alarms;
 use crate::files::DEFAULT_MAX_POLICY_BYTES;
 use crate::signing::Trusted;
 use crate::{Component, Diagnostic, Document, Error, Guard, Ledger, PublicKey, Runtime, Signature, Tokio};
@@ -14,6 +15,7 @@ use crate::{Component, Diagnostic, Document, Error, Guard, Ledger, PublicKey, Ru
 pub struct Builder {
     pub(crate) ledger: Arc<dyn Ledger>,
     pub(crate) runtime: Arc<dyn Runtime>,
+    pub(crate) alarms: Arc<Alarms>,
     policies: Vec<Source<Document>>,
     component: Arc<dyn Fn() -> Result<Component, Error> + Send + Sync>,
     trusted_keys: Vec<Source<PublicKey>>,
@@ -45,6 +47,7 @@ impl Builder {
         Self {
             ledger,
             runtime: Arc::new(Tokio),
+            alarms: Arc::default(),
             policies: Vec::new(),
             component: Arc::new(|| Ok(Component::built_in())),
             trusted_keys: Vec::new(),

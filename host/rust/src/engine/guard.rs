@@ -8,6 +8,7 @@ use super::cut;
 use super::sharing::{Sharing, Tried};
 use super::wasm::{Hook, Lent, Pool, Uncommitted};
 use super::writers::Writers;
+use crate::driver::Alarms;
 use crate::{Builder, Call, Error, Ledger, LedgerError, LedgerErrorKind, Outcome, Runtime, Settings, Step};
 
 /// How often a hook is run again after losing to another transaction.
@@ -61,6 +62,10 @@ impl Guard {
 
     pub(crate) fn runtime(&self) -> &dyn Runtime {
         &*self.0.builder.runtime
+    }
+
+    pub(crate) fn alarms(&self) -> &Alarms {
+        &self.0.builder.alarms
     }
 
     pub(crate) fn writers(&self) -> &Writers {

@@ -1,6 +1,7 @@
 //! The reference host's tests. Effects are counted at a fake service, never in the ledger.
 #![cfg(test)]
 
+mod background;
 mod broken_guests;
 mod building;
 mod cache;

@@ -35,6 +35,13 @@ pub struct Plan {
     flushed: usize,
 }
 
+impl Plan {
+    /// How many rows have been put or deleted.
+    pub fn stored(&self) -> usize {
+        self.committed.len()
+    }
+}
+
 impl Faulty {
     pub fn plan(&self) -> MutexGuard<'_, Plan> {
         self.plan.lock().unwrap()

@@ -30,6 +30,7 @@ struct Books {
     faults: VecDeque<Fault>,
     charges: Vec<Value>,
     requests: usize,
+    reads: usize,
 }
 
 impl Service {
@@ -51,6 +52,10 @@ impl Service {
         self.books.lock().unwrap().requests
     }
 
+    pub fn reads(&self) -> usize {
+        self.books.lock().unwrap().reads
+    }
+
     fn charge(&self, dispatch: &Dispatch) -> Value {
         let key = super::json(&dispatch.envelope)["headers"]["Idempotency-Key"].clone();
         let charges = &mut self.books.lock().unwrap().charges;
@@ -64,6 +69,7 @@ impl Service {
 
     async fn serve(self, dispatch: Dispatch) -> Result<Outcome, Silence> {
         if dispatch.tool == "list_charges" {
+            self.books.lock().unwrap().reads += 1;
             return Ok(Outcome::returned(json!({"data": self.books.lock().unwrap().charges}).to_string()));
         }
         self.books.lock().unwrap().requests += 1;
