@@ -148,9 +148,9 @@ class Bench:
     def start(self, name, *arguments):
         return Run(self, [name, "--policy", self.policy, *arguments])
 
-    def proxy(self, *flags):
-        # Its reads would come at no fixed moment among the requests and lines that a test counts.
-        run = self.start("proxy", "--no-learn", *flags)
+    def proxy(self, *flags, background=False):
+        # These reads would come at no fixed moment among the requests and lines that a test counts.
+        run = self.start("proxy", "--no-learn", *([] if background else ["--no-background"]), *flags)
         for method in "initialize", "tools/list":
             run.ask(method, {"protocolVersion": "2025-11-25", "capabilities": {}})
             run.result()

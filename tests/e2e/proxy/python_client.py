@@ -1,23 +1,31 @@
 """Runs a plan, given as JSON on the command line, with the official Python client, and prints what came back.
 
-A plan is {command or url, calls: [{name, arguments, give_up_at?, is_thrown_away?}]}. The client gives up on a call, as
-it would at its timeout, once the file `give_up_at` exists. With `is_thrown_away` it must raise an error, whose text is
-then the result. Asked to fill in a form, it says yes to every field.
+A plan is {command or url, chooses?, calls: [{name, arguments, give_up_at?, is_thrown_away?}]}. The client gives up on
+a call, as it would at its timeout, once the file `give_up_at` exists. With `is_thrown_away` it must raise an error,
+whose text is then the result. Asked whether a write happened, it picks the label that has the words `chooses`, or else
+declines. In any other form it says yes to every field.
 """
 
 import asyncio
 import json
 import os
 import sys
+from functools import partial
 
 from mcp import Client, StdioServerParameters, types
 
 questions = []
 
 
-async def say_yes(_context, params):
+async def fill_in(plan, _context, params):
     questions.append(params.message)
-    return types.ElicitResult(action="accept", content=dict.fromkeys(params.requested_schema["properties"], True))
+    fields = params.requested_schema["properties"]
+    if "outcome" not in fields:
+        return types.ElicitResult(action="accept", content=dict.fromkeys(fields, True))
+    if "chooses" not in plan:
+        return types.ElicitResult(action="decline")
+    (label,) = [label for label in fields["outcome"]["enum"] if plan["chooses"] in label]
+    return types.ElicitResult(action="accept", content={"outcome": label})
 
 
 def plain(model):
@@ -42,7 +50,7 @@ async def make(client, call):
 async def main(plan):
     command = plan.get("command")
     server = plan.get("url") or StdioServerParameters(command=command[0], args=command[1:], env=dict(os.environ))
-    async with Client(server, elicitation_callback=say_yes) as client:
+    async with Client(server, elicitation_callback=partial(fill_in, plan)) as client:
         tools = plain(await client.list_tools())["tools"]
         results = [await make(client, call) for call in plan["calls"]]
         revision = client.protocol_version

@@ -71,7 +71,7 @@ def lose(bench, what, meta):
 
 
 def retry(bench, must_finish, meta):
-    run = bench.proxy()
+    run = bench.proxy(background=True)
     for _ in range(20 if must_finish else 2):
         run.charge(**meta)
         if not run.result().get("isError"):

@@ -22,9 +22,9 @@ JSON = ["--log-format", "json", "--log-level", "debug"]
 STEERING = 'a\x1b[2J\x9b\x7f\u202e\n"b'
 
 
-def metered(bench):
+def metered(bench, **options):
     """Gives a proxy, and the URL of its metrics."""
-    run = bench.proxy("--metrics", "0")
+    run = bench.proxy("--metrics", "0", **options)
     bench.wait_for_stderr("/metrics\n")
     return run, re.search(r"http://127\.0\.0\.1:\d+/metrics", bench.stderr.read_text())[0]
 

@@ -20,6 +20,11 @@ const client = new Client({ name: "e2e", version: "1" }, { capabilities: { elici
 const questions = [];
 client.setRequestHandler(elicit, ({ params }) => {
   questions.push(params.message);
+  const { outcome } = params.requestedSchema.properties;
+  if (outcome && !plan.chooses) return { action: "decline" };
+  if (outcome) {
+    return { action: "accept", content: { outcome: outcome.enum.find((label) => label.includes(plan.chooses)) } };
+  }
   const fields = Object.keys(params.requestedSchema.properties);
   return { action: "accept", content: Object.fromEntries(fields.map((field) => [field, true])) };
 });

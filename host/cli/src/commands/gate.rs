@@ -14,12 +14,13 @@ const UPSTREAM: UrlParser = UrlParser {
     help: "give a scheme, a host and a port, such as `http://127.0.0.1:3000`",
 };
 
-const ONLY_FOR_MCP: [&str; 9] = [
+const ONLY_FOR_MCP: [&str; 10] = [
     "command",
     "url",
     "header_env",
     "header_file",
     "no_auto_pack",
+    "no_background",
     "allow_origin",
     "allow_host",
     "max_sessions",
@@ -54,6 +55,7 @@ pub fn run(Args { upstream, require_key, retention, timeout, serving }: Args) ->
     let name = serving.server.given_name().unwrap_or(DEFAULT_SERVER);
     let options = |protocol| Options {
         gate: Some(GateOptions { protocol, require_key, retention, timeout }),
+        name_says_which_data: true,
         ..Options::new(name.to_owned(), name.to_owned())
     };
     let Some(upstream) = upstream else {

@@ -44,6 +44,7 @@ pub fn run(args: Args) -> Result<Exit> {
     let is_gateway = serving.listener.listen.is_some() && matches!(server, Server::Remote(_));
     let default_scope = if is_gateway { name.clone() } else { serving.server.folder_scope()? };
     let mut options = Options::new(name, default_scope);
+    options.name_says_which_data = is_gateway || serving.server.given_name().is_some();
     options.scope = args.scope;
     options.task = args.task.map(|path| read_task(path, &serving.guard)).transpose()?;
     options.shadow = args.shadow;

@@ -23,6 +23,9 @@ pub struct ServingArgs {
     /// Do not apply a pack to a server that is known by its tools
     #[arg(long)]
     no_auto_pack: bool,
+    /// Read a write back only when a call asks about it
+    #[arg(long)]
+    no_background: bool,
     /// Prune the ledger at the start and every hour, as `onceguard prune` does
     #[arg(long)]
     prune: bool,
@@ -50,6 +53,7 @@ impl ServingArgs {
     /// Builds the guard, and starts all that runs beside it. `doing` is for the log.
     pub fn start(&self, mut options: Options, doing: &str) -> Result<Arc<Proxy>> {
         options.recognise = !self.no_auto_pack;
+        options.background = !self.no_background;
         options.max_message_bytes = self.guard.component.max_message_bytes.unwrap_or(options.max_message_bytes);
         // Stamped before they are read, so that no change is missed.
         let origin = self.guard.component.origin.clone();

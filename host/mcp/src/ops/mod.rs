@@ -1,5 +1,6 @@
 //! The proxy as its operator meets it: the guard in force, the names that it goes by, its log and its metrics.
 
+pub(crate) mod background;
 pub(crate) mod gate;
 pub(crate) mod metrics;
 pub(crate) mod naming;

@@ -12,6 +12,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use crate::lock;
+use crate::ops::background::Background;
 use crate::ops::gate::{DRAIN, GateOptions};
 use crate::ops::metrics::Metrics;
 use crate::ops::naming;
@@ -33,6 +34,11 @@ pub struct Options {
     pub recognise: bool,
     /// Whether the guard learns to find writes, and uses what its ledger has learned.
     pub learn: bool,
+    /// Whether open writes are read back with no agent asking.
+    pub background: bool,
+    /// Whether every proxy with this server's name reaches the same data. If not, the background reads only this
+    /// proxy's own scopes: one command can reach other data from another folder, where a write would seem missing.
+    pub name_says_which_data: bool,
     pub shadow: bool,
     /// `--repeat auto`.
     pub holds_repeats: bool,
@@ -54,6 +60,8 @@ impl Options {
             task: None,
             recognise: true,
             learn: true,
+            background: true,
+            name_says_which_data: false,
             shadow: false,
             holds_repeats: false,
             // The official clients give up on a call after a minute.
@@ -87,10 +95,13 @@ pub struct Proxy {
     pub(crate) options: Options,
     pub(crate) metrics: Metrics,
     pub(crate) surveys: Surveys,
+    pub(crate) background: Background,
+    /// The attempts whose outcome a client's user has been asked for.
+    pub(crate) asked: Mutex<Recent<(String, u64), (), 1024>>,
     stopping: AtomicBool,
     builder: Builder,
     /// The guard in force, and how many came before it.
-    guard: Mutex<(Guard, u64)>,
+    guard: watch::Sender<(Guard, u64)>,
     /// Forgetting a scope costs one more `begin`, which changes nothing.
     begun: Mutex<Recent<String, (), 256>>,
     executor: Executor,
@@ -103,14 +114,16 @@ impl Proxy {
         let suffix = naming::tool_suffix(&options.server);
         let builder = builder.runtime(executor.clone()).tool_suffix(&suffix).shadow(options.shadow);
         let guard = options.build(&builder)?;
-        let (metrics, surveys, stopping, begun) = Default::default();
+        let (metrics, surveys, background, asked, stopping, begun) = Default::default();
         Ok(Arc::new(Self {
             options,
             metrics,
             surveys,
+            background,
+            asked,
             stopping,
             builder,
-            guard: Mutex::new((guard, 0)),
+            guard: watch::Sender::new((guard, 0)),
             begun,
             executor,
         }))
@@ -121,13 +134,18 @@ impl Proxy {
     pub fn reload(&self) -> Result<(), Error> {
         let guard = self.options.build(&self.builder);
         self.metrics.reloads.count(if guard.is_ok() { "ok" } else { "failed" });
-        let (guard, mut current) = (guard?, lock(&self.guard));
-        *current = (guard, current.1 + 1);
+        let guard = guard?;
+        self.guard.send_modify(|current| *current = (guard, current.1 + 1));
         Ok(())
     }
 
     pub(crate) fn guard(&self) -> (Guard, u64) {
-        lock(&self.guard).clone()
+        self.guard.borrow().clone()
+    }
+
+    /// Completes once a reload has replaced the guard of this generation.
+    pub(crate) async fn replaces(&self, generation: u64) {
+        let _ = self.guard.subscribe().wait_for(|(_, current)| *current != generation).await;
     }
 
     /// From now on no write leaves, in any session. Those that are out are still heard and read back.

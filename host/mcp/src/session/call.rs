@@ -8,9 +8,9 @@ use onceguard::{Answer, Call, Dispatch, Effect, Guard, Outcome, OutcomeKind, Sil
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::approval::Question;
 use super::delivery::Route;
 use super::present::{self, Response};
+use super::question::Question;
 use super::{Session, Topic};
 use crate::ops::proxy::{end_turn, send_by};
 use crate::wire::json::{Object, quote};
@@ -59,6 +59,7 @@ impl Session {
         if let Err(response) = self.prepare(&call).await {
             return self.deliveries.post(route, response).await;
         }
+        self.lend(call.meta.as_deref(), Some(&scope));
         self.fetch_ended_tasks().await;
         let obstacle = self.proxy.begin(&guard, &scope).await.err();
         let pack = self.pack(&guard, generation);
@@ -95,10 +96,17 @@ impl Session {
             if call_id.is_empty() {
                 call_id = answer.ticket().id().to_owned();
             }
-            match Question::of(&answer).filter(|_| !asked && self.can_ask(call)) {
+            let question = Question::of(&answer).filter(|it| !asked && self.can_ask(call) && self.is_new(it));
+            // The form takes the place of the reply, so the agent has not been told that the outcome is unknown.
+            if question.as_ref().is_some_and(|question| question.attempt().is_some())
+                && let Err(error) = answer.ticket().take_back().await
+            {
+                self.proxy.failed("cannot record that a reply was not received", &error);
+            }
+            match question {
                 None => break (arrival.response_to(&answer), answer),
                 Some(question) if call.modern => {
-                    break (Some(self.interrupt(call, &call_id, &question).into()), answer);
+                    break (Some(self.interrupt(call, &call_id, question).into()), answer);
                 }
                 Some(question) => {
                     // The question is what this ticket had to say. The call is then made again, whatever the answer.

@@ -1,7 +1,7 @@
 //! A client that shares the proxy with others.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use hyper::HeaderMap;
@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use super::Session;
 use super::delivery::Route;
 use crate::lock;
+use crate::ops::background::Reader;
 use crate::ops::naming;
 use crate::wire::json::Object;
 use crate::wire::link::Outgoing;
@@ -33,6 +34,8 @@ pub(crate) struct Caller {
     pub underway: Arc<Underway>,
     /// Makes a session with this caller's way to the server and no client. It does not keep the conversation busy.
     pub aside: Box<dyn Fn() -> Arc<Session> + Send + Sync>,
+    /// Lets the background read with this request's credentials, for as long as the request lasts.
+    pub reader: OnceLock<Arc<Reader>>,
 }
 
 /// The tickets that are being finished. A caller's next call may come on any connection, and waits for them.

@@ -1,52 +1,33 @@
 //! Puts the guard's question to the client's user: by a request of the proxy's own, or from 2026 on by an
 //! `input_required` result.
 
-use onceguard::{Answer, Guard};
-use serde_json::{Value, json};
+use onceguard::Guard;
+use serde_json::json;
 use tokio::sync::oneshot;
 
 use super::Session;
-use crate::ops::proxy::review;
+use super::question::Question;
+use crate::lock;
 use crate::recent::Recent;
 use crate::wire::json::Object;
 use crate::wire::message::{self, Id, Message};
 use crate::wire::tool_call::{CAPABILITIES, ToolCall};
-use crate::{lock, log};
 
 /// Begins the `requestState` of the proxy's questions, and names them among `inputRequests`.
 const MARK: &str = "onceguard-approval";
 
 /// The questions that are out as `input_required` results, by their `requestState`. The state is only a random name,
-/// so a client cannot make it approve another write.
+/// so a client cannot make it decide about another write.
 pub(super) type Asked = Recent<String, Interrupted, 256>;
 
 pub(super) struct Interrupted {
-    write: String,
+    question: Question,
     call_id: String,
     /// What the call carried for the server, if it was itself a continuation.
     input: [Option<String>; 2],
 }
 
 const INPUT_MEMBERS: [&str; 2] = ["requestState", "inputResponses"];
-
-pub(super) struct Question {
-    write: String,
-    text: String,
-}
-
-impl Question {
-    pub fn of(answer: &Answer) -> Option<Self> {
-        let details = Object::of(Some(&answer.details));
-        Some(Self { text: details.string("ask")?, write: details.string("write")? })
-    }
-
-    /// The form has a field, since some clients accept an empty one without showing it.
-    fn form(&self) -> Value {
-        let properties = json!({"approve": {"type": "boolean", "title": "Approve"}});
-        let schema = json!({"type": "object", "properties": properties, "required": ["approve"]});
-        json!({"message": self.text, "requestedSchema": schema})
-    }
-}
 
 pub(super) fn shows_forms(capabilities: &Object) -> bool {
     let modes = capabilities.get("elicitation").and_then(Object::parse);
@@ -75,6 +56,15 @@ impl Session {
         shows_forms && !self.is_closing()
     }
 
+    /// The outcome of each attempt is asked for once, or an agent that retries would raise a form each time.
+    pub(super) fn is_new(&self, question: &Question) -> bool {
+        let Some(attempt) = question.attempt() else { return true };
+        let asked = &mut lock(&self.proxy.asked);
+        let is_new = asked.get(&attempt).is_none();
+        asked.insert(attempt, ());
+        is_new
+    }
+
     /// Asks by `elicitation/create`, and tells the guard what the person said.
     pub(super) async fn ask(&self, guard: &Guard, call: &ToolCall, question: &Question) {
         let open = Open(self, self.server.new_id());
@@ -82,19 +72,19 @@ impl Session {
         lock(&self.state).questions.insert(open.1.clone(), asker);
         self.client.post(message::request(&open.1, "elicitation/create", &question.form().to_string())).await;
         if let Ok(response) = response.await {
-            self.decide(guard, call, &question.write, &Object::of(response.result())).await;
+            self.decide(guard, call, question, &Object::of(response.result())).await;
         }
     }
 
     /// The response that asks by `input_required`.
-    pub(super) fn interrupt(&self, call: &ToolCall, call_id: &str, question: &Question) -> String {
+    pub(super) fn interrupt(&self, call: &ToolCall, call_id: &str, question: Question) -> String {
         let state = format!("{MARK}:{}", uuid::Uuid::now_v7());
         let requests = json!({MARK: {"method": "elicitation/create", "params": question.form()}});
         let result = json!({"resultType": "input_required", "inputRequests": requests, "requestState": state});
         let params = call.message.params();
         let input = INPUT_MEMBERS.map(|name| params.get(name).map(str::to_owned));
-        let interrupted = Interrupted { write: question.write.clone(), call_id: call_id.to_owned(), input };
-        lock(&self.memory).approvals.insert(state, interrupted);
+        let interrupted = Interrupted { question, call_id: call_id.to_owned(), input };
+        lock(&self.memory).forms.insert(state, interrupted);
         message::response(&call.id, &result.to_string())
     }
 
@@ -102,10 +92,10 @@ impl Session {
     /// before. Gives the id that it had then, unless this proxy never asked.
     pub(super) async fn resume(&self, guard: &Guard, call: &mut ToolCall) -> Option<String> {
         let state = call.continues.as_ref().filter(|state| state.starts_with(MARK))?;
-        let interrupted = lock(&self.memory).approvals.remove(state);
+        let interrupted = lock(&self.memory).forms.remove(state);
         let mut params = call.message.params();
         if let Some(interrupted) = &interrupted {
-            self.decide(guard, call, &interrupted.write, &params.object("inputResponses").object(MARK)).await;
+            self.decide(guard, call, &interrupted.question, &params.object("inputResponses").object(MARK)).await;
         }
         INPUT_MEMBERS.iter().for_each(|name| params.remove(name));
         for (name, value) in INPUT_MEMBERS.iter().zip(interrupted.iter().flat_map(|it| it.input.clone())) {
@@ -116,16 +106,8 @@ impl Session {
         Some(interrupted?.call_id)
     }
 
-    /// A dismissed or failed question decides nothing: the write goes on waiting for `onceguard approve`.
-    async fn decide(&self, guard: &Guard, call: &ToolCall, write: &str, result: &Object<'_>) {
-        let command = match (result.string("action").as_deref(), result.object("content").get("approve")) {
-            (Some("accept"), Some("true")) => "approve",
-            (Some("accept"), Some("false")) | (Some("decline"), _) => "reject",
-            _ => return,
-        };
+    async fn decide(&self, guard: &Guard, call: &ToolCall, question: &Question, result: &Object<'_>) {
         let by = format!("the user of {}", self.client_name(call).as_deref().unwrap_or("the MCP client"));
-        if let Err(reason) = review(guard, json!({"command": command, "id": write, "by": by})).await {
-            log(format_args!("cannot {command} {write}: {reason}"));
-        }
+        question.decide(guard, result, &by).await;
     }
 }

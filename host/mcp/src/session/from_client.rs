@@ -7,7 +7,7 @@ use tokio::task::JoinHandle;
 
 use super::delivery::Route;
 use super::gate::RestOfList;
-use super::{Handshake, Session, Topic, approval};
+use super::{Handshake, Session, Topic, forms};
 use crate::ops::proxy::take_turn;
 use crate::wire::json::{self, Object};
 use crate::wire::link::{Incoming, QUEUE_LENGTH};
@@ -162,12 +162,13 @@ impl Session {
         if message.is("notifications/cancelled") {
             return self.cancel(message).await;
         }
+        self.lend_after(&message);
         let Some(id) = message.id.clone() else { return self.server.link.post(message.text).await };
         let topic = match message.method.as_deref().unwrap_or_default() {
             "initialize" => {
                 let params = message.params();
                 let client_name = params.object("clientInfo").string("name");
-                let shows_forms = approval::shows_forms(&params.object("capabilities"));
+                let shows_forms = forms::shows_forms(&params.object("capabilities"));
                 lock(&self.memory).handshake = Some(Handshake { client_name, shows_forms });
                 Topic::Nothing
             }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::background::is_shown;
 use super::delivery::Route;
 use super::{Relayed, Session, Topic, gate};
 use crate::wire::json::{self, Object};
@@ -65,6 +66,7 @@ impl Session {
                 None if self.server.made(id) => return,
                 None => {}
             },
+            (Some(_), _) if self.is_for_the_background(&message) => return self.turn_away(&message),
             (Some("notifications/tools/list_changed"), _) => lock(&self.memory).catalog.forget(),
             (Some("notifications/progress"), _) if self.is_muted(&message) => return,
             (Some("notifications/tasks" | "notifications/tasks/status"), _) => {
@@ -108,6 +110,14 @@ impl Session {
 impl Hearer for Session {
     async fn hear(&self, message: Vec<u8>) {
         self.receive_from_server(message).await;
+    }
+
+    async fn hear_during(&self, id: &Id, bytes: Vec<u8>) {
+        let message = self.server.is_background(id).then(|| Message::parse(String::from_utf8_lossy(&bytes).into()));
+        match message {
+            Some(Ok(message)) if is_shown(&message) => self.turn_away(&message),
+            _ => self.hear(bytes).await,
+        }
     }
 
     async fn fail(&self, id: &Id, failure: Failure) {

@@ -49,6 +49,7 @@ impl Session {
         if let Err(response) = self.prepare(&call).await {
             return self.deliveries.post(route, response).await;
         }
+        self.lend(call.meta.as_deref(), None);
         self.fetch_ended_tasks().await;
         let (server, scope) = (self.proxy.options.server.clone(), self.proxy.options.default_scope.clone());
         let (pack, definition) = (self.pack(&guard, generation), lock(&self.memory).catalog.definition(&call.tool));

@@ -1,9 +1,11 @@
 //! One client's conversation with one server, whatever carries it.
 
-mod approval;
+mod aside;
+mod background;
 mod call;
 mod caller;
 mod delivery;
+mod forms;
 mod from_client;
 mod from_server;
 mod gate;
@@ -11,6 +13,7 @@ mod learning;
 mod listing;
 mod present;
 mod progress;
+mod question;
 mod tasks;
 
 use std::collections::HashMap;
@@ -86,9 +89,10 @@ struct Memory {
     survey: Option<learning::Kept>,
     /// Each call that stopped for input, by a digest of what its continuation will hold.
     suspended: Recent<[u8; 32], call::Suspended, 1024>,
-    approvals: approval::Asked,
+    forms: forms::Asked,
     tasks: tasks::Tasks,
-    curfew: learning::Curfew,
+    curfew: aside::Curfew,
+    lending: background::Lending,
     /// Each call that a gate is hearing out holds a clone.
     hearing: Arc<()>,
 }

@@ -30,6 +30,7 @@ pub(crate) struct Upstream<R> {
 pub(crate) struct Requests<R> {
     /// Begins every id that is made here. It is random, so neither a peer nor another proxy in the chain uses it.
     prefix: String,
+    background_prefix: String,
     table: Mutex<Table<R>>,
 }
 
@@ -37,7 +38,7 @@ impl<R> Default for Requests<R> {
     fn default() -> Self {
         let prefix = format!("onceguard-{:x}-", uuid::Uuid::now_v7().as_u64_pair().1);
         let table = Table { pending: HashMap::new(), abandoned: Recent::default(), ids_made: 0, closed: false };
-        Self { prefix, table: Mutex::new(table) }
+        Self { background_prefix: format!("{prefix}background-"), prefix, table: Mutex::new(table) }
     }
 }
 
@@ -89,6 +90,10 @@ pub(crate) enum Failure {
 /// What a transport tells of a server whose requests each go their own way.
 pub(crate) trait Hearer: Send + Sync {
     fn hear(&self, message: Vec<u8>) -> impl Future<Output = ()> + Send;
+    /// The same, for a message other than the response that came on the stream of the request with this id.
+    fn hear_during(&self, _: &Id, message: Vec<u8>) -> impl Future<Output = ()> + Send {
+        self.hear(message)
+    }
     fn fail(&self, id: &Id, failure: Failure) -> impl Future<Output = ()> + Send;
     /// Whether a response to this request is still worth a connection. Once false, the request is forgotten.
     fn listens_for(&self, id: &Id) -> bool;
@@ -111,9 +116,29 @@ impl<R> Upstream<R> {
     }
 
     pub fn new_id(&self) -> Id {
+        self.id_after(&self.requests.prefix)
+    }
+
+    /// For a read that the background makes.
+    pub fn new_background_id(&self) -> Id {
+        self.id_after(&self.requests.background_prefix)
+    }
+
+    fn id_after(&self, prefix: &str) -> Id {
         let mut table = lock(&self.requests.table);
         table.ids_made += 1;
-        Id::text(format!("{}{}", self.requests.prefix, table.ids_made))
+        Id::text(format!("{prefix}{}", table.ids_made))
+    }
+
+    pub fn is_background(&self, id: &Id) -> bool {
+        id.starts_with(&self.requests.background_prefix)
+    }
+
+    /// Whether a background read is out, and no request that anybody else waits for.
+    pub fn serves_only_the_background(&self) -> bool {
+        let pending = &lock(&self.requests.table).pending;
+        pending.keys().any(|id| self.is_background(id))
+            && pending.iter().all(|(id, pending)| self.is_background(id) || pending.abandoned_at.is_some())
     }
 
     pub fn made(&self, id: &Id) -> bool {

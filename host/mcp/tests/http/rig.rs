@@ -78,8 +78,8 @@ impl Rig {
     pub fn on(ledger: impl Ledger, policy: &str) -> Self {
         let builder = Guard::builder(ledger).policy("test.toml", policy);
         let mut options = Options::new("shop".to_owned(), "folder".to_owned());
-        // Its reads would come among the requests that a test counts.
-        options.learn = false;
+        // Their reads would come among the requests that a test counts.
+        (options.learn, options.background) = (false, false);
         Self { options, guard: builder.build().unwrap(), builder }
     }
 

@@ -54,6 +54,9 @@ pub struct State {
     /// The status that every request gets.
     pub shuts_out: Option<u16>,
     pub forbids_listing: bool,
+    pub hides_charges: bool,
+    /// A log message comes before each response.
+    pub chatters: bool,
     pub sessions: Vec<String>,
     /// The status for a session that it does not know, if not 404.
     pub unknown_session: Option<u16>,
@@ -157,7 +160,7 @@ impl Shop {
             (_, Some("tools/list")) => json!({"tools": ([tools(), state.extra_tools.clone()].concat())}),
             (_, Some("tools/call")) if seen.body["params"]["name"] == "list_charges" => {
                 let own = state.charges.iter().filter(|charge| charge["account"] == seen.header("authorization"));
-                text_result(json!({"data": own.collect::<Vec<_>>()}))
+                text_result(json!({"data": own.filter(|_| !state.hides_charges).collect::<Vec<_>>()}))
             }
             (_, Some("tools/call")) => return self.charge(state, &seen),
             _ => json!({}),
@@ -272,10 +275,13 @@ impl State {
     }
 
     fn answer(&self, response: Value) -> Reply {
-        if !self.streams {
+        if !self.streams && !self.chatters {
             return whole(200, response);
         }
         let (events, stream) = stream();
+        if self.chatters {
+            events.send(event(&json!({"jsonrpc": "2.0", "method": "notifications/message"}))).unwrap();
+        }
         events.send(event(&response)).unwrap();
         stream
     }

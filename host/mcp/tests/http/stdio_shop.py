@@ -1,7 +1,7 @@
 """stdio_shop.py FILE: a scripted server on stdio. It appends to FILE each charge, each cancellation and its own end.
 
 A call of `slow_charge` or `slow_read` reports progress, and is answered when `release` is called, or else
-once FILE.release exists if it has the argument `by_file`.
+once FILE.release exists if it has the argument `by_file`. One of `stuck_read` is noted, and never answered.
 """
 
 import json
@@ -35,6 +35,8 @@ def answer(request, text):
 def call(request, name, meta):
     if name.endswith("charge"):
         note("charge")
+    if name == "stuck_read":
+        return note("stuck")
     if name == "fatal_charge":
         os._exit(1)
     if request["params"]["arguments"].get("by_file"):

@@ -3,6 +3,7 @@
 #![allow(clippy::expect_used, clippy::indexing_slicing, clippy::panic, clippy::unwrap_used)]
 
 mod approvals;
+mod background;
 mod batches;
 mod continuations;
 mod deliveries;
@@ -11,6 +12,7 @@ mod gate;
 mod learning;
 mod lost_answers;
 mod no_policy;
+mod releases;
 mod results;
 mod rig;
 mod scopes;

@@ -111,8 +111,8 @@ impl Setup {
         let builder = Guard::builder(Arc::new(MemoryLedger::default())).policy("test.toml", policy);
         let mut options = Options::new("shop".to_owned(), "folder".to_owned());
         options.grace = PATIENCE;
-        // Its reads would come between the lines that a test expects.
-        options.learn = false;
+        // Their reads would come between the lines that a test expects.
+        (options.learn, options.background) = (false, false);
         Self { revision, builder, options, capabilities: json!({}) }
     }
 
@@ -120,9 +120,11 @@ impl Setup {
     pub async fn connect(&self) -> Rig {
         let proxy = Proxy::new(self.builder.clone(), self.options.clone()).unwrap();
         let ((client, client_pipes), (server, server_pipes)) = (Peer::new(), Peer::new());
-        let relay = tokio::spawn(onceguard_mcp::relay(proxy, client_pipes, server_pipes, std::future::pending()));
+        let relay =
+            tokio::spawn(onceguard_mcp::relay(proxy.clone(), client_pipes, server_pipes, std::future::pending()));
         let (revision, capabilities) = (self.revision, self.capabilities.clone());
-        let mut rig = Rig { client, server, relay, revision, capabilities, guard: self.builder.build().unwrap() };
+        let mut rig =
+            Rig { client, server, proxy, relay, revision, capabilities, guard: self.builder.build().unwrap() };
         if revision != MODERN {
             let info = json!({"name": "scripted", "version": "1"});
             let params = json!({"protocolVersion": revision, "capabilities": self.capabilities, "clientInfo": info});
@@ -145,6 +147,7 @@ impl Setup {
 pub struct Rig {
     pub client: Peer,
     pub server: Peer,
+    pub proxy: Arc<Proxy>,
     pub relay: JoinHandle<Ending>,
     revision: &'static str,
     capabilities: Value,

@@ -38,6 +38,7 @@ pub(crate) struct Metrics {
     pub calls: Tally,
     pub requests: Tally,
     pub reloads: Tally,
+    pub background_reads: Counter,
     pub ledger_errors: Counter,
 }
 
@@ -70,6 +71,7 @@ impl Default for Metrics {
             calls: Tally::new("code", CODES),
             requests: Tally::new("purpose", PURPOSES),
             reloads: Tally::new("result", &["ok", "failed"]),
+            background_reads: Counter::default(),
             ledger_errors: Counter::default(),
         }
     }
@@ -81,6 +83,7 @@ impl Metrics {
         let mut registry = Registry::with_prefix("onceguard");
         registry.register("calls", "Tool calls, by the code of the guard's reply", self.calls.family.clone());
         registry.register("requests", "Requests that the guard had sent, by purpose", self.requests.family.clone());
+        registry.register("background_reads", "Read-backs that no call asked for", self.background_reads.clone());
         registry.register("policy_reloads", "Changes of the policy or component", self.reloads.family.clone());
         registry.register("ledger_errors", "Calls and records that the ledger failed", self.ledger_errors.clone());
         registry.register("ledger_up", "Whether the ledger could be read", gauge(f64::from(findings.is_up)));

@@ -283,7 +283,10 @@ impl<H: Hearer> Reader<'_, H> {
         }
         let skim = Skim::of(&bytes);
         let Some(id) = self.id.filter(|_| skim.is_response()) else {
-            self.hearer.hear(bytes).await;
+            match self.id {
+                Some(id) => self.hearer.hear_during(id, bytes).await,
+                None => self.hearer.hear(bytes).await,
+            }
             return false;
         };
         let bytes = match skim.id() {

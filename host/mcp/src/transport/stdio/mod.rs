@@ -127,7 +127,7 @@ where
         _ = &mut server_reader => Ending::Server,
     };
     client_reader.abort();
-    shared.stop_learning();
+    shared.stop_reading_aside();
     let grace = proxy.options.grace;
     let replied = || intake.is_finished() && !session.owes_replies();
     if ending == Ending::Client {

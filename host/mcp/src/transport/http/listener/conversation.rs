@@ -64,11 +64,18 @@ impl Drop for Visit {
     }
 }
 
+/// The background's reader holds the conversation's memory, which holds the reader.
+impl Drop for Conversation {
+    fn drop(&mut self) {
+        self.shared.stop_reading_aside();
+    }
+}
+
 impl Conversation {
     pub fn advance(&self, to: Phase) {
         self.phase.send_modify(|phase| *phase = to.max(*phase));
         if to > Phase::Open {
-            self.shared.stop_learning();
+            self.shared.stop_reading_aside();
         }
     }
 
@@ -176,7 +183,7 @@ impl Conversations {
 
     /// No further request finds it, and those under way go on.
     pub fn retire(&self, conversation: &Arc<Conversation>) {
-        conversation.shared.stop_learning();
+        conversation.shared.stop_reading_aside();
         lock(&self.table).open.retain(|_, other| !Arc::ptr_eq(other, conversation));
     }
 

@@ -1,6 +1,6 @@
 //! One HTTP request, from its arrival until its client has the answer or is not coming back.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use hyper::header::HeaderValue;
@@ -60,6 +60,12 @@ struct Way {
 }
 
 impl Way {
+    /// A session with no client, whose requests have no bearing on the answer to this exchange.
+    fn aside(&self) -> Arc<Session> {
+        let way = Self { forward: self.forward.as_ref().map(|forward| forward.aside()), ..self.clone() };
+        way.session(Link::direct(|_| async {}), None)
+    }
+
     fn session(&self, client: Link, caller: Option<Caller>) -> Arc<Session> {
         let Self { proxy, shared, forward, child } = self.clone();
         let carriage = Carriage { has_http_server: forward.is_some(), caller };
@@ -119,8 +125,11 @@ impl Exchange {
     /// Opens the stream on which a server at a URL speaks unasked.
     pub fn get(listener: &Arc<Listener>, arrival: Arrival) -> Reader {
         let stream = Stream::new(Traits { takes_events: true, ..Traits::default() });
-        let reader = stream.attach(None);
+        let (reader, has_session) = (stream.attach(None), arrival.key.session.is_some());
         let (Self { conversation, stream, .. }, session, forward) = Self::open(listener, arrival, stream, None);
+        if has_session {
+            session.lend(None, None);
+        }
         if let Some(forward) = forward {
             listener.proxy.spawn(async move {
                 tokio::select! {
@@ -160,7 +169,8 @@ impl Exchange {
             tenant: credentials.tenant,
             kin: credentials.kin,
             underway: listener.underway.clone(),
-            aside: Box::new(move || aside.session(Link::direct(|_| async {}), None)),
+            aside: Box::new(move || aside.aside()),
+            reader: OnceLock::new(),
         };
         let tail = Tail { stream: stream.clone(), _held: (visit, charge) };
         let client = Link::direct(move |message| {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hyper::header::{HeaderValue, WWW_AUTHENTICATE};
+use hyper::header::{ACCEPT, HeaderValue, WWW_AUTHENTICATE};
 use hyper::{HeaderMap, Method, StatusCode};
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -12,7 +12,7 @@ use super::conversation::Key;
 use super::credentials::KEYS;
 use super::exchange::Arrival;
 use super::reply::{self, Reply};
-use super::stream::Stream;
+use super::stream::{Stream, Traits};
 use super::{Listener, session_id};
 use crate::log;
 use crate::session::Session;
@@ -34,6 +34,8 @@ pub(super) struct Forward {
     stream: Arc<Stream>,
     key: Key,
     greets: bool,
+    /// Nobody waits for its requests, not even a shutdown.
+    is_aside: bool,
     headers: HeaderMap,
     /// The arguments that the client's mirrored headers were made from.
     args: Option<String>,
@@ -56,8 +58,27 @@ impl Forward {
             stream: stream.clone(),
             key: arrival.key.clone(),
             greets: arrival.greets,
+            is_aside: false,
             headers,
             args: call.map(|call| call.params().get("arguments").unwrap_or("{}").to_owned()),
+            is_cancelled: watch::Sender::new(false),
+        })
+    }
+
+    /// The same caller's way, for requests that no client waits for.
+    pub fn aside(&self) -> Arc<Self> {
+        let mut headers = self.headers.clone();
+        // That of a GET names only streams.
+        headers.remove(ACCEPT);
+        Arc::new(Self {
+            listener: self.listener.clone(),
+            remote: self.remote.clone(),
+            stream: Stream::new(Traits { is_modern: self.stream.traits.is_modern, ..Traits::default() }),
+            key: self.key.clone(),
+            greets: false,
+            is_aside: true,
+            headers,
+            args: None,
             is_cancelled: watch::Sender::new(false),
         })
     }
@@ -75,7 +96,8 @@ impl Forward {
         let (keys, send_by) = (outgoing.keys.take(), outgoing.send_by);
         let post = Post { headers, keys, body, send_by, id: id.clone(), resumes: !is_modern };
         let made_up = message.filter(|_| is_made_up).and_then(|message| message.method);
-        self.listener.proxy.clone().spawn(async move {
+        let (proxy, is_aside) = (self.listener.proxy.clone(), self.is_aside);
+        let sending = async move {
             let mut is_cancelled = self.is_cancelled.subscribe();
             tokio::select! {
                 _ = post.run(&self.remote, &*session, |head| self.see(head, made_up.as_deref())) => return,
@@ -85,7 +107,8 @@ impl Forward {
             if let Some(id) = id {
                 session.fail(&id, Failure::Broken("the proxy stopped waiting for the server".to_owned())).await;
             }
-        });
+        };
+        drop(if is_aside { tokio::spawn(sending) } else { proxy.spawn(sending) });
     }
 
     pub async fn listen(&self, session: &Session) {
