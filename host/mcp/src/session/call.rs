@@ -1,5 +1,6 @@
 //! One `tools/call`, from the client to the guard, to the server and back.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
@@ -32,8 +33,9 @@ pub(super) struct Arrival {
     /// Why no write may be sent for this call.
     obstacle: Option<String>,
     sent: AtomicBool,
-    /// The response to the latest request that was the agent's own, and that request's number.
-    response: Mutex<Option<(u32, Message)>>,
+    /// The response to the latest request that was the agent's own, and that request's number. They go by
+    /// ticket, since a call that is made again after a form counts its requests anew.
+    responses: Mutex<HashMap<String, (u32, Message)>>,
 }
 
 pub(super) struct Suspended {
@@ -131,8 +133,8 @@ impl Session {
     ) -> Runner {
         // A gate's requests go under an id that no client knows, so nothing that a client says or does can end them.
         let owner = if self.proxy.options.is_gate() { self.server.new_id() } else { call.id.clone() };
-        let (sent, response) = Default::default();
-        let arrival = Arc::new(Arrival { session: self.clone(), guard, call, owner, scope, obstacle, sent, response });
+        let (sent, responses) = Default::default();
+        let arrival = Arc::new(Arrival { session: self.clone(), guard, call, owner, scope, obstacle, sent, responses });
         Runner { arrival, route, life: Arc::default() }
     }
 
@@ -268,7 +270,7 @@ impl Arrival {
     pub(super) fn response_to(&self, answer: &Answer) -> Option<Response> {
         let own =
             answer.outcome.as_ref().is_some_and(|outcome| !answer.recorded && outcome.kind != OutcomeKind::NotSent);
-        let response = lock(&self.response).take().map(|(_, response)| response);
+        let response = lock(&self.responses).remove(answer.ticket().id()).map(|(_, response)| response);
         if self.session.proxy.options.shadow {
             return response.map(|response| response.into_text_under(&self.call.id).into());
         }
@@ -366,9 +368,9 @@ impl Arrival {
     }
 
     fn keep(&self, dispatch: &Dispatch, response: Message) {
-        let mut latest = lock(&self.response);
-        if dispatch.for_agent && latest.as_ref().is_none_or(|(number, _)| *number < dispatch.number) {
-            *latest = Some((dispatch.number, response));
+        let (ticket, mut latest) = (dispatch.ticket.id(), lock(&self.responses));
+        if dispatch.for_agent && latest.get(ticket).is_none_or(|(number, _)| *number < dispatch.number) {
+            latest.insert(ticket.to_owned(), (dispatch.number, response));
         }
     }
 

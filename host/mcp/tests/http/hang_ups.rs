@@ -114,7 +114,7 @@ async fn without_sessions_a_read_is_cancelled_by_hanging_up_and_a_write_by_sayin
 #[tokio::test]
 async fn an_approval_is_asked_on_the_calls_stream_and_answered_by_another_request() {
     let (shop, rig) = (Shop::start(), Rig::new("version = 1\n[[rule]]\nname = 'all'\nwhen = 'true'\nthen = 'ask'"));
-    let client = rig.listen(remote(&shop.url), |_| ()).await.client(LEGACY, &[]).await;
+    let client = rig.listen(remote(&shop.url), |_| ()).await.client_with_forms().await;
     let mut answer = client.post(&call(LEGACY, "charge")).await;
     let question = answer.next().await.unwrap();
     assert_eq!((&question["method"], shop.charges()), (&json!("elicitation/create"), 0));

@@ -157,7 +157,7 @@ pub fn notification(method: &str, params: Value) -> Value {
 }
 
 pub fn greeting(revision: &str) -> Value {
-    request(revision, "initialize", json!({"protocolVersion": revision, "capabilities": {"elicitation": {}}}))
+    request(revision, "initialize", json!({"protocolVersion": revision, "capabilities": {}}))
 }
 
 /// The same call each time, but for its id.
@@ -223,9 +223,19 @@ impl Listening {
     }
 
     pub async fn client(&self, revision: &'static str, headers: &[(&'static str, &str)]) -> HttpClient {
-        let mut client = self.stranger(revision, headers);
+        self.greet(self.stranger(revision, headers), greeting(revision)).await
+    }
+
+    pub async fn client_with_forms(&self) -> HttpClient {
+        let mut greeting = greeting(LEGACY);
+        greeting["params"]["capabilities"] = json!({"elicitation": {}});
+        self.greet(self.stranger(LEGACY, &[]), greeting).await
+    }
+
+    async fn greet(&self, mut client: HttpClient, greeting: Value) -> HttpClient {
+        let revision = client.revision;
         if revision != MODERN {
-            let mut answer = client.post(&greeting(revision)).await;
+            let mut answer = client.post(&greeting).await;
             assert_eq!(answer.response().await["result"]["protocolVersion"], revision);
             client = client.with(&[("mcp-session-id", answer.header("mcp-session-id"))]);
             assert_eq!(client.post(&notification("notifications/initialized", json!({}))).await.status(), 202);

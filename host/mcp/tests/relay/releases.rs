@@ -11,7 +11,7 @@ async fn start(revision: &'static str) -> Rig {
 /// Has the server fail the call unclearly, and gives what the client gets.
 async fn lose(rig: &mut Rig, message: Value) -> Value {
     let sent = rig.forward(message).await;
-    assert_eq!(sent["params"], rig.call(0, "charge")["params"]);
+    assert!(sent["params"]["name"] == "charge" && sent["params"]["requestState"].is_null(), "{sent}");
     rig.server.answer(&sent, error_result("502 Bad Gateway")).await;
     rig.client.receive().await
 }

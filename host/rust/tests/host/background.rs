@@ -172,7 +172,7 @@ fn a_settlement_is_awaited_and_an_event_gives_the_retry_its_result() {
     for (event, expected) in [(Event::for_key("other"), "not-found"), (Event::for_key(key).result("{"), "invalid")] {
         assert!(matches!(world.guard.hear(&event), Err(Error::Refused { code, .. }) if code == expected));
     }
-    let result = r#"{"id":"ch_1","amount":123456789012345678901234567890}"#;
+    let result = r#"{"amount":123456789012345678901234567890,"id":"ch_1"}"#;
     let event = Event::for_key(key).result(result).record("ch_1").scope("order").by("webhook").note("evt_1");
     let hear = async {
         onceguard::Runtime::sleep(&world.sim, Duration::from_secs(10)).await;
