@@ -10,7 +10,7 @@ use crate::review::{blame_age, details_of};
 use crate::{Error, Guard, Step, Ticket, Write};
 
 /// What a service has said of a write, as in a signed event that the host has verified. By default, that it happened.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(tag = "command", rename = "hear")]
 #[must_use]
 pub struct Event {
@@ -30,12 +30,17 @@ pub struct Event {
 impl Event {
     /// About the write that was sent under this key.
     pub fn for_key(key: &str) -> Self {
-        Self { key: Some(key.to_owned()), outcome: "applied", ..Self::default() }
+        Self::about(Some(key.to_owned()), None)
     }
 
     /// About the write that carried this marker.
     pub fn for_marker(marker: &str) -> Self {
-        Self { marker: Some(marker.to_owned()), outcome: "applied", ..Self::default() }
+        Self::about(None, Some(marker.to_owned()))
+    }
+
+    fn about(key: Option<String>, marker: Option<String>) -> Self {
+        let (result, record, server, tenant, scope, by, note) = Default::default();
+        Self { key, marker, outcome: "applied", result, record, server, tenant, scope, by, note }
     }
 
     /// It did not happen, and never will.
