@@ -56,3 +56,25 @@ def test_a_retry_succeeds_and_each_order_is_placed_once(site, client, transport)
             assert (result.get("isError", False), result["structuredContent"]) == (False, {"result": "ordered"}), way
         assert len(said["questions"]) == 1, way
         assert said["tools"][-1]["name"].startswith("onceguard_")
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_person_releases_a_write_in_the_client(site, client):
+    orders = site.folder / "orders"
+    site.policy.write_text('version = 1\n[[tool]]\nname = "order"\neffect = "write"\nmax_wait = "50ms"\n')
+    server = ["--", *site.stdio_server("order_server.py", orders)]
+    # Every such order is placed and then fails, so a person who says that it was not gets it twice.
+    for item, listens, chooses, times, failures in [
+        ("lost lamp", False, {"chooses": "It happened"}, 1, [False]),
+        ("lost chair", True, {"chooses": "did not"}, 2, [True]),
+        ("lost pen", False, {}, 1, [True, True]),
+    ]:
+        site.ledger = site.folder / f"{item}.db"
+        way = {"url": site.listen(*server).url} if listens else {"command": site.proxy(*server)}
+        calls = [{"name": "order", "arguments": {"item": item}}] * len(failures)
+        plan = json.dumps({**way, **chooses, "calls": calls})
+        said = json.loads(subprocess.check_output([*CLIENTS[client], plan], timeout=300))
+        assert orders.read_text().splitlines().count(item) == times, said
+        assert [result.get("isError", False) for result in said["results"]] == failures, said
+        assert len(said["questions"]) == 1, said
+        assert client != "python" or said["revision"] == "2026-07-28"

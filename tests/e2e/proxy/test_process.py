@@ -208,7 +208,8 @@ def test_reconcile_and_undo_leave_the_writes_of_another_server_or_folder_alone(b
             assert ran.returncode == code
             assert write["id"] in ran.stderr.decode()
     # A write whose proxy was killed turns from in flight to unknown by the clock alone.
-    assert [{**after, "state": write["state"]} for after in bench.writes()] == [write]
+    by_the_clock = {name: write[name] for name in ("state", "concern", "headline", "needs_person_since", "sweep_at")}
+    assert [after | by_the_clock for after in bench.writes()] == [write]
 
 
 def test_repeat_auto_holds_a_second_charge_and_an_old_guard_goes_on_without_it(bench):

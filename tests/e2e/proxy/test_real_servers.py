@@ -92,8 +92,8 @@ class Filesystem:
         ]
 
 
-def run(client, command, calls, **more):
-    plan = json.dumps({"command": [str(word) for word in command], "calls": calls, **more})
+def run(client, command, calls):
+    plan = json.dumps({"command": [str(word) for word in command], "calls": calls})
     return json.loads(subprocess.run([*CLIENTS[client], plan], stdout=subprocess.PIPE, check=True, timeout=180).stdout)
 
 
@@ -172,21 +172,6 @@ def test_a_person_approves_in_the_client(client, tmp_path):
     assert len(ran["questions"]) == 1
     assert not ran["results"][0].get("isError")
     assert server.effects() == 1
-
-
-@pytest.mark.parametrize(("chooses", "effects"), [("It happened", 1), ("did not", 2), (None, 1)])
-@pytest.mark.parametrize("client", CLIENTS)
-def test_a_person_releases_in_the_client(client, chooses, effects, tmp_path):
-    server, flag, policy = fresh(Sqlite, tmp_path), tmp_path / "dropped", tmp_path / "declared.toml"
-    policy.write_text('version = 1\n[[tool]]\nname = "write_query"\neffect = "write"\nmax_wait = "100ms"\n')
-    relay = [sys.executable, HERE / "drop_answer.py", "write_query", flag]
-    command = proxy(tmp_path, "--no-auto-pack", "--policy", policy) + relay + server.command
-    calls = [{**server.write, "give_up_at": str(flag)}, server.write, server.write]
-    ran = run(client, command, calls, **({"chooses": chooses} if chooses else {}))
-    assert len(ran["questions"]) == 1
-    assert ran["results"][1].get("isError", False) == (chooses is None)
-    # The first one did land, so a person who says that it did not gets it twice.
-    assert server.effects() == effects
 
 
 def test_an_approval_and_the_servers_own_question_in_the_2026_revision(tmp_path):
