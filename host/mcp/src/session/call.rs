@@ -1,5 +1,6 @@
 //! One `tools/call`, from the client to the guard, to the server and back.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
@@ -8,9 +9,9 @@ use onceguard::{Answer, Call, Dispatch, Effect, Guard, Outcome, OutcomeKind, Sil
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::approval::Question;
 use super::delivery::Route;
 use super::present::{self, Response};
+use super::question::Question;
 use super::{Session, Topic};
 use crate::ops::proxy::{end_turn, send_by};
 use crate::wire::json::{Object, quote};
@@ -32,8 +33,9 @@ pub(super) struct Arrival {
     /// Why no write may be sent for this call.
     obstacle: Option<String>,
     sent: AtomicBool,
-    /// The response to the latest request that was the agent's own, and that request's number.
-    response: Mutex<Option<(u32, Message)>>,
+    /// The response to the latest request that was the agent's own, and that request's number. They go by
+    /// ticket, since a call that is made again after a form counts its requests anew.
+    responses: Mutex<HashMap<String, (u32, Message)>>,
 }
 
 pub(super) struct Suspended {
@@ -59,6 +61,7 @@ impl Session {
         if let Err(response) = self.prepare(&call).await {
             return self.deliveries.post(route, response).await;
         }
+        self.lend(call.meta.as_deref(), Some(&scope));
         self.fetch_ended_tasks().await;
         let obstacle = self.proxy.begin(&guard, &scope).await.err();
         let pack = self.pack(&guard, generation);
@@ -95,10 +98,17 @@ impl Session {
             if call_id.is_empty() {
                 call_id = answer.ticket().id().to_owned();
             }
-            match Question::of(&answer).filter(|_| !asked && self.can_ask(call)) {
+            let question = Question::of(&answer).filter(|it| !asked && self.can_ask(call) && self.is_new(it));
+            // The form takes the place of the reply, so the agent has not been told that the outcome is unknown.
+            if question.as_ref().is_some_and(|question| question.attempt().is_some())
+                && let Err(error) = answer.ticket().take_back().await
+            {
+                self.proxy.failed("cannot record that a reply was not received", &error);
+            }
+            match question {
                 None => break (arrival.response_to(&answer), answer),
                 Some(question) if call.modern => {
-                    break (Some(self.interrupt(call, &call_id, &question).into()), answer);
+                    break (Some(self.interrupt(call, &call_id, question).into()), answer);
                 }
                 Some(question) => {
                     // The question is what this ticket had to say. The call is then made again, whatever the answer.
@@ -123,8 +133,8 @@ impl Session {
     ) -> Runner {
         // A gate's requests go under an id that no client knows, so nothing that a client says or does can end them.
         let owner = if self.proxy.options.is_gate() { self.server.new_id() } else { call.id.clone() };
-        let (sent, response) = Default::default();
-        let arrival = Arc::new(Arrival { session: self.clone(), guard, call, owner, scope, obstacle, sent, response });
+        let (sent, responses) = Default::default();
+        let arrival = Arc::new(Arrival { session: self.clone(), guard, call, owner, scope, obstacle, sent, responses });
         Runner { arrival, route, life: Arc::default() }
     }
 
@@ -260,7 +270,7 @@ impl Arrival {
     pub(super) fn response_to(&self, answer: &Answer) -> Option<Response> {
         let own =
             answer.outcome.as_ref().is_some_and(|outcome| !answer.recorded && outcome.kind != OutcomeKind::NotSent);
-        let response = lock(&self.response).take().map(|(_, response)| response);
+        let response = lock(&self.responses).remove(answer.ticket().id()).map(|(_, response)| response);
         if self.session.proxy.options.shadow {
             return response.map(|response| response.into_text_under(&self.call.id).into());
         }
@@ -358,9 +368,9 @@ impl Arrival {
     }
 
     fn keep(&self, dispatch: &Dispatch, response: Message) {
-        let mut latest = lock(&self.response);
-        if dispatch.for_agent && latest.as_ref().is_none_or(|(number, _)| *number < dispatch.number) {
-            *latest = Some((dispatch.number, response));
+        let (ticket, mut latest) = (dispatch.ticket.id(), lock(&self.responses));
+        if dispatch.for_agent && latest.get(ticket).is_none_or(|(number, _)| *number < dispatch.number) {
+            latest.insert(ticket.to_owned(), (dispatch.number, response));
         }
     }
 
