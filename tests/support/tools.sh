@@ -4,6 +4,8 @@
 # to run a suite's steps by hand, `source tests/support/tools.sh` first.
 #
 #   use_conda NAME PROGRAM SPEC...   conda-forge packages:  use_conda node node nodejs=22.22.3
+#   use_debian NAME PACKAGE...       Debian's packages, and those that they need and this machine lacks
+#   use_chromium                     Debian's Chromium, named by CHROMIUM, unless there is one on PATH
 #   use_node                         Node 22 and its npm
 #   use_postgres                     PostgreSQL's programs; tests/support/postgres-server runs one
 #   use_python NAME REQUIREMENTS     a virtual environment; add to it with `uv pip install`
@@ -44,6 +46,38 @@ use_conda() {
         tool_error "found neither \`micromamba\` nor version ${version%%.*} of \`$program\` on PATH" \
             "install either; micromamba is enough for every suite"
     fi
+}
+
+# Unpacked, not installed, since that needs no root and starts no service. Debian keeps one version for each release.
+unpack_debian() (
+    local folder=$1 package
+    shift
+    mkdir -p "$folder"/apt/{lists,cache/archives}/partial || exit
+    # Package lists of our own, since a fresh machine has none and only root may update the system's.
+    apt=(apt-get -qq -o "Dir::State::Lists=$folder/apt/lists" -o "Dir::Cache=$folder/apt/cache"
+        -o "APT::Sandbox::User=$(id -un)" -o Debug::NoLocking=true)
+    "${apt[@]}" update && "${apt[@]}" install --download-only --reinstall --no-install-recommends "$@" || exit
+    for package in "$folder"/apt/cache/archives/*.deb; do
+        dpkg-deb --extract "$package" "$folder" || exit
+    done
+    rm -r "$folder/apt"
+)
+
+use_debian() {
+    local folder=$TOOLS/$1
+    shift
+    command -v apt-get >/dev/null ||
+        tool_error "found neither \`$1\` nor \`apt-get\` on PATH" "put \`$1\` there by that name" || return
+    install_once "$folder" "$*" unpack_debian "$folder" "$@" || return
+    export PATH=$folder/usr/bin:$PATH
+}
+
+use_chromium() {
+    # Debian's own launcher works only where it is installed, so it stays off PATH.
+    local PATH=$PATH
+    export CHROMIUM
+    CHROMIUM=$(command -v chromium) && return
+    use_debian chromium chromium fonts-liberation && CHROMIUM=$ROOT/tests/support/unpacked-chromium
 }
 
 use_node() {
@@ -120,5 +154,5 @@ side_by_side() {
     return "$status"
 }
 
-export -f copy_to_repository side_by_side use_postgres
+export -f copy_to_repository side_by_side use_postgres unpack_debian use_debian use_chromium
 export -f tool_error install_once use_conda use_node use_uv create_venv use_python create_node_modules use_npm

@@ -1,6 +1,7 @@
 //! One module a command, each with `Args` and `run`.
 
 mod certify;
+mod console;
 mod decide;
 mod demo;
 mod drop;
@@ -28,11 +29,13 @@ use crate::exit::Exit;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Watch a flaky payment service without the guard and with it
-    Demo,
+    Demo(demo::Args),
     /// Guard an MCP server: put this before its command
     Proxy(proxy::Args),
     /// Guard Claude Code's tool calls, as one of its hooks
     Hook(hook::Args),
+    /// Serve pages and an API on which people settle writes, and tell them when one needs it
+    Console(console::Args),
     /// List the writes in a ledger
     List(list::Args),
     /// Tell one write's story: attempts, evidence, decisions
@@ -73,7 +76,8 @@ pub enum Command {
 impl Command {
     pub fn run(self, program: &OsStr) -> Result<Exit> {
         match self {
-            Self::Demo => demo::run(),
+            Self::Demo(args) => demo::run(args),
+            Self::Console(args) => console::run(args),
             Self::Hook(args) => hook::run(args, program),
             Self::List(args) => list::run(args),
             Self::Show(args) => show::run(args),

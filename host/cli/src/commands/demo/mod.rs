@@ -1,13 +1,18 @@
 //! One scripted agent against one flaky service, without the guard and with it.
 
+mod night;
 mod world;
+
+use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
 use onceguard::{Call, Dispatch, Guard, MemoryLedger, Outcome};
 use serde_json::Value;
 
 use self::world::{Fault, Line, World};
+use super::console::{self, Site};
 use crate::exit::Exit;
+use crate::operations::parse_address;
 use crate::terminal::{Out, count};
 
 const POLICY: &str = include_str!("policy.toml");
@@ -24,7 +29,8 @@ const CLOSING: &str = "\
 An agent that retries charges twice in two cases. One that never retries loses the third sale.
 The guard tags the charge, looks for the tag, and sends it again only when it can no longer land.
 
-To guard an MCP server of your own:  onceguard proxy -- YOUR-SERVER-COMMAND";
+To guard an MCP server of your own:    onceguard proxy -- YOUR-SERVER-COMMAND
+To see how a person settles the rest:  onceguard demo --console";
 
 const ACTS: [(&str, Fault); 3] = [
     ("The answer is lost", Fault::LostAnswer),
@@ -32,7 +38,32 @@ const ACTS: [(&str, Fault); 3] = [
     ("The request is lost", Fault::LostRequest),
 ];
 
-pub fn run() -> Result<Exit> {
+#[derive(clap::Args)]
+pub struct Args {
+    /// Open the console on a made-up ledger with a write in every state. Nothing is saved
+    #[arg(long)]
+    console: bool,
+    /// Where the console listens: a port on loopback, or HOST:PORT [default: a free port]
+    #[arg(long, value_name = "ADDR", value_parser = parse_address, requires = "console")]
+    listen: Option<SocketAddr>,
+}
+
+pub fn run(args: Args) -> Result<Exit> {
+    if args.console { open_console(args.listen) } else { compare() }
+}
+
+fn open_console(listen: Option<SocketAddr>) -> Result<Exit> {
+    let listen = listen.unwrap_or_else(|| ([127, 0, 0, 1], 0).into());
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let guard = night::play().await?;
+        Out::default()
+            .trusted("Scripted agents have had a bad night with simulated services. Ctrl-C ends the demo.")?;
+        let site = Site { listen, url: None, name: "you".to_owned(), access: Default::default(), notify: None };
+        console::serve(guard, site).await
+    })
+}
+
+fn compare() -> Result<Exit> {
     let runtime = tokio::runtime::Builder::new_current_thread().build()?;
     let mut out = Out::default();
     out.trusted(OPENING)?;

@@ -1,0 +1,29 @@
+// One write in a list.
+
+import { View } from "./dom.js";
+import { targetOf } from "./values.js";
+import { ago, moment, standing } from "./words.js";
+
+export class Row {
+  #view = new View("row");
+
+  /** Without `onTick`, it cannot be selected. */
+  constructor(onTick) {
+    this.root = this.#view.root;
+    this.box = this.root.querySelector("input");
+    if (onTick) this.box.onchange = () => onTick(this);
+    else this.box.parentElement.remove();
+  }
+
+  show(write) {
+    this.write = write;
+    const target = targetOf(write);
+    const mayResolveItself = write.concern === "unknown" && write.needs_person_since === null;
+    const age = ago(write.created_at) + (mayResolveItself ? " · may settle by itself" : "");
+    this.#view.fill({ tool: write.tool, server: write.server && `on ${write.server}`, target, age });
+    this.#view.badge("standing", standing(write)).slot("age").title = moment(write.created_at);
+    this.root.querySelector("a").href = `?${new URLSearchParams({ write: write.id })}`;
+    this.#view.fill({ select: `Select ${write.tool}, ${target}` });
+    return this;
+  }
+}
