@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import hook_start
+import inbox
 import proxy
 import python_write
 
@@ -110,7 +111,29 @@ def hook(folder: Path) -> Iterator[Row]:
     yield Row("The slowest warm start of `onceguard hook`", measured, f"at most {budget:.0f} ms", slowest <= budget)
 
 
-PARTS: list[Callable[[Path], Iterator[Row]]] = [python, durable, hooks, read, writers, scale, arguments, memory, hook]
+def console(folder: Path) -> Iterator[Row]:
+    for ledger, measure in ("SQLite", inbox.on_sqlite), ("PostgreSQL", inbox.on_postgres):
+        got = measure(onceguard(), folder)
+        measured = f"{got.opening_ms:.0f} ms; it is whole {got.loaded_s:.0f} s after the console starts"
+        work = f"Opening the inbox, with a million writes and 10,000 open, on {ledger}"
+        yield Row(work, measured, "under 300 ms", got.opening_ms < 300)
+        measured = f"{got.write_beside_ms:.0f} against {got.write_alone_ms:.0f} ms"
+        holds = got.write_beside_ms <= got.write_alone_ms + 50
+        yield Row("The 99th percentile of a write meanwhile, against no console", measured, "at most 50 ms more", holds)
+
+
+PARTS: list[Callable[[Path], Iterator[Row]]] = [
+    python,
+    durable,
+    hooks,
+    read,
+    writers,
+    scale,
+    arguments,
+    memory,
+    hook,
+    console,
+]
 
 
 def main() -> int:
