@@ -23,7 +23,8 @@ CLOSED, COPIES, OPEN = 10_000, 98, 10_000
 OPENINGS = 21
 COPY = """
     CREATE TEMPORARY TABLE copies AS
-        WITH RECURSIVE counted (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counted WHERE n < {copies}) SELECT n FROM counted;
+        WITH RECURSIVE counted (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counted WHERE n < {copies})
+        SELECT n FROM counted;
     INSERT INTO {schema}kv SELECT key || '~' || (100 + n), value FROM {schema}kv CROSS JOIN copies
         WHERE substr(key, 1, 2) NOT IN ('p/', 'q/') ORDER BY key;
     INSERT INTO {schema}log (event) SELECT event FROM copies CROSS JOIN {schema}log;

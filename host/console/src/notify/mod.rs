@@ -134,6 +134,7 @@ impl Notifier {
         }
         let Some(message) = claimed else { return Ok(()) };
         let failure = self.notify.receiver.post(&message).err().map(|error| format!("{error:#}"));
+        let recorded = self.record(guard, &message, failure.is_none());
         match &failure {
             None => deliveries.sent.inc(),
             Some(reason) => {
@@ -141,18 +142,23 @@ impl Notifier {
                 deliveries.failed.inc()
             }
         };
-        lock(&deliveries.failure).clone_from(&failure);
-        let record = |outbox: &mut Outbox| {
-            outbox.message.take_if(|stored| stored.id == message.id && failure.is_none());
-            if let Some(stored) = outbox.message.as_mut().filter(|stored| **stored == message) {
-                stored.held_until = guard.now() + (500 << message.tries.min(16)).min(LONGEST_BACK_OFF_MS);
-            }
-        };
-        // Losing this to another console's draft would have the message posted again.
+        *lock(&deliveries.failure) = failure;
+        recorded
+    }
+
+    fn record(&self, guard: &Guard, message: &Message, has_arrived: bool) -> Result<(), LedgerError> {
+        let back_off_ms = (500 << message.tries.min(16)).min(LONGEST_BACK_OFF_MS);
         loop {
-            match self.store.change(ledger, |outbox, _| Ok(record(outbox))) {
-                Err(error) if error.kind() == LedgerErrorKind::Conflict => {}
-                recorded => return recorded,
+            let recorded = self.store.change(&**guard.ledger(), |outbox, _| {
+                outbox.message.take_if(|stored| stored.id == message.id && has_arrived);
+                if let Some(stored) = outbox.message.as_mut().filter(|stored| *stored == message) {
+                    stored.held_until = guard.now() + back_off_ms;
+                }
+                Ok(())
+            });
+            // Losing this to another console's draft would have the message posted again.
+            if !recorded.as_ref().is_err_and(|error| error.kind() == LedgerErrorKind::Conflict) {
+                return recorded;
             }
         }
     }
