@@ -86,7 +86,7 @@ pub fn run(args: Args) -> Result<Exit> {
     let name = args.by.name().unwrap_or_else(|| "console".to_owned());
     let (access, notify) = (args.fixed_access(&name)?, args.notify.settings()?);
     let guard = args.guard.reviewer()?;
-    if let Err(Error::Refused { code, .. }) = guard.command::<IgnoredAny>(r#"{"command": "halts"}"#)
+    if let Err(Error::Refused { code, .. }) = guard.command::<IgnoredAny>(r#"{"command": "peek", "id": ""}"#)
         && code == "invalid"
     {
         let help = "seal its policy again, or leave `--guard` out: the built-in guard reads the same ledger";

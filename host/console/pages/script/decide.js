@@ -1,7 +1,7 @@
 // Asks before a decision, carries it out for each of its subjects, and reports on each if any failed.
 
 import { post, Refusal, session, writePath } from "./api.js";
-import { element, link, paragraphs, View } from "./dom.js";
+import { element, link, paragraphs, prose, View } from "./dom.js";
 import { inOneLine, targetOf } from "./values.js";
 import { counted, moment, number, sentence } from "./words.js";
 
@@ -14,7 +14,7 @@ export function confirmAndRun({ jobs, effects, ...contents }) {
     ...contents,
     subjects: jobs.map((job) => element("li", job.subject())),
     effects: paragraphs(effects),
-    signature: `The log will show this under your name, ${session.user}.`,
+    signature: `The log will show this under the name “${session.user}”.`,
   });
   const dialog = view.root;
   const form = dialog.querySelector("form");
@@ -64,7 +64,7 @@ function report(dialog, results) {
   const failed = results.filter((result) => result.failure);
   const done = results.filter((result) => !result.failure);
   const line = ({ job, failure }) => {
-    const reason = failure && sentence(failure.message);
+    const reason = failure && prose(sentence(failure.message));
     const verdict = failure ? { label: "Failed", tone: "bad" } : { label: "Saved", tone: "good" };
     return new View("decide-result", { subject: job.subject(), reason }).badge("verdict", verdict).root;
   };

@@ -16,7 +16,10 @@ export function element(tag, content = [], properties = {}) {
 export const link = (content, query) => element("a", content, { href: `?${new URLSearchParams(query)}` });
 export const button = (label, onclick, className = "") =>
   element("button", label, { type: "button", onclick, className });
-export const paragraphs = (sentences) => sentences.map((sentence) => element("p", sentence));
+
+/** The guard puts names in backticks. */
+export const prose = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? element("code", part) : part));
+export const paragraphs = (sentences) => sentences.map((sentence) => element("p", prose(sentence)));
 
 export function tableRow([heading, ...cells]) {
   return element("tr", [element("th", heading, { scope: "row" }), ...cells.map((cell) => element("td", cell))]);

@@ -1,7 +1,7 @@
 // Signs in, keeps the frame fresh, and opens the page that the URL names.
 
 import { forgetToken, getStatus, hasToken, ignoreRefusal, keepFresh, keepToken, Refusal, session } from "./api.js";
-import { showPage, View, visible } from "./dom.js";
+import { prose, showPage, View, visible } from "./dom.js";
 import { halt, showHalts } from "./halts.js";
 import { showInbox } from "./inbox.js";
 import { showOverview } from "./overview.js";
@@ -93,5 +93,5 @@ try {
   if (!(error instanceof Refusal)) throw error;
   const title = error.code === "not-found" ? "Not found" : "This page cannot be shown";
   if (error.code === "unauthorized") showSignIn();
-  else showPage(new View("dead-end", { title, text: sentence(error.message) }), title);
+  else showPage(new View("dead-end", { title, text: prose(sentence(error.message)) }), title);
 }

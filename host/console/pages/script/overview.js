@@ -23,7 +23,7 @@ const SERIES = [
   { name: "people_asked", title: "People asked", meaning: "Writes that a person had to decide about.", tone: "warn" },
 ];
 
-const HOUR = new Intl.DateTimeFormat(undefined, { weekday: "short", hour: "numeric" });
+const HOUR = new Intl.DateTimeFormat(undefined, { weekday: "short", hour: "numeric", minute: "2-digit" });
 const DAY = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
 
 export async function showOverview(parameters) {

@@ -7,15 +7,18 @@ import { element, facts } from "./dom.js";
 const MOST_CHARACTERS = 20_000;
 const MOST_MEMBERS = 100;
 
+export const REDACTED = "[redacted]";
+
 const hasMembers = (value) => typeof value === "object" && value !== null && !JSON.isRawJSON?.(value);
 const asText = (value) => (typeof value === "string" && value ? value : JSON.stringify(value));
 const cut = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
 
-export function inOneLine(value) {
+export function inOneLine(value, isInner = false) {
   if (!hasMembers(value)) return cut(asText(value), 200);
-  if (Array.isArray(value)) return cut(value.map(inOneLine).join(", "), 400);
-  const members = Object.entries(value).map(([name, member]) => `${name}: ${inOneLine(member)}`);
-  return cut(members.join(" · "), 400);
+  if (Array.isArray(value)) return cut(value.map((it) => inOneLine(it, true)).join(", "), 400);
+  const shown = Object.entries(value).filter(([, member]) => member !== REDACTED);
+  const members = shown.map(([name, member]) => `${name}: ${inOneLine(member, true)}`);
+  return cut(isInner ? `(${members.join(", ")})` : members.join(" · "), 400);
 }
 
 /** A long target is cut by the guard, and is then no JSON any more. */

@@ -5,7 +5,7 @@ import { decideOne } from "./decide.js";
 import { element, facts, link, paragraphs, showPage, View } from "./dom.js";
 import { lastFilters } from "./inbox.js";
 import { evidenceOf, timelineOf } from "./timeline.js";
-import { inFull, inOneLine } from "./values.js";
+import { inFull, inOneLine, REDACTED } from "./values.js";
 import { ago, moment, now, standing } from "./words.js";
 
 export async function showWrite(id) {
@@ -86,8 +86,8 @@ class WritePage {
   #show(write) {
     this.seen = write;
     const { guide, evidence } = write;
-    const { args, result } = (!write.erased && this.#revealed) || write;
-    const mayHide = /\[redacted\]/.test(JSON.stringify([args, result])) || (write.result_origin && result === null);
+    const { args, result = null } = (!write.erased && this.#revealed) || write;
+    const mayHide = JSON.stringify([args, result]).includes(REDACTED) || (write.result_origin && result === null);
     const mustLook = guide.decisions.some((decision) => decision.command === "resolve") && write.concern !== "owed";
     this.view.badge("standing", standing(write)).fill({
       tool: write.tool,

@@ -58,7 +58,7 @@ fn open_console(listen: Option<SocketAddr>) -> Result<Exit> {
         let guard = night::play().await?;
         Out::default()
             .trusted("Scripted agents have had a bad night with simulated services. Ctrl-C ends the demo.")?;
-        let site = Site { listen, url: None, name: "you".to_owned(), access: Default::default(), notify: None };
+        let site = Site { listen, url: None, name: "demo".to_owned(), access: Default::default(), notify: None };
         console::serve(guard, site).await
     })
 }
