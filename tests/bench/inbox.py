@@ -25,8 +25,9 @@ COPY = """
     CREATE TEMPORARY TABLE copies AS
         WITH RECURSIVE counted (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counted WHERE n < {copies})
         SELECT n FROM counted;
-    INSERT INTO {schema}kv SELECT key || '~' || (100 + n), value FROM {schema}kv CROSS JOIN copies
-        WHERE substr(key, 1, 2) NOT IN ('p/', 'q/') ORDER BY key;
+    INSERT INTO {schema}kv SELECT key || '~' || (100 + n), value
+        FROM (SELECT * FROM {schema}kv WHERE substr(key, 1, 2) NOT IN ('p/', 'q/') ORDER BY key) AS made
+        CROSS JOIN copies;
     INSERT INTO {schema}log (event) SELECT event FROM copies CROSS JOIN {schema}log;
 """
 # The time from the start of the navigation to the first frame that shows a page of rows.
@@ -45,20 +46,20 @@ class Figures(NamedTuple):
     write_beside_ms: float
 
 
-def fill(desk: Any, run_sql: Callable[[str], object], schema: str) -> None:
+def write_many(desk: Any, kind: str, count: int, fate: int | None) -> None:
     agents = [desk.agent(f"server-{number}") for number in range(5)]
-
-    def write(kind: str, number: int, fate: int | None) -> None:
+    for number in range(count):
         args = {"to": f"{kind}-{number}@example.com", "order": number, "note": "tea for two " * 12}
         assert agents[number % 5].call("send", args, fate, scope=f"{kind}-{number // 10}") == (fate is None)
-
-    for number in range(CLOSED):
-        write("closed", number, None)
-    run_sql(COPY.format(copies=COPIES, schema=schema))
-    for number in range(OPEN):
-        write("open", number, ANSWER_LOST)
     for agent in agents:
-        agent.close()
+        agent.process.stdin.close()
+        agent.process.wait()
+
+
+def fill(desk: Any, run_sql: Callable[[str], object], schema: str) -> None:
+    write_many(desk, "closed", CLOSED, None)
+    run_sql(COPY.format(copies=COPIES, schema=schema))
+    write_many(desk, "open", OPEN, ANSWER_LOST)
 
 
 @contextmanager
@@ -105,7 +106,7 @@ def measure(desk: Any) -> Figures:
 def on_sqlite(binary: Path, folder: Path) -> Figures:
     def run_sql(script: str) -> None:
         with closing(sqlite3.connect(folder / "ledger.db", timeout=60)) as ledger:
-            ledger.executescript(f"{script} PRAGMA wal_checkpoint(TRUNCATE)")
+            ledger.executescript(f"PRAGMA journal_mode = OFF; {script} PRAGMA journal_mode = WAL")
 
     with Desk(folder, binary=binary) as desk:
         fill(desk, run_sql, "")

@@ -17,16 +17,16 @@ FIXTURES = Path(__file__).parents[2] / "contract/fixtures/0.1.0"
 
 def test_approvals_and_duplicates_are_told_at_once_with_a_link_and_no_arguments(desk, agent, receiver):
     console = receiver.console(desk, after="1h")
-    agent.call("send", {"to": "private-name"}, ANSWER_LOST)
-    agent.call("pay", {"to": "private-name"})
-    agent.call("post", {"text": "private-name"}, DOUBLED)
+    agent.call("send", {"to": "private-1"}, ANSWER_LOST)
+    agent.call("pay", {"to": "private-2"})
+    agent.call("post", {"text": "private-3"}, DOUBLED)
     _, approval, duplicate = console.inbox(3)
     assert [(it["concern"], it["tool"], it["url"]) for it in receiver.told(2)] == [
         ("approval", "pay", f"{console.url}?write={approval['id']}"),
         ("duplicated", "post", f"{console.url}?write={duplicate['id']}"),
     ]
     body, headers = receiver.taken[0]
-    assert not re.search(f"private-name|{console.token}|{console.read_token}", json.dumps(receiver.taken))
+    assert not re.search(f"private|{console.token}|{console.read_token}", json.dumps(receiver.taken))
     with pytest.raises(WebhookVerificationError):
         Webhook(SECRET).verify(body.replace("pay", "pat"), headers)
 

@@ -142,5 +142,5 @@ class Agent:
 
     def close(self):
         self.process.kill()
-        self.process.communicate()
+        self.process.wait()
         self.service.close()
