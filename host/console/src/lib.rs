@@ -69,7 +69,7 @@ pub async fn serve(guard: Guard, socket: TcpListener, options: Options, stop: im
             None => Ok(reading::POLL),
         })?;
     }
-    http::serve(&console, socket, stop).await;
+    tokio::select! { () = http::serve(&console, socket) => {}, _ = stop => {} }
     console.has_stopped.store(true, Ordering::Relaxed);
     Ok(())
 }

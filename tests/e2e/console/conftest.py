@@ -55,8 +55,8 @@ def page(browser):
     context = browser.new_context(viewport=DESKTOP, locale="en-GB")
     context.set_default_timeout(PATIENCE_S * 1000)
     page, faults = context.new_page(), []
-    page.on("pageerror", faults.append)
-    page.on("dialog", faults.append)
+    page.on("pageerror", lambda it: faults.append(it))
+    page.on("dialog", lambda it: faults.append(it))
     page.on("console", lambda it: it.type == "error" and "Failed to load resource" not in it.text and faults.append(it))
     page.on("request", lambda it: it.url.startswith("http://127.0.0.1:") or faults.append(it))
     yield page

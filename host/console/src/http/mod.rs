@@ -7,7 +7,6 @@ mod pages;
 mod reply;
 
 use std::convert::Infallible;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +18,6 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::server::graceful::GracefulShutdown;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
@@ -36,33 +34,26 @@ const MAX_BODY_BYTES: usize = 2 << 20;
 const PATIENCE: Duration = Duration::from_secs(15);
 /// So that a client which never reads its answer gives its place up.
 const LONGEST_CONNECTION: Duration = Duration::from_secs(60);
-/// More than a decision waits for a locked ledger.
-const DRAIN: Duration = Duration::from_secs(5);
 /// Accepting fails while the process is out of descriptors.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
-pub async fn serve(console: &Arc<Console>, socket: TcpListener, stop: impl Future) {
-    let (places, connections) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), GracefulShutdown::new());
-    let accept = async {
-        while let Ok(place) = places.clone().acquire_owned().await {
-            let Ok((stream, _)) = socket.accept().await else {
-                sleep(PAUSE_AFTER_FAILURE).await;
-                continue;
-            };
-            let _ = stream.set_nodelay(true);
-            let console = console.clone();
-            let service = service_fn(move |request| respond(console.clone(), request));
+pub async fn serve(console: &Arc<Console>, socket: TcpListener) {
+    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(place) = places.clone().acquire_owned().await {
+        let Ok((stream, _)) = socket.accept().await else {
+            sleep(PAUSE_AFTER_FAILURE).await;
+            continue;
+        };
+        let _ = stream.set_nodelay(true);
+        let console = console.clone();
+        tokio::spawn(async move {
+            let service = service_fn(|request| respond(console.clone(), request));
             let mut http = http1::Builder::new();
             http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MAX_HEAD_BYTES).keep_alive(false);
-            let connection = connections.watch(http.serve_connection(TokioIo::new(stream), service));
-            tokio::spawn(async move {
-                let _ = timeout(LONGEST_CONNECTION, connection).await;
-                drop(place);
-            });
-        }
-    };
-    tokio::select! { () = accept => {}, _ = pin!(stop) => {} }
-    let _ = timeout(DRAIN, connections.shutdown()).await;
+            let _ = timeout(LONGEST_CONNECTION, http.serve_connection(TokioIo::new(stream), service)).await;
+            drop(place);
+        });
+    }
 }
 
 async fn respond(console: Arc<Console>, request: Request<Incoming>) -> Result<Reply, Infallible> {
