@@ -109,7 +109,7 @@ def test_filters_are_in_the_url_and_the_list_is_live(desk, page, agent, console)
     expect(page.get_by_label("Server")).to_have_value("bank")
 
     (box := rows(page).get_by_role("checkbox").first).check()
-    bank.call("send", {"to": "ada"}, ANSWER_LOST)
+    bank.call("send", {"to": "adam"}, ANSWER_LOST)
     expect(rows(page)).to_have_count(2)
     expect(box).to_be_checked()
     expect(box).to_be_focused()
@@ -142,13 +142,19 @@ def test_each_failure_in_a_selection_is_reported(page, agent, console):
     writes = console.inbox(4)
     open_page(page, console)
     page.get_by_label("Select all").check()
+    expect(page.get_by_text("select writes of one kind")).to_be_visible()
+    rows(page).last.get_by_role("checkbox").uncheck()
     press(page, "It did not happen")
     dialog = page.get_by_role("dialog")
-    expect(dialog).to_contain_text(re.compile("for 3 writes.*it happens twice.*the 1 other write", re.S))
+    expect(dialog).to_contain_text(re.compile("for 3 writes.*it happens twice", re.S))
     console.decide(writes[2], "resolve", outcome="applied")
     press(dialog, "It did not happen")
     expect(dialog.get_by_role("heading")).to_have_text("1 saved, 2 failed")
-    reports = [r"Failed.*to: bo.*may still", r"Failed.*to: cy.*changed since you looked", r"Saved.*to: ada"]
+    reports = [
+        r"Failed.*to: bo.*may still arrive until",
+        r"Failed.*to: cy.*changed since you looked",
+        r"Saved.*to: ada",
+    ]
     expect(dialog.get_by_role("listitem")).to_have_text([re.compile(it, re.S) for it in reports])
     for write in writes:
         agent.call(write["tool"], json.loads(write["target"]))
@@ -279,7 +285,13 @@ def test_the_demo_has_every_state_and_each_page_passes_an_audit_of_accessibility
     page.goto(console.url)
     expect(page.get_by_label("Token")).to_be_visible()
     audit()
-    for query in "?page=overview", "?page=scopes", "?page=scopes&scope=order-4512", f"?write={writes[0]['id']}", "":
+    for query in (
+        "?page=overview",
+        "?page=scopes",
+        "?page=scopes&scope=order-4512",
+        f"?write={writes[0]['id']}",
+        "?concern=unknown",
+    ):
         open_page(page, console, query)
         audit()
     page.get_by_label("Select all").check()

@@ -8,7 +8,7 @@ from desk import wait_for
 from world import ANSWER_LOST, REQUEST_LOST
 
 LIST = Path(__file__).parents[2] / "contract/public-names/console.txt"
-KINDS = {bool: "boolean", int: "number", str: "string", list: "list", dict: "object"}
+KINDS = {bool: "boolean", int: "number", str: "string", list: "list", dict: "object", type(None): "null here"}
 # A user's data, or what a certificate has in common with `certify --json`, which json.txt pins.
 OPAQUE = re.compile(r".*\.(args|result)|GET certificate\.\w+")
 
@@ -18,7 +18,7 @@ def members(path, value):
     if isinstance(value, dict) and "attempts" in value and path != "write":
         yield f"{path} write"
         yield from members("write", value)
-    elif value is not None:
+    else:
         yield f"{path} {KINDS[type(value)]}"
         inner = [] if OPAQUE.fullmatch(path) else value
         for element in inner if isinstance(inner, list) else []:
@@ -76,6 +76,8 @@ def test_the_routes_and_members_are_those_that_are_pinned(desk, agent, receiver)
     found.update(members("notification", receiver.bodies()[0]))
     found.update(re.findall(r"^# TYPE (.*)", console.request("GET", "/metrics").text, re.M))
 
+    typed = {line.rsplit(" ", 1)[0] for line in found}
+    found = {line for line in found if line.removesuffix(" null here") not in typed or not line.endswith(" null here")}
     if os.environ.get("REWRITE") == "1":
         LIST.write_text("".join(f"{line}\n" for line in sorted(found)))
     pinned = set(LIST.read_text().splitlines())

@@ -1,6 +1,6 @@
 // Asks before a decision, carries it out for each of its subjects, and reports on each if any failed.
 
-import { post, Refusal, session, writePath } from "./api.js";
+import { get, post, Refusal, session, writePath } from "./api.js";
 import { element, link, paragraphs, prose, View } from "./dom.js";
 import { inOneLine, targetOf } from "./values.js";
 import { counted, moment, number, sentence } from "./words.js";
@@ -86,8 +86,18 @@ function jobFor(write, decision) {
       note: answers.get("note").trim() || undefined,
       force: answers.has("force") || undefined,
       items: decision.needs_items ? [...write.items.applied, ...answers.getAll("item").map(Number)] : undefined,
-    });
+    }).catch((error) => explain(error, write, decision));
   return { subject: () => [link(write.tool, { write: write.id }), " ", element("span", targetOf(write))], run };
+}
+
+const tooEarly = ({ not_before }) =>
+  not_before && `The request may still arrive until ${moment(not_before)}, so it is safer to wait.`;
+
+/** The guard's own refusal of a decision that comes too early names a flag of the command. */
+async function explain(error, write, { label }) {
+  const shown = error.code === "refused" ? await get(writePath(write.id)) : null;
+  const reason = tooEarly(shown?.guide.decisions.find((decision) => decision.label === label) ?? {});
+  throw reason ? new Refusal({ code: error.code, message: `${reason} Open it if you are sure.` }) : error;
 }
 
 const NOTES = { resolve: "How do you know?", drop: "Why is it not needed?" };
@@ -109,25 +119,19 @@ export function decideOne(write, decision) {
     jobs: [jobFor(write, decision)],
     effects: [decision.effect],
     items: decision.needs_items && itemsOf(write),
-    tooEarly:
-      decision.not_before &&
-      `The request may still arrive until ${moment(decision.not_before)}, so it is safer to wait.`,
+    tooEarly: tooEarly(decision),
     note: NOTES[decision.command],
     confirm: decision.label,
   });
 }
 
-/** Each of the `pairs` is a write and its decision, and all of those have one label. `others` have no such decision. */
-export function decideMany(pairs, others) {
+/** Each of the `pairs` is a write and its decision, and all of those have one label. */
+export function decideMany(pairs) {
   const [[, { label, command }]] = pairs;
-  const rest =
-    others > 0
-      ? [`It does not fit the ${counted(others, "other write")} that you selected, so no change is made there.`]
-      : [];
   return confirmAndRun({
     title: `Confirm “${label}” for ${counted(pairs.length, "write")}`,
     jobs: pairs.map(([write, decision]) => jobFor(write, decision)),
-    effects: [...new Set(pairs.map(([, decision]) => decision.effect)), ...rest],
+    effects: [...new Set(pairs.map(([, decision]) => decision.effect))],
     note: NOTES[command],
     confirm: label,
   });

@@ -4,6 +4,9 @@ import { View } from "./dom.js";
 import { targetOf } from "./values.js";
 import { ago, moment, standing } from "./words.js";
 
+/** Why a write does not need a person yet. */
+const NOT_YET = { unknown: "may settle by itself", owed: "waits for its agent", partial: "waits for its agent" };
+
 export class Row {
   #view = new View("row");
 
@@ -18,8 +21,9 @@ export class Row {
   show(write) {
     this.write = write;
     const target = targetOf(write);
-    const mayResolveItself = write.concern === "unknown" && write.needs_person_since === null;
-    const age = ago(write.created_at) + (mayResolveItself ? " · may settle by itself" : "");
+    const age = [ago(write.created_at), write.needs_person_since === null && NOT_YET[write.concern]]
+      .filter(Boolean)
+      .join(" · ");
     this.#view.fill({ tool: write.tool, server: write.server && `on ${write.server}`, target, age });
     this.#view.badge("standing", standing(write)).slot("age").title = moment(write.created_at);
     this.root.querySelector("a").href = `?${new URLSearchParams({ write: write.id })}`;

@@ -52,16 +52,22 @@ export class Selection {
     const turn = ++this.#turn;
     const writes = [...this.#writes.values()];
     this.view.fill({ selected: writes.length > 0 && `${number(writes.length)} selected`, actions: [] });
+    // One word means different things for different concerns, so those are never decided together.
+    const isMixed = writes.some((write) => write.concern !== writes[0].concern);
+    this.view.fill({ isMixed });
     const pairs = [];
-    for (const write of writes) pairs.push(...(await this.#decisionsFor(write)).map((decision) => [write, decision]));
+    for (const write of isMixed ? [] : writes)
+      pairs.push(...(await this.#decisionsFor(write)).map((decision) => [write, decision]));
     if (turn !== this.#turn) return;
     const decide = async (some) => {
-      const done = await decideMany(some, writes.length - some.length);
+      const done = await decideMany(some);
       // After a failure too, or the write would be refused as stale again.
       if (done !== null) this.set(writes, false);
       this.onDone(done ?? 0);
     };
-    const byLabel = [...Map.groupBy(pairs, ([, decision]) => decision.label)];
+    const byLabel = [...Map.groupBy(pairs, ([, decision]) => decision.label)].filter(
+      ([, some]) => some.length === writes.length,
+    );
     const scopes = [...new Set(writes.map((write) => write.scope))];
     this.view.fill({
       actions: [

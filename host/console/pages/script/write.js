@@ -14,6 +14,12 @@ export async function showWrite(id) {
   keepFresh(() => page.refresh());
 }
 
+const NEXT_STEPS = {
+  duplicated: "Remove the extra copy, and say so",
+  owed: "Have the agent's job run again, or decide",
+  partial: "Have the agent's job run again, or decide",
+};
+
 const code = (text) => text && element("code", text);
 const writeLink = (id) => id && link(code(id), { write: id });
 
@@ -37,9 +43,9 @@ class WritePage {
   async refresh() {
     const write = await get(writePath(this.seen.id));
     if (this.#isDeciding || write.updated_at < this.seen.updated_at) return;
-    if (write.attempts !== this.seen.attempts) {
+    if (write.attempts !== this.seen.attempts && write.guide.decisions.length > 0) {
       const text = "What you found at the service may be out of date.";
-      this.#tell("warn", "It has been sent again since you opened this page.", text, [
+      this.#tell("warn", "The agent has sent it since you opened this page.", text, [
         "Look again",
         { write: write.id },
       ]);
@@ -100,7 +106,7 @@ class WritePage {
       read: paragraphs(guide.read),
       look: mustLook && paragraphs(guide.look.text),
       clues: clues(guide.look),
-      choicesTitle: mustLook ? "Say what you found" : true,
+      choicesTitle: NEXT_STEPS[write.concern] ?? (mustLook ? "Say what you found" : true),
       evidence: evidence && `${evidenceOf(evidence)}, ${moment(evidence.at)}.`,
       note: evidence?.note,
       result: result !== null && inFull(result),

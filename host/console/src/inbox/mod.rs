@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use onceguard::{Error, Guard};
 use serde::Deserialize;
 use serde_json::json;
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 
 pub use self::follower::Follower;
 pub use self::query::Query;
@@ -45,10 +45,13 @@ pub struct Entry {
     words: String,
 }
 
+fn malformed(error: serde_json::Error) -> Error {
+    Error::Guest(format!("it gave a malformed write: {error}"))
+}
+
 impl Entry {
     fn new(json: Box<RawValue>) -> Result<Self, Error> {
-        let write: Write = serde_json::from_str(json.get())
-            .map_err(|error| Error::Guest(format!("it listed a malformed write: {error}")))?;
+        let write: Write = serde_json::from_str(json.get()).map_err(malformed)?;
         let Write { id, scope, server, tool, target, key, .. } = &write;
         let words = [id, scope, server, tool].into_iter().chain(target).chain(key).map(|it| it.to_lowercase() + "\n");
         Ok(Self { words: words.collect(), write, json })
@@ -119,9 +122,11 @@ impl Inbox {
     /// Reads one write again. Gives it, unless it has been pruned.
     pub fn refresh(&self, guard: &Guard, id: &str) -> Result<Option<Arc<Entry>>, Error> {
         let _asking = lock(&self.asking);
-        match guard.command(&json!({ "command": "peek", "id": id }).to_string()) {
-            Ok(json) => {
-                let entry = Arc::new(Entry::new(json)?);
+        match guard.command::<BTreeMap<String, Box<RawValue>>>(&json!({ "command": "peek", "id": id }).to_string()) {
+            Ok(mut members) => {
+                // So that it is the same as if it had been listed.
+                members.remove("peek_at");
+                let entry = Arc::new(Entry::new(to_raw_value(&members).map_err(malformed)?)?);
                 lock(&self.index).update(&entry);
                 Ok(Some(entry))
             }
