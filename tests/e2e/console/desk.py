@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 
 from world import POLICY, Agent
 
-PATIENCE_S = 120
+PATIENCE_S = 60
 
 
 def wait_for(condition):

@@ -4,10 +4,7 @@ import { forgetToken, getStatus, hasToken, ignoreRefusal, keepFresh, keepToken, 
 import { prose, showPage, View, visible } from "./dom.js";
 import { halt, showHalts } from "./halts.js";
 import { showInbox } from "./inbox.js";
-import { showOverview } from "./overview.js";
-import { showCertificate, showScopes } from "./scopes.js";
 import { number, sentence } from "./words.js";
-import { showWrite } from "./write.js";
 
 const byId = (id) => document.getElementById(id);
 
@@ -79,9 +76,12 @@ function showFrame(status, page) {
 async function open(parameters) {
   const page = parameters.get("page") ?? "inbox";
   showFrame(await getStatus(), page);
-  if (parameters.get("write")) return showWrite(parameters.get("write"));
-  if (page === "overview") return showOverview(parameters);
-  if (page === "scopes") return parameters.get("scope") ? showCertificate(parameters.get("scope")) : showScopes();
+  if (parameters.get("write")) return (await import("./write.js")).showWrite(parameters.get("write"));
+  if (page === "overview") return (await import("./overview.js")).showOverview(parameters);
+  if (page === "scopes") {
+    const { showCertificate, showScopes } = await import("./scopes.js");
+    return parameters.get("scope") ? showCertificate(parameters.get("scope")) : showScopes();
+  }
   return showInbox(parameters);
 }
 

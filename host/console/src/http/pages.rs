@@ -6,14 +6,7 @@ macro_rules! files {
     ($($name:literal),* $(,)?) => { &[$((concat!("/", $name), include_str!(concat!("../../pages/", $name)))),*] };
 }
 
-const FILES: &[(&str, &str)] = files![
-    "icon.svg",
-    "style/theme.css",
-    "style/frame.css",
-    "style/controls.css",
-    "style/inbox.css",
-    "style/write.css",
-    "style/overview.css",
+const SCRIPTS: &[(&str, &str)] = files![
     "script/api.js",
     "script/decide.js",
     "script/dom.js",
@@ -41,17 +34,28 @@ const MARKUP: &[(&str, &str)] = files![
     "markup/write.html",
 ];
 
+/// These are served as one sheet, in this order.
+const STYLES: &[(&str, &str)] = files![
+    "style/theme.css",
+    "style/frame.css",
+    "style/controls.css",
+    "style/inbox.css",
+    "style/write.css",
+    "style/overview.css",
+];
+
 pub fn file(path: &str) -> Result<Reply, Refusal> {
-    if path == "/" {
-        let markup: String = MARKUP.iter().map(|(_, text)| *text).collect();
-        let page = include_str!("../../pages/index.html").replace("<!-- markup/ -->", &markup);
-        return Ok(reply::typed("text/html; charset=utf-8", page));
-    }
-    let (_, text) = FILES.iter().find(|(name, _)| *name == path).ok_or_else(Refusal::no_route)?;
-    let content_type = match path.rsplit('.').next() {
-        Some("css") => "text/css; charset=utf-8",
-        Some("svg") => "image/svg+xml",
-        _ => "text/javascript; charset=utf-8",
-    };
-    Ok(reply::typed(content_type, *text))
+    let joined = |files: &[(&str, &'static str)]| files.iter().map(|(_, text)| *text).collect::<String>();
+    Ok(match path {
+        "/" => {
+            let page = include_str!("../../pages/index.html").replace("<!-- markup/ -->", &joined(MARKUP));
+            reply::typed("text/html; charset=utf-8", page)
+        }
+        "/style.css" => reply::typed("text/css; charset=utf-8", joined(STYLES)),
+        "/icon.svg" => reply::typed("image/svg+xml", include_str!("../../pages/icon.svg")),
+        _ => {
+            let (_, script) = SCRIPTS.iter().find(|(name, _)| *name == path).ok_or_else(Refusal::no_route)?;
+            reply::typed("text/javascript; charset=utf-8", *script)
+        }
+    })
 }
