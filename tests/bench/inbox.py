@@ -9,6 +9,7 @@ import sqlite3
 import statistics
 import threading
 import time
+import timeit
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -20,7 +21,7 @@ from e2e.postgres.server import Server
 from world import ANSWER_LOST
 
 CLOSED, COPIES, OPEN = 10_000, 98, 10_000
-OPENINGS = 21
+ROUNDS = 11
 COPY = """
     CREATE TEMPORARY TABLE copies AS
         WITH RECURSIVE counted (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counted WHERE n < {copies})
@@ -39,7 +40,11 @@ WHEN_SHOWN = """() => new Promise((resolve) => {
 
 
 class Figures(NamedTuple):
+    # From another page of the console, and from a blank tab, for which Chromium must also start a process.
     opening_ms: float
+    in_blank_tab_ms: float
+    # The part of either that the server takes to list the writes.
+    listing_ms: float
     loaded_s: float
     # The 99th percentile of a write's time, with no console, and while one starts and is viewed.
     write_alone_ms: float
@@ -92,15 +97,24 @@ def measure(desk: Any) -> Figures:
         console = desk.console()
         loaded_s = time.perf_counter() - began
         assert console.get("writes")["counts"]["unknown"] == OPEN
-        page, openings = browser.new_page(), []
-        for _ in range(OPENINGS):
-            page.goto("about:blank")
+        page = browser.new_page()
+
+        def open_from(start: str) -> float:
+            page.goto(start)
+            time.sleep(0.3)
             page.goto(f"{console.url}#token={console.token}", wait_until="commit")
-            openings.append(page.evaluate(WHEN_SHOWN))
-            time.sleep(0.5)
+            return float(page.evaluate(WHEN_SHOWN))
+
+        def list_writes() -> float:
+            return timeit.timeit(lambda: console.get("writes"), number=1) * 1000
+
+        rounds = [
+            (open_from("about:blank"), open_from(f"{console.url}?page=scopes"), list_writes()) for _ in range(ROUNDS)
+        ]
+        in_blank_tab_ms, opening_ms, listing_ms = map(statistics.median, zip(*rounds, strict=True))
         wait_for(lambda: len(beside) >= len(alone))
     write_alone_ms, write_beside_ms = (statistics.quantiles(times, n=100)[98] for times in (alone, beside))
-    return Figures(statistics.median(openings), loaded_s, write_alone_ms, write_beside_ms)
+    return Figures(opening_ms, in_blank_tab_ms, listing_ms, loaded_s, write_alone_ms, write_beside_ms)
 
 
 def on_sqlite(binary: Path, folder: Path) -> Figures:

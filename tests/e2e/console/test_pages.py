@@ -55,7 +55,7 @@ def test_thirty_unknown_writes_on_five_servers_are_settled_with_only_the_browser
         page.get_by_role("link", name="Next write").click()
     page.get_by_role("link", name="← Inbox").click()
     expect(rows(page)).to_have_count(27)
-    found = [row for row in rows(page).all() if is_at_the_service(row.inner_text())]
+    found = [row for row in rows(page).all() if is_at_the_service(row.text_content())]
     for row in found:
         row.get_by_role("checkbox").check()
     decide(page, "It happened")

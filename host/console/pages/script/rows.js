@@ -2,7 +2,7 @@
 
 import { View } from "./dom.js";
 import { targetOf } from "./values.js";
-import { ago, moment, standing } from "./words.js";
+import { ago, standing } from "./words.js";
 
 /** Why a write does not need a person yet. */
 const NOT_YET = { unknown: "may settle by itself", owed: "waits for its agent", partial: "waits for its agent" };
@@ -25,7 +25,7 @@ export class Row {
       .filter(Boolean)
       .join(" · ");
     this.#view.fill({ tool: write.tool, server: write.server && `on ${write.server}`, target, age });
-    this.#view.badge("standing", standing(write)).slot("age").title = moment(write.created_at);
+    this.#view.badge("standing", standing(write));
     this.root.querySelector("a").href = `?${new URLSearchParams({ write: write.id })}`;
     this.#view.fill({ select: `Select ${write.tool}, ${target}` });
     return this;

@@ -28,7 +28,8 @@ export const CONCERN_ORDER = Object.keys(CONCERNS);
 export const ofConcern = (concern) => (Object.hasOwn(CONCERNS, concern) ? CONCERNS[concern] : plain(concern));
 export const standing = ({ concern, state }) => (concern ? ofConcern(concern) : (STATES[state] ?? plain(state)));
 
-export const number = (count) => count.toLocaleString("en");
+/** Not by `Intl`, whose first use would add a tenth to the time that the inbox takes to open. */
+export const number = (count) => String(count).replace(/\B(?=(\d{3})+$)/g, ",");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 let clockOffset = 0;
@@ -47,14 +48,15 @@ export function ago(instant) {
   return minutes < 2880 ? `${Math.floor(minutes / 60)} hours ago` : `${Math.floor(minutes / 1440)} days ago`;
 }
 
-const MOMENT = new Intl.DateTimeFormat(undefined, {
+const MOMENT = {
   month: "short",
   day: "numeric",
   hour: "numeric",
   minute: "2-digit",
   second: "2-digit",
   timeZoneName: "short",
-});
+};
 
 /** In the reader's own time zone, which it names, since the service's records may be in another. */
-export const moment = (instant) => (Number.isSafeInteger(instant) && instant < 8e15 ? MOMENT.format(instant) : "never");
+export const moment = (instant) =>
+  Number.isSafeInteger(instant) && instant < 8e15 ? new Date(instant).toLocaleString(undefined, MOMENT) : "never";
