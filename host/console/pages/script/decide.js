@@ -125,13 +125,17 @@ export function decideOne(write, decision) {
   });
 }
 
+const LOOK_ALIKES =
+  "A record that looks right may be from an earlier request. Each write's own page says what to search for, from when, and what items it had.";
+
 /** Each of the `pairs` is a write and its decision, and all of those have one label. */
 export function decideMany(pairs) {
-  const [[, { label, command }]] = pairs;
+  const [[first, { label, command, outcome }]] = pairs;
+  const caution = first.concern === "unknown" && outcome === "applied" ? [LOOK_ALIKES] : [];
   return confirmAndRun({
     title: `Confirm “${label}” for ${counted(pairs.length, "write")}`,
     jobs: pairs.map(([write, decision]) => jobFor(write, decision)),
-    effects: [...new Set(pairs.map(([, decision]) => decision.effect))],
+    effects: [...new Set(pairs.map(([, decision]) => decision.effect)), ...caution],
     note: NOTES[command],
     confirm: label,
   });

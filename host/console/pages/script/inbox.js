@@ -118,11 +118,13 @@ class Inbox {
     const offset = Number(this.filters.offset ?? 0);
     const turnTo = (label, to) =>
       Object.assign(link(label, withoutEmpty({ ...this.filters, offset: to })), { className: "button" });
+    const waitForAgents = writes.length === total && writes.every((it) => ["owed", "partial"].includes(it.concern));
     const isFiltered = Object.keys(this.filters).length > 0;
     const range = `${number(offset + 1)}–${number(offset + writes.length)} of ${number(total)}`;
     this.view.fill({
       loading:
         loading && "The console has just started and is still reading the ledger, so this list is not whole yet.",
+      waitForAgents: total > 0 && waitForAgents,
       rows: [...this.#rows.values()].map((row) => row.root),
       range: total > writes.length ? range : counted(total, "write"),
       emptyTitle: total === 0 && !loading && (isFiltered ? "Nothing in the inbox matches" : "Nothing needs you"),

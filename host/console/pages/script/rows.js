@@ -2,7 +2,7 @@
 
 import { View } from "./dom.js";
 import { targetOf } from "./values.js";
-import { ago, standing } from "./words.js";
+import { ago, counted, standing } from "./words.js";
 
 /** Why a write does not need a person yet. */
 const NOT_YET = { unknown: "may settle by itself", owed: "waits for its agent", partial: "waits for its agent" };
@@ -20,7 +20,7 @@ export class Row {
 
   show(write) {
     this.write = write;
-    const target = targetOf(write);
+    const target = targetOf(write) + (write.items ? ` · ${counted(write.items.count, "item")}` : "");
     const age = [ago(write.created_at), write.needs_person_since === null && NOT_YET[write.concern]]
       .filter(Boolean)
       .join(" · ");

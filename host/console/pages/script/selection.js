@@ -72,7 +72,7 @@ export class Selection {
     this.view.fill({
       actions: [
         ...byLabel.map(([label, some]) => button(label, () => decide(some))),
-        button(scopes.length > 1 ? "Halt their scopes" : "Halt the scope", () => halt(scopes), "danger"),
+        button(scopes.length > 1 ? "Halt their jobs" : "Halt its job", () => halt(scopes), "danger"),
       ],
     });
   }

@@ -16,8 +16,8 @@ export async function showWrite(id) {
 
 const NEXT_STEPS = {
   duplicated: "Remove the extra copy, and say so",
-  owed: "Have the agent's job run again, or decide",
-  partial: "Have the agent's job run again, or decide",
+  owed: "Its agent makes it when the job runs again. If that is not right:",
+  partial: "Its agent sends the rest when the job runs again. If that is not right:",
 };
 
 const code = (text) => text && element("code", text);
@@ -101,12 +101,12 @@ class WritePage {
       headline: write.headline,
       args: write.erased ? "This was erased." : inFull(args),
       reveal: session.mayDecide && !this.#revealed && !write.erased && Boolean(mayHide),
-      whyTitle: write.concern === "unknown" ? "Why the guard cannot tell" : true,
+      whyTitle: write.concern === "unknown" ? "Why the guard cannot tell" : "Why it is here",
       why: paragraphs(guide.why),
       read: paragraphs(guide.read),
       look: mustLook && paragraphs(guide.look.text),
       clues: clues(guide.look),
-      choicesTitle: NEXT_STEPS[write.concern] ?? (mustLook ? "Say what you found" : true),
+      choicesTitle: NEXT_STEPS[write.concern] ?? (mustLook ? "Say what you found" : "Decide"),
       evidence: evidence && `${evidenceOf(evidence)}, ${moment(evidence.at)}.`,
       note: evidence?.note,
       result: result !== null && inFull(result),
@@ -117,7 +117,7 @@ class WritePage {
         ["Tenant", write.tenant],
         ["Id", code(write.id)],
         ["Key", code(write.key)],
-        ["Items made", write.items && `${write.items.applied.length} of ${write.items.count}`],
+        ["Items", write.items && madeOf(write.items)],
         ["Extra copies", write.duplicates || null],
         ["Undoes", writeLink(write.undoes)],
         ["Undone by", writeLink(write.undone_by)],
@@ -143,12 +143,19 @@ class WritePage {
   }
 }
 
+/** An item that is not known to be made may well be at the service. */
+function madeOf({ count, applied }) {
+  if (applied.length === 0) return `${count}, of which none is confirmed`;
+  if (applied.length === count) return `${count}, all made`;
+  return `${count}, of which these are confirmed: ${applied.map((position) => `no. ${position + 1}`).join(", ")}`;
+}
+
 function clues({ marker, key, args, from, until }) {
   return facts([
     ["Search for", code(marker)],
     ["Key", code(key)],
     ["Look under", args && Object.keys(args).length > 0 && inOneLine(args)],
-    ["Made after", from && moment(from)],
+    ["Made at or after", from && moment(from)],
     [until > now() ? "May come until" : "Likely before", until && moment(until)],
   ]);
 }
