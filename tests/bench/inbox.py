@@ -1,6 +1,6 @@
 """Times the console's inbox in Chromium, on a ledger of a million writes with 10,000 open, while an agent writes.
 
-A million real writes would take a quarter of an hour. So 10,000 closed ones are made through the proxy, and SQL copies
+A million writes through the proxy would take too long. So 10,000 closed ones are made that way, and SQL copies
 each of their rows and log lines 98 times under other keys. The tables then have the rows, bytes and depth of 990,000
 writes. The 10,000 open writes, the only ones that the inbox loads, are all real, and their rows lie among the others.
 """

@@ -115,10 +115,12 @@ def hook(folder: Path) -> Iterator[Row]:
 def console(folder: Path) -> Iterator[Row]:
     for ledger, measure in ("SQLite", inbox.on_sqlite), ("PostgreSQL", inbox.on_postgres):
         got = measure(onceguard(), folder)
-        measured = f"{got.opening_ms:.0f} ms, of which the server takes {got.listing_ms:.0f}"
-        work = f"Opening the inbox, with a million writes and 10,000 open, on {ledger}"
-        yield Row(work, measured, "under 300 ms", got.opening_ms < 300)
-        yield Row("The same in a blank tab", f"{got.in_blank_tab_ms:.0f} ms", "under 300 ms", got.in_blank_tab_ms < 300)
+        for work, ms in [
+            (f"The console's listing of its inbox, with a million writes and 10,000 open, on {ledger}", got.listing_ms),
+            ("That inbox shown in Chromium, from another of its pages", got.opening_ms),
+            ("The same from a blank tab", got.in_blank_tab_ms),
+        ]:
+            yield Row(work, f"{ms:.0f} ms", "under 300 ms", ms < 300)
         yield Row("From the console's start until that inbox is whole", f"{got.loaded_s:.0f} s")
         measured = f"{got.write_beside_ms:.0f} against {got.write_alone_ms:.0f} ms"
         holds = got.write_beside_ms <= got.write_alone_ms + 50
