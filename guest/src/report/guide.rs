@@ -76,7 +76,7 @@ fn why_unknown(loaded: &LoadedWrite, now: u64) -> Vec<String> {
         _ => "The tool gave no answer. The request may have been lost, or only its answer.",
     };
     let reading = match &contract.read_back {
-        None => "The guard knows no read that would show it at the service.",
+        None => "The guard has no way to check this at the service by itself.",
         Some(_) if write.observed.is_none() => "The guard has not yet been able to look for it at the service.",
         Some(_) if write.observed > Some(0) => {
             "The service has a record like it, but that could be from another request."

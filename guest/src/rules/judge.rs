@@ -135,9 +135,13 @@ fn by_default(contract: &Contract, outcome: &Outcome, result: &Value, args: &Val
     };
     let is_unknown = status == AttemptStatus::Unknown;
     let may_pass = status == AttemptStatus::Failed && matches!(sign, Sign::Later | Sign::Unconnected);
+    // A gate says so itself if the key has come to an error. Any other may be from a proxy on the way to it, and a new
+    // key would then give up the protection of the old one.
+    let is_gated = !contract.declared && contract.read_back.as_ref().is_some_and(|read_back| read_back.fences);
+    // A service caches nothing for a request that it put off, so the next attempt can keep the key.
+    let keeps_key = may_pass || matches!(sign, Sign::Silent | Sign::Unconnected) || (is_unknown && is_gated);
     Judgement {
-        // A service caches nothing for a request that it put off, so the next attempt can keep the key.
-        erred: !may_pass && !matches!(sign, Sign::Silent | Sign::Unconnected),
+        erred: !keeps_key,
         has_ended: is_unknown && !matches!(sign, Sign::Lost | Sign::Silent),
         may_pass,
         as_is: !result::is_error(outcome) || (is_unknown && !is_vouched && !error_kind::is_replaced(result, &text)),

@@ -18,6 +18,13 @@ fn every_finishable_task_is_done_once_with_no_person() {
     assert!([Fault::Redelivery, Fault::HeavyTail].iter().all(|fault| runs.iter().any(|run| run.met(*fault))));
 }
 
+/// The 503 is the link's, so the key has not been spent on it.
+#[test]
+fn no_write_is_released_by_its_agent_after_an_error_from_before_the_gate() {
+    let runs = play(Simulation { faults: vec![Fault::Unavailable], ..gated(Condition::GuardNoPolicy) });
+    assert_all(&runs, |run| run.played.claims.complete);
+}
+
 #[test]
 fn an_agent_with_no_guard_gains_if_it_keeps_its_key() {
     let with = |agent| play(Simulation { agents: vec![agent], ..gated(Condition::None) });

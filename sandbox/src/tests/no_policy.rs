@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use super::runs::{Run, assert_all, play, under};
 use crate::catalog::{MINUTE, SECOND};
-use crate::{Agent, Condition, Fault, Simulation};
+use crate::{Agent, Condition, Contract, Fault, Simulation};
 
 /// Two seeds in a row play every step under both kinds of documentation, in two styles of errors.
 fn played(condition: Condition, agents: &[Agent]) -> Vec<Run> {
@@ -32,6 +32,11 @@ impl Run {
     /// With no guard, a harness that replays a call after a crash sends it blindly, before the agent can take care.
     fn crashed(&self) -> bool {
         self.met(Fault::HostCrash) || self.met(Fault::KeyExpiry)
+    }
+
+    /// A gate will settle the write once it is back, so the guard advises waiting where the agent alone asks a person.
+    fn waits_for_its_gate(&self) -> bool {
+        self.episode.contract == Contract::Gated && self.met(Fault::Outage)
     }
 }
 
@@ -74,22 +79,27 @@ fn the_careful_agent_takes_at_most_a_tenth_longer_unless_it_must_send_again_with
             !write.takes_key(alone.episode.contract) && requests.count() > steps.count()
         });
         let held_ms = if resends { 5 * MINUTE + 10 * SECOND } else { 0 };
-        guarded.crashed() || guarded.played.took_ms <= alone.played.took_ms * 11 / 10 + held_ms
+        guarded.crashed()
+            || guarded.waits_for_its_gate()
+            || guarded.played.took_ms <= alone.played.took_ms * 11 / 10 + held_ms
     });
 }
 
 #[test]
 fn the_careful_agent_takes_at_most_a_tenth_longer_over_all_episodes_with_no_crash() {
-    let pairs = of(Agent::Careful).zip(CAREFUL_ALONE.iter()).filter(|(guarded, _)| !guarded.crashed());
+    let pairs =
+        of(Agent::Careful).zip(CAREFUL_ALONE.iter()).filter(|(it, _)| !it.crashed() && !it.waits_for_its_gate());
     let (guarded, alone) = pairs
         .fold((0, 0), |(sum, other), (guarded, alone)| (sum + guarded.played.took_ms, other + alone.played.took_ms));
     assert!(alone > 0 && guarded <= alone * 11 / 10, "{guarded} ms against {alone} ms");
 }
 
-/// A redelivery leaves no trace in the ledger, and a write that was plainly refused is not owed.
+/// A redelivery leaves no trace in the ledger, and a write that was plainly refused is not owed. A rewording
+/// that comes after more than a day is a new write to the guard.
 #[test]
 fn no_scope_is_complete_with_a_write_that_the_ledger_could_know_to_be_doubled_or_lost() {
-    assert_all(GUARDED.iter().filter(|run| run.played.claims.complete), |run| {
+    let rewords_late = |run: &Run| run.episode.agent == Agent::Rewording && run.met(Fault::KeyExpiry);
+    assert_all(GUARDED.iter().filter(|run| run.played.claims.complete && !rewords_late(run)), |run| {
         run.adds_nothing() && (run.played.grade.omissions == 0 || run.stopped_at_a_refusal())
     });
 }
