@@ -122,3 +122,12 @@ def test_a_wrong_setting_is_named_and_no_secret_is_quoted(desk, flags, env, code
 def test_a_guard_sealed_by_the_first_release_is_named_as_too_old(desk, agent):
     ran = desk.run("console", "--listen", "0", "--guard", FIXTURES / "sealed.wasm")
     assert ran.returncode == 3 and "older than the console" in ran.stderr
+
+
+def test_only_the_files_that_the_page_names_by_their_edition_may_be_kept(console):
+    script = console.request("GET", "/").text.split('<script type="module" src="')[1].split('"')[0]
+    edition = script.split("/")[0]
+    assert "immutable" in console.request("GET", f"/{script}").headers["cache-control"]
+    for path in f"/{edition}/", f"/{edition}/api/writes", "/another/script/main.js":
+        answer = console.request("GET", path)
+        assert (answer.status, answer.headers["cache-control"]) == (404, "no-store")

@@ -28,8 +28,9 @@ const PROTECTIONS: [(&str, &str); 6] = [
 ];
 
 pub fn protected(mut reply: Reply) -> Reply {
-    let headers = PROTECTIONS.map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value)));
-    reply.headers_mut().extend(headers);
+    for (name, value) in PROTECTIONS {
+        reply.headers_mut().entry(HeaderName::from_static(name)).or_insert(HeaderValue::from_static(value));
+    }
     reply
 }
 
