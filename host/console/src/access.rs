@@ -56,7 +56,7 @@ impl Access {
 
     /// Each line is `ROLE TOKEN NAME`, or a comment.
     pub fn add_tokens(&mut self, text: &str) -> Result<()> {
-        let lines = (1..).zip(text.lines().map(str::trim));
+        let lines = (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim));
         let lines: Vec<_> = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')).collect();
         ensure!(!lines.is_empty(), "it holds no token");
         lines.into_iter().try_for_each(|(number, line)| self.add_line(line).with_context(|| format!("line {number}")))
