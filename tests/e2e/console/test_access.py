@@ -78,7 +78,7 @@ def test_a_large_body_is_refused_before_it_has_ended(console):
 
 def test_fixed_tokens_are_not_printed_and_name_their_users(desk, agent):
     tokens = desk.folder / "tokens"
-    tokens.write_text(f"# The night shift\r\n\r\ndecide {OTHER} Bo Lind\r\n  read\t{'c' * 20}  wall\r\n", "utf-8-sig")
+    tokens.write_text(f"# The night shift\r\n\r\ndecide {OTHER} Bo Lind\r  read\t{'c' * 20}  wall\r\n", "utf-8-sig")
     console = desk.console("--tokens", tokens, "--log-level", "debug", ONCEGUARD_CONSOLE_TOKEN=TOKEN + "\n")
     statuses = [console.request("POST", "/api/lift", {}, token).status for token in (TOKEN, OTHER, "c" * 20)]
     assert statuses == [200, 200, 403]
