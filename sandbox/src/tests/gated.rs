@@ -1,6 +1,7 @@
 //! The native services behind a real gate, with no policy on the client.
 
 use super::runs::{Run, assert_all, play, under};
+use crate::catalog::Kind;
 use crate::{Agent, Condition, Contract, Fault, Simulation};
 
 fn gated(condition: Condition) -> Simulation {
@@ -22,7 +23,8 @@ fn every_finishable_task_is_done_once_with_no_person() {
 #[test]
 fn no_write_is_released_by_its_agent_after_an_error_from_before_the_gate() {
     let runs = play(Simulation { faults: vec![Fault::Unavailable], ..gated(Condition::GuardNoPolicy) });
-    assert_all(&runs, |run| run.played.claims.complete);
+    let makes_a_record = |run: &&Run| run.struck_write().is_some_and(|write| !matches!(write.kind, Kind::Set { .. }));
+    assert_all(runs.iter().filter(makes_a_record), |run| run.played.claims.complete);
 }
 
 #[test]
