@@ -88,9 +88,9 @@ class OverHttp(Link):
 class OnStdio(Link):
     """What it loses, it loses in silence."""
 
-    def __init__(self, command):
+    def __init__(self, command, *, loses_cancellations=False):
         super().__init__()
-        self.command, self.faults = command, Faults()
+        self.command, self.loses_cancellations, self.faults = command, loses_cancellations, Faults()
         self.answer_faults, self.very_late, self.delays, self.late_answers = {}, [], [], []
 
     def later(self, length, action, *arguments):
@@ -105,6 +105,8 @@ class OnStdio(Link):
 
     def take_request(self, line):
         request = json.loads(line)
+        if self.loses_cancellations and request.get("method") == "notifications/cancelled":
+            return None
         if request.get("method") != "tools/call":
             return self.deliver(line)
         fault, length = self.faults.draw(name := self.name_of(request))

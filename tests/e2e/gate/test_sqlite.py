@@ -85,7 +85,8 @@ def write_all(link, names, *, with_keys=False, through=()):
 
 
 def test_with_no_gate_rows_are_inserted_twice(site):
-    write_all(OnStdio(site.server), names(40))
+    # This server can crash when a call that it is running is cancelled. A gate passes on no such cancellation.
+    write_all(OnStdio(site.server, loses_cancellations=True), names(40))
     assert len(site.orders()) > len(set(site.orders())) == 40
 
 
