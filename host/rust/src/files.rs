@@ -1,6 +1,6 @@
 //! Bounded reads of the user's files, and creation of our own.
 
-use std::fs::{DirBuilder, File, OpenOptions};
+use std::fs::{DirBuilder, File, Metadata, OpenOptions};
 use std::io::{self, Read};
 use std::path::Path;
 
@@ -80,14 +80,14 @@ pub(crate) fn private_file() -> OpenOptions {
 pub(crate) type FileId = (u64, u64);
 
 #[cfg(unix)]
-pub(crate) fn id_of(path: &Path) -> Option<FileId> {
+pub(crate) fn id_of(metadata: &Metadata) -> Option<FileId> {
     use std::os::unix::fs::MetadataExt;
-    path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
+    Some((metadata.dev(), metadata.ino()))
 }
 
 /// Elsewhere a file that is open cannot be deleted or replaced.
 #[cfg(not(unix))]
-pub(crate) fn id_of(_: &Path) -> Option<FileId> {
+pub(crate) fn id_of(_: &Metadata) -> Option<FileId> {
     None
 }
 

@@ -17,5 +17,6 @@ mod postgres_opening;
 mod postgres_outages;
 mod public_names;
 mod sqlite;
+mod sqlite_disturbed;
 mod support;
 mod trust;

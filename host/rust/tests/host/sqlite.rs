@@ -122,16 +122,6 @@ fn an_empty_file_is_no_ledger_until_it_is_made_a_private_one() {
     assert_eq!(path.metadata().unwrap().mode() & 0o777, 0o600);
 }
 
-#[cfg(unix)]
-#[test]
-fn a_ledger_that_is_deleted_while_open_takes_no_more_writes() {
-    let (_folder, path) = new_path();
-    let ledger = SqliteLedger::open(&path).unwrap();
-    fs::remove_file(&path).unwrap();
-    let error = ledger.begin().err().unwrap();
-    assert!(error.to_string().contains("deleted or replaced"), "{error}");
-}
-
 #[test]
 fn opening_an_existing_ledger_creates_nothing() {
     let (folder, path) = new_path();

@@ -5,8 +5,10 @@
 //! That covers every earlier commit of every process: each is in that log, or was flushed by a checkpoint.
 
 mod flush;
+mod raw;
 mod schema;
 mod scrub;
+mod watch;
 
 use std::fs::{File, OpenOptions};
 use std::io;
@@ -19,6 +21,7 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
 
 use self::flush::SharedFlush;
 use self::schema::Fault;
+use self::watch::Watch;
 use super::turns::{MAX_WAIT, Turns};
 use super::{Ledger, LedgerError, LedgerErrorKind, LogEntry, Transaction};
 use crate::{files, lock};
@@ -29,8 +32,7 @@ pub struct SqliteLedger(Arc<Database>);
 
 struct Database {
     path: PathBuf,
-    /// Which file that was when it was opened.
-    file: Option<files::FileId>,
+    watch: Mutex<Watch>,
     connection: Arc<Turns<Connection>>,
     /// Closing any descriptor of a file drops the process's POSIX locks on it. SQLite locks the database and its
     /// index but never the log, so this is the one file that we may open ourselves.
@@ -101,7 +103,9 @@ static OPENING: Mutex<()> = Mutex::new(());
 
 fn describe(path: &Path, fault: Fault) -> LedgerError {
     let kind = match fault {
-        Fault::Foreign | Fault::Newer(_) | Fault::Damaged(_) => LedgerErrorKind::Refused,
+        Fault::Foreign | Fault::Newer(_) | Fault::Damaged(_) | Fault::Disturbed(_) | Fault::WalRescued => {
+            LedgerErrorKind::Refused
+        }
         Fault::Sqlite(_) | Fault::Io(_) | Fault::Locked => LedgerErrorKind::Unavailable,
     };
     LedgerError::new(kind, format!("the ledger `{}` {fault}", path.display()))
@@ -140,12 +144,11 @@ impl Database {
             metadata if metadata.len() == 1 => return Err(Fault::Damaged("it is one byte long".to_owned())),
             _ => drop(lock(&OPENING)),
         }
-        let mut wal_path = real.clone().into_os_string();
-        wal_path.push("-wal");
+        let (path, wal_path) = (std::path::absolute(given)?, watch::beside(&real, "-wal"));
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let mut connection = Connection::open_with_flags(&real, flags)?;
         connection.busy_timeout(Duration::ZERO)?;
-        leave_untouched_on_close(&connection, Path::new(&wal_path).exists())?;
+        leave_untouched_on_close(&connection, wal_path.exists())?;
         patiently(Instant::now() + MAX_WAIT, || {
             let exists = schema::exists(&connection)?;
             if exists {
@@ -165,8 +168,8 @@ impl Database {
         })?;
         leave_untouched_on_close(&connection, false)?;
         Ok(Self {
-            path: std::path::absolute(given)?,
-            file: files::id_of(&real),
+            watch: Mutex::new(Watch::new(&path, &real, &connection)?),
+            path,
             wal: OpenOptions::new().write(true).open(wal_path)?,
             connection: Turns::new(connection),
             flush: SharedFlush::default(),
@@ -192,18 +195,27 @@ impl Database {
     }
 }
 
+impl Drop for Database {
+    /// An idle host has not looked at the files, and its last checkpoint would ruin a backup that was copied there.
+    fn drop(&mut self) {
+        if let Some(connection) = self.connection.take(Instant::now())
+            && self.refusal.get().is_none()
+            && lock(&self.watch).check_files(&connection).is_err()
+        {
+            let _ = leave_untouched_on_close(&connection, true);
+        }
+    }
+}
+
 impl SqliteLedger {
     fn begin_session(&self) -> Result<Session, LedgerError> {
         let deadline = Instant::now() + MAX_WAIT;
         let session = Session::new(&self.0, deadline)?;
         session.with(|connection| {
-            // Others would no longer see this process's writes, nor it theirs or a halt.
-            if files::id_of(&self.0.path) != self.0.file {
-                return Err(Fault::Damaged("it was deleted or replaced while this process had it open".to_owned()));
-            }
             patiently(deadline, || execute(connection, "BEGIN IMMEDIATE", []))?;
             // A newer onceguard may have upgraded the file since we opened it.
-            schema::check_version(connection.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get(0))?)
+            schema::check_version(connection.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get(0))?)?;
+            lock(&self.0.watch).check_log(connection)
         })?;
         Ok(session)
     }
@@ -271,12 +283,16 @@ impl std::fmt::Debug for SqliteLedger {
 struct Session {
     database: Arc<Database>,
     connection: Option<Connection>,
+    /// The `seq` of the last entry that it has logged, or 0.
+    logged: i64,
 }
 
 impl Session {
     fn new(database: &Arc<Database>, deadline: Instant) -> Result<Self, LedgerError> {
-        let session = Self { database: database.clone(), connection: database.connection.take(deadline) };
-        database.refusal.get().cloned().map_or(Ok(session), Err)
+        let session = Self { database: database.clone(), connection: database.connection.take(deadline), logged: 0 };
+        database.refusal.get().cloned().map_or(Ok(()), Err)?;
+        session.with(|connection| patiently(deadline, || lock(&database.watch).check_files(connection)))?;
+        Ok(session)
     }
 
     fn with<T>(&self, work: impl FnOnce(&Connection) -> Result<T, Fault>) -> Result<T, LedgerError> {
@@ -321,12 +337,15 @@ impl Transaction for Session {
     }
 
     fn log(&mut self, event: &str) -> Result<(), LedgerError> {
-        self.with(|connection| execute(connection, "INSERT INTO log (event) VALUES (?)", [event]))
+        self.logged =
+            self.with(|it| Ok(it.prepare_cached("INSERT INTO log (event) VALUES (?)")?.insert([event])?))?;
+        Ok(())
     }
 
     fn commit(self: Box<Self>, flush: bool) -> Result<(), LedgerError> {
         self.with(|connection| execute(connection, "COMMIT", []))?;
         let database = self.database.clone();
+        lock(&database.watch).saw_logged(self.logged);
         drop(self);
         if !flush {
             return Ok(());

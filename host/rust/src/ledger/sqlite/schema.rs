@@ -19,6 +19,10 @@ pub(super) enum Fault {
     Foreign,
     Newer(i64),
     Damaged(String),
+    /// This was done to its files while it was open.
+    Disturbed(&'static str),
+    /// Its log was deleted while it was open, and we have saved what that held.
+    WalRescued,
 }
 
 impl From<rusqlite::Error> for Fault {
@@ -49,6 +53,15 @@ impl std::fmt::Display for Fault {
                 "has format {version}, newer than this onceguard's {VERSION}, and was left untouched; upgrade onceguard"
             ),
             Self::Damaged(reason) => write!(f, "is damaged or is not a ledger ({reason}), and was left untouched"),
+            Self::Disturbed(what) => write!(
+                f,
+                "takes no more writes, since {what} while this process had it open; it may have lost its latest \
+                 writes, so stop every host and see \"Restoring a backup\" in the ledger's manual"
+            ),
+            Self::WalRescued => f.write_str(
+                "takes no more writes, since its `-wal` file was deleted while this process had it open; what that \
+                 held was saved, so stop every host and then start them again",
+            ),
         }
     }
 }
