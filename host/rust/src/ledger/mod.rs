@@ -77,6 +77,17 @@ pub trait Transaction: Send {
     /// Appends one JSON object to the audit log.
     fn log(&mut self, event: &str) -> Result<(), LedgerError>;
 
+    /// For a ledger whose reads are slow: from now on a read may give a guess. It is not promised.
+    #[doc(hidden)]
+    fn start_guessing(&mut self) {}
+
+    /// Stops guessing, and fetches all that was guessed. If a guess was wrong this discards the writes and gives false,
+    /// and the hook is to be run again in this same transaction. It is not promised.
+    #[doc(hidden)]
+    fn check_guesses(&mut self) -> Result<bool, LedgerError> {
+        Ok(true)
+    }
+
     /// With `flush`, this transaction and every earlier one survive a power cut, even if this one wrote nothing.
     fn commit(self: Box<Self>, flush: bool) -> Result<(), LedgerError>;
 }

@@ -15,6 +15,8 @@ mod ledgers;
 mod postgres_isolation;
 mod postgres_opening;
 mod postgres_outages;
+mod postgres_pooler;
+mod postgres_round_trips;
 mod public_names;
 mod sqlite;
 mod sqlite_disturbed;

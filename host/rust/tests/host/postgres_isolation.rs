@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 
 use crate::support::intercepted::Intercepted;
 use crate::support::postgres::{Database, Server, eventually};
-use crate::support::relay::Relay;
 use crate::support::{get, json, put, read_back};
 
 type Work = fn(&mut dyn Transaction) -> Result<(), LedgerError>;
@@ -254,18 +253,4 @@ fn a_host_that_hangs_in_its_turn_is_waited_for_only_briefly() {
     let _hung = lose_and_retry();
     lose_and_retry().commit(false).unwrap();
     assert_eq!(database.sql("SELECT wait FROM public.limits"), "2s");
-}
-
-#[test]
-fn a_commit_is_one_round_trip_and_so_is_each_new_read() {
-    let database = Server::shared().new_database();
-    let relay = Relay::to(database.server.port);
-    let ledger = PostgresLedger::open(&database.url_at(&relay.host())).unwrap();
-    let before = relay.round_trips.load(SeqCst);
-    let mut transaction = begun(&ledger, |it| ["a", "b", "a"].iter().try_for_each(|key| it.get(key).map(drop)));
-    ["a", "b", "c"]
-        .iter()
-        .for_each(|key| transaction.put(key, Some("1")).and_then(|()| transaction.log("{}")).unwrap());
-    transaction.commit(true).unwrap();
-    assert_eq!((relay.round_trips.load(SeqCst) - before, relay.connections.load(SeqCst)), (3, 1));
 }

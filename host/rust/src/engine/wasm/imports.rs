@@ -34,6 +34,7 @@ pub(super) struct Access {
     pub(super) transaction: Option<Box<dyn Transaction>>,
     /// After a fault the guest is answered "nothing" until it returns.
     pub(super) fault: Option<LedgerError>,
+    pub(super) may_guess: bool,
     pub(super) flush: bool,
     pub(super) largest_input_bytes: usize,
     pub(super) written_bytes: usize,
@@ -44,12 +45,19 @@ impl Access {
         if self.fault.is_some() {
             return T::default();
         }
+        let starts_guessing = std::mem::take(&mut self.may_guess);
         let transaction = match (self.transaction.take().or_else(|| self.lent.take()), &self.ledger) {
             (Some(transaction), _) => Ok(transaction),
             (None, Some(ledger)) => ledger.begin(),
             (None, None) => Err(LedgerError::new(LedgerErrorKind::Unavailable, "there is no ledger here")),
         };
-        match transaction.and_then(|mut transaction| Ok((operation(&mut *transaction)?, transaction))) {
+        let operated = transaction.and_then(|mut transaction| {
+            if starts_guessing {
+                transaction.start_guessing();
+            }
+            Ok((operation(&mut *transaction)?, transaction))
+        });
+        match operated {
             Ok((answer, transaction)) => {
                 self.transaction = Some(transaction);
                 answer

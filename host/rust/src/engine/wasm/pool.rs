@@ -9,6 +9,8 @@ use super::bindings::{Exports, Hook, Linked, wit};
 use super::imports::{Access, FUEL_PER_INPUT_BYTE, Memory, State};
 use crate::{Document, Error, Ledger, Settings, Step, Transaction, lock};
 
+/// Each run on guesses can follow one more link from a row to the next. After these, each read waits for its row.
+const MAX_GUESSING_RUNS: u32 = 4;
 const MAX_IDLE_INSTANCES: usize = 64;
 /// A WebAssembly memory never shrinks, so an instance that grew by more than this is dropped.
 const MAX_GROWTH_BYTES: usize = 16 << 20;
@@ -90,22 +92,21 @@ impl Pool {
         ledger: Option<&Arc<dyn Ledger>>,
         lent: &mut Lent,
     ) -> Result<(Step, Option<Uncommitted>), Error> {
-        let idle = lock(&self.idle).pop();
-        let mut instance = idle.map_or_else(|| self.instantiate().map(|(instance, _)| instance), Ok)?;
-        let largest_input_bytes = hook.input_bytes();
-        self.refuel(&mut instance.store, largest_input_bytes)?;
-        instance.store.data_mut().access =
-            Access { ledger: ledger.cloned(), lent: lent.take(), largest_input_bytes, ..Access::default() };
-        let step = hook.call(&instance.exports, &mut instance.store, ticket, now);
-        let Access { transaction, lent: unused, fault, flush, .. } =
-            std::mem::take(&mut instance.store.data_mut().access);
-        *lent = unused;
-        if step.is_ok() && instance.store.data().memory.used_bytes - instance.configured_bytes <= MAX_GROWTH_BYTES {
-            let mut idle = lock(&self.idle);
-            if idle.len() < MAX_IDLE_INSTANCES {
-                idle.push(instance);
+        let (mut transaction, mut fault) = (None, None);
+        // A command may read row after row, and stop at the first that is missing.
+        let mut guessing_runs = if matches!(hook, Hook::Run(_)) { 0 } else { MAX_GUESSING_RUNS };
+        let (step, flush) = loop {
+            let (ledger, may_guess) = (ledger.cloned(), guessing_runs > 0);
+            let mut access = Access { ledger, lent: lent.take(), transaction, fault, may_guess, ..Access::default() };
+            let step = self.run_guest(ticket, hook, now, &mut access)?;
+            (*lent, transaction, fault) = (access.lent, access.transaction, access.fault);
+            match transaction.as_mut().map_or(Ok(true), |transaction| transaction.check_guesses()) {
+                Ok(true) => break (step, access.flush),
+                Ok(false) => guessing_runs = guessing_runs.saturating_sub(1),
+                // What the guest answers with no ledger still matters below.
+                Err(error) => (transaction, fault) = (None, Some(error)),
             }
-        }
+        };
         match fault {
             // In a host that only watches, every read is looked up in case it is an awaited read-back. Missing that
             // loses evidence and nothing else, so it is no reason to stop the read.
@@ -113,6 +114,29 @@ impl Pool {
             Some(fault) => Err(fault.into()),
             None => Ok((step.map_err(failure)?, transaction.map(|transaction| Uncommitted { transaction, flush }))),
         }
+    }
+
+    fn run_guest(
+        &self,
+        ticket: &str,
+        hook: &Hook,
+        now: u64,
+        access: &mut Access,
+    ) -> Result<wasmtime::Result<Step>, Error> {
+        let idle = lock(&self.idle).pop();
+        let mut instance = idle.map_or_else(|| self.instantiate().map(|(instance, _)| instance), Ok)?;
+        access.largest_input_bytes = hook.input_bytes();
+        self.refuel(&mut instance.store, access.largest_input_bytes)?;
+        std::mem::swap(access, &mut instance.store.data_mut().access);
+        let step = hook.call(&instance.exports, &mut instance.store, ticket, now);
+        *access = std::mem::take(&mut instance.store.data_mut().access);
+        if step.is_ok() && instance.store.data().memory.used_bytes - instance.configured_bytes <= MAX_GROWTH_BYTES {
+            let mut idle = lock(&self.idle);
+            if idle.len() < MAX_IDLE_INSTANCES {
+                idle.push(instance);
+            }
+        }
+        Ok(step)
     }
 }
 

@@ -1,6 +1,7 @@
 //! One connection to the primary.
 
 use std::future::poll_fn;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Waker};
@@ -26,6 +27,7 @@ pub(super) struct Connection {
     pump: Pump,
     executor: Arc<Executor>,
     route: Route,
+    local: Option<SocketAddr>,
 }
 
 /// How to reach the same server again.
@@ -43,8 +45,14 @@ impl Connection {
         let Ok(tls) = MakeTlsConnect::<Socket>::make_tls_connect(&mut connector, &host.name);
         let (socket, executor) = wire::connect(host, address.timeout)?;
         let route = Route { connector, name: host.name.clone(), peer: socket.peer.clone(), timeout: address.timeout };
+        let local = socket.local;
         let (client, mut link) = executor.block_on(address.login_at(host).connect_raw(socket, tls))?;
-        Ok(Self { client, pump: Box::new(move |context| link.poll_message(context)), executor, route })
+        Ok(Self { client, pump: Box::new(move |context| link.poll_message(context)), executor, route, local })
+    }
+
+    /// Our own address, unless this is a Unix socket, and the port that we dialled.
+    pub(super) fn ends(&self) -> (Option<SocketAddr>, u16) {
+        (self.local, self.route.peer.port)
     }
 
     pub(super) fn set_patience(&self, patience: Duration) {

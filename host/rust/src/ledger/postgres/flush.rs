@@ -21,7 +21,7 @@ const FLUSH: &str = "
 /// Makes every commit so far durable, unless the role may only read. No transaction may be open.
 pub(super) fn all(pool: &Pool, lease: &mut Lease) -> Result<(), Fault> {
     let id = pool.ledger_id.get();
-    let flushed = lease.run(async |client, _| {
+    let flushed = lease.transact(async |client| {
         client.query_typed(FLUSH, &[(&schema::VERSION, Type::INT4), (&id, Type::TEXT)]).await.map(drop)
     });
     flushed.map_err(|fault| if matches!(fault, Fault::Silent) { Fault::Stalled } else { fault })

@@ -59,14 +59,14 @@ fn settled_page(pool: &Pool, lease: &mut Lease, after: u64, limit: u32) -> Resul
 /// In small steps, each of which ends well within the timeout.
 pub(super) fn trim(pool: &Arc<Pool>, through: u64) -> Result<(), Fault> {
     let (mut lease, through) = (checked_lease(pool)?, signed(through));
-    while lease.run(async |client, _| client.execute_typed(TRIM, &[(&through, Type::INT8)]).await)? > 0 {}
+    while lease.transact(async |client| client.execute_typed(TRIM, &[(&through, Type::INT8)]).await)? > 0 {}
     Ok(())
 }
 
 pub(super) fn rewrite(pool: &Arc<Pool>, entries: &[LogEntry]) -> Result<(), Fault> {
     let mut lease = checked_lease(pool)?;
     let (seqs, events): (Vec<_>, Vec<_>) = entries.iter().map(|entry| (signed(entry.seq), &entry.event)).unzip();
-    lease.run(async |client, _| {
+    lease.transact(async |client| {
         client.execute_typed(REWRITE, &[(&seqs, Type::INT8_ARRAY), (&events, Type::TEXT_ARRAY)]).await
     })?;
     flush::all(pool, &mut lease)
@@ -75,7 +75,7 @@ pub(super) fn rewrite(pool: &Arc<Pool>, entries: &[LogEntry]) -> Result<(), Faul
 /// A connection to a ledger that is still the same one, in the same format.
 fn checked_lease(pool: &Arc<Pool>) -> Result<Lease, Fault> {
     let (mut lease, asked) = (pool.lend()?, Moment::now());
-    let greeting = lease.run(async |client, statements| client.query_one(&statements.greet, &[]).await)?;
+    let greeting = lease.transact(async |client| client.query_typed_one(schema::GREET, &[]).await)?;
     schema::check_greeting(&greeting, asked, pool)?;
     Ok(lease)
 }
@@ -88,13 +88,13 @@ fn page(pool: &Pool, lease: &mut Lease, after: u64, through: u64, limit: u32) ->
     let (after, through, limit) = (signed(after), signed(through), i64::from(limit));
     let bounds = [&after, &through, &limit].map(|bound| (bound as _, Type::INT8));
     let asked = Moment::now();
-    let (rows, greeting) = lease.run(async |client, statements| {
-        try_join(client.query_typed(PAGE, &bounds), client.query_one(&statements.greet, &[])).await
+    let (rows, greeting) = lease.transact(async |client| {
+        try_join(client.query_typed(PAGE, &bounds), client.query_typed_one(schema::GREET, &[])).await
     })?;
     schema::check_greeting(&greeting, asked, pool)?;
     rows.iter().map(|row| Ok(LogEntry::new(row.try_get::<_, i64>(0)?.unsigned_abs(), row.try_get(1)?))).collect()
 }
 
 fn writers(lease: &mut Lease) -> Result<Vec<String>, Fault> {
-    lease.run(async |client, _| client.query_typed(WRITERS, &[]).await?.iter().map(|row| row.try_get(0)).collect())
+    lease.transact(async |client| client.query_typed(WRITERS, &[]).await?.iter().map(|row| row.try_get(0)).collect())
 }

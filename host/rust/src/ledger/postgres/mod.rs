@@ -1,6 +1,7 @@
 //! The ledger of a fleet. docs/postgres.md describes its format and how it keeps transactions apart.
 
 mod address;
+mod begin;
 mod certificate;
 mod clock;
 mod connection;
@@ -9,9 +10,11 @@ mod flush;
 mod log;
 mod password;
 mod pool;
+mod recent;
 mod schema;
 mod scrub;
 mod session;
+mod snapshot;
 mod tls;
 mod wire;
 

@@ -9,11 +9,13 @@ use std::time::Duration;
 use tokio_postgres::{Client, Error};
 
 use super::address::{Address, Host};
+use super::begin::Begin;
 use super::clock::{Clock, Moment};
 use super::connection::Connection;
 use super::fault::Fault;
 use super::flush::Stall;
-use super::schema::{self, Statements};
+use super::recent::Recent;
+use super::schema;
 use crate::{LedgerError, lock};
 
 /// A firewall may have forgotten an older connection, and finding that out would cost a write.
@@ -23,6 +25,8 @@ pub(super) const GLANCE: Duration = Duration::from_secs(1);
 
 pub(super) struct Pool {
     pub(super) address: Address,
+    pub(super) begin: Begin,
+    pub(super) recent: Recent,
     pub(super) clock: Clock,
     /// That of the first ledger seen. One that vanishes later must not be replaced by an empty one unnoticed.
     pub(super) ledger_id: OnceLock<String>,
@@ -36,22 +40,27 @@ pub(super) struct Pool {
 #[derive(Default)]
 struct State {
     process: u32,
-    idle: Vec<(Ready, Moment)>,
+    idle: Vec<(Connection, Moment)>,
     lent: usize,
     waiting: VecDeque<Sender<()>>,
     dialling: usize,
     is_silent: bool,
 }
 
-struct Ready {
-    connection: Connection,
-    statements: Statements,
-}
-
 impl Pool {
     pub(super) fn new(address: Address, creates: bool) -> Arc<Self> {
-        let (clock, ledger_id, stall, primary, state) = Default::default();
-        Arc::new(Self { address, clock, ledger_id, stall, creates, primary, state })
+        let (recent, clock, ledger_id, stall, primary, state) = Default::default();
+        Arc::new(Self {
+            begin: Begin::new(address.timeout),
+            address,
+            recent,
+            clock,
+            ledger_id,
+            stall,
+            creates,
+            primary,
+            state,
+        })
     }
 
     pub(super) fn may_create(&self) -> bool {
@@ -73,14 +82,14 @@ impl Pool {
 
     pub(super) fn lend(self: &Arc<Self>) -> Result<Lease, Fault> {
         self.wait_for_place()?;
-        let mut lease = Lease { pool: self.clone(), ready: None, is_reused: true };
+        let mut lease = Lease { pool: self.clone(), connection: None, is_reused: true };
         let now = Moment::now();
         let mut state = self.state();
         let stale: Vec<_> = state.idle.extract_if(.., |(_, since)| now.us_since(*since) > MAX_IDLE_US).collect();
-        lease.ready = state.idle.pop().map(|(ready, _)| ready);
+        lease.connection = state.idle.pop().map(|(connection, _)| connection);
         drop(state);
-        stale.into_iter().for_each(|(ready, _)| ready.connection.close());
-        if lease.ready.is_none() {
+        stale.into_iter().for_each(|(connection, _)| connection.close());
+        if lease.connection.is_none() {
             lease.redial()?;
         }
         Ok(lease)
@@ -105,7 +114,7 @@ impl Pool {
     }
 
     /// Connects on a thread of its own, since looking up a name has no timeout.
-    fn dial(self: &Arc<Self>) -> Result<Ready, Fault> {
+    fn dial(self: &Arc<Self>) -> Result<Connection, Fault> {
         let (sender, receiver) = mpsc::channel();
         let mut state = self.state();
         let patience = match state.is_silent {
@@ -119,8 +128,8 @@ impl Pool {
             let mut state = pool.state();
             state.dialling -= 1;
             state.is_silent = matches!(found, Err(Fault::Silent));
-            if let Err(mpsc::SendError(Ok(ready))) = sender.send(found) {
-                state.idle.push((ready, Moment::now()));
+            if let Err(mpsc::SendError(Ok(connection))) = sender.send(found) {
+                state.idle.push((connection, Moment::now()));
             }
         })?;
         state.dialling += 1;
@@ -134,15 +143,15 @@ impl Pool {
         })
     }
 
-    fn find_primary(&self) -> Result<Ready, Fault> {
+    fn find_primary(&self) -> Result<Connection, Fault> {
         let hosts = &self.address.hosts;
         let mut faults = Vec::new();
         for (at, host) in hosts.iter().enumerate().cycle().skip(self.primary.load(Ordering::Relaxed)).take(hosts.len())
         {
             match self.connect(host) {
-                Ok(ready) => {
+                Ok(connection) => {
                     self.primary.store(at, Ordering::Relaxed);
-                    return Ok(ready);
+                    return Ok(connection);
                 }
                 Err(fault @ (Fault::Unreachable(_) | Fault::Silent)) => faults.push(fault),
                 Err(fault) => return Err(fault),
@@ -151,51 +160,47 @@ impl Pool {
         Err(faults.into_iter().max_by_key(|fault| matches!(fault, Fault::Silent)).unwrap_or(Fault::Silent))
     }
 
-    fn connect(&self, host: &Host) -> Result<Ready, Fault> {
+    fn connect(&self, host: &Host) -> Result<Connection, Fault> {
         let mut connection = Connection::open(&self.address, host)?;
-        let statements = schema::prepare(&mut connection, self)?;
-        Ok(Ready { connection, statements })
+        schema::prepare(&mut connection, self)?;
+        Ok(connection)
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        self.state().idle.drain(..).for_each(|(ready, _)| ready.connection.close());
+        self.state().idle.drain(..).for_each(|(connection, _)| connection.close());
     }
 }
 
 /// A place in the pool. Its connection goes back on drop, so it must be left with no transaction open.
 pub(super) struct Lease {
     pool: Arc<Pool>,
-    ready: Option<Ready>,
+    connection: Option<Connection>,
     /// It has lain idle and has not been heard from since, so the server may have restarted.
     is_reused: bool,
 }
 
 impl Lease {
     fn redial(&mut self) -> Result<(), Fault> {
-        (self.ready, self.is_reused) = (Some(self.pool.dial()?), false);
+        (self.connection, self.is_reused) = (Some(self.pool.dial()?), false);
         Ok(())
     }
 
     pub(super) fn discard(&mut self) {
-        self.ready = None;
+        self.connection = None;
     }
 
     /// Sets how long the server may be silent, for as long as this connection lasts.
     pub(super) fn set_patience(&self, patience: Duration) {
-        if let Some(ready) = &self.ready {
-            ready.connection.set_patience(patience);
+        if let Some(connection) = &self.connection {
+            connection.set_patience(patience);
         }
     }
 
     /// One round trip. The first of a lease may be made twice. After a failure the connection is not used again.
-    pub(super) fn run<T>(
-        &mut self,
-        exchange: impl AsyncFn(&Client, &Statements) -> Result<T, Error>,
-    ) -> Result<T, Fault> {
-        let Ready { connection, statements } = self.ready.as_mut().ok_or(Fault::Conflict)?;
-        let answer = connection.run(async |client| exchange(client, statements).await);
+    pub(super) fn run<T>(&mut self, exchange: impl AsyncFn(&Client) -> Result<T, Error>) -> Result<T, Fault> {
+        let answer = self.connection.as_mut().ok_or(Fault::Conflict)?.run(async |client| exchange(client).await);
         let was_reused = std::mem::take(&mut self.is_reused);
         let Err(fault) = answer else { return answer };
         self.discard();
@@ -210,14 +215,20 @@ impl Lease {
         }
         Err(fault)
     }
+
+    /// The same, as a transaction of its own.
+    pub(super) fn transact<T>(&mut self, exchange: impl AsyncFn(&Client) -> Result<T, Error>) -> Result<T, Fault> {
+        let pool = self.pool.clone();
+        self.run(async |client| pool.begin.around(client, exchange(client)).await)
+    }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
         let mut state = self.pool.state();
-        if let Some(ready) = self.ready.take() {
+        if let Some(connection) = self.connection.take() {
             state.is_silent = false;
-            state.idle.push((ready, Moment::now()));
+            state.idle.push((connection, Moment::now()));
         }
         while let Some(next) = state.waiting.pop_front() {
             if next.send(()).is_ok() {

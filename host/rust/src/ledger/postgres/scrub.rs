@@ -45,11 +45,15 @@ pub(super) fn run(pool: &Arc<Pool>) -> Result<(), Fault> {
 
 fn rewrite_tables(pool: &Pool, lease: &mut Lease, is_sampled: bool) -> Result<(), Fault> {
     if is_sampled {
-        lease.run(async |client, _| client.batch_execute("ANALYZE onceguard.kv, onceguard.log").await)?;
+        lease.transact(async |client| client.batch_execute("ANALYZE onceguard.kv, onceguard.log").await)?;
     }
     outwait_older_views(pool, lease)?;
-    rewrite(lease, "onceguard.kv")?;
-    rewrite(lease, "onceguard.log")?;
+    for table in ["onceguard.kv", "onceguard.log"] {
+        // `VACUUM` runs outside a transaction, and so with no timeout. Every hook would wait behind it for a table that
+        // another session keeps locked, so we find that out first.
+        lease.transact(async |client| client.batch_execute(&format!("LOCK TABLE {table}")).await)?;
+        rewrite(lease, table)?;
+    }
     if is_sampled { rewrite(lease, "pg_catalog.pg_statistic") } else { Ok(()) }
 }
 
@@ -70,7 +74,7 @@ fn outwait_older_views(pool: &Pool, lease: &mut Lease) -> Result<(), Fault> {
 fn rewrite(lease: &mut Lease, table: &str) -> Result<(), Fault> {
     let file = |lease: &mut Lease| ask::<u32>(lease, "SELECT pg_relation_filenode($1::regclass)", &[table]);
     let before = file(lease)?;
-    lease.run(async |client, _| client.batch_execute(&format!("VACUUM FULL {table}")).await)?;
+    lease.run(async |client| client.batch_execute(&format!("VACUUM FULL {table}")).await)?;
     if file(lease)? == before {
         return Err(Fault::Unscrubbed(format!("this role may not rewrite `{table}`, as the database's owner may")));
     }
@@ -79,5 +83,5 @@ fn rewrite(lease: &mut Lease, table: &str) -> Result<(), Fault> {
 
 fn ask<T: FromSqlOwned>(lease: &mut Lease, query: &str, texts: &[&str]) -> Result<T, Fault> {
     let parameters: Vec<_> = texts.iter().map(|text| (text as _, Type::TEXT)).collect();
-    lease.run(async |client, _| client.query_typed_one(query, &parameters).await?.try_get(0))
+    lease.transact(async |client| client.query_typed_one(query, &parameters).await?.try_get(0))
 }

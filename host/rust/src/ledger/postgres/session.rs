@@ -1,47 +1,43 @@
-//! One hook's transaction: it reads from a snapshot, keeps its writes back, and commits them in one statement if
-//! nothing that it read has changed.
+//! One hook's transaction. It notes what the hook reads, and keeps its writes back until the commit.
 //!
-//! PostgreSQL's own SERIALIZABLE watches whole index pages, so hooks that share no row would abort each other.
+//! A read costs a round trip. So a hook is first run on guesses, and all that it asked for is then fetched at once. If
+//! every guess was right that run counts, and otherwise the hook is run again on what was fetched.
 
-use std::cell::Cell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use futures_util::future::{OptionFuture, join, try_join, try_join3};
-use tokio_postgres::types::ToSql;
-use tokio_postgres::{Client, Error, Row};
-
-use super::clock::Moment;
 use super::fault::Fault;
-use super::pool::{Lease, Pool};
-use super::schema::{self, Statements};
+use super::pool::Pool;
+use super::snapshot::{Reads, Row, Snapshot, Span};
 use crate::{LedgerError, Transaction};
-
-thread_local! {
-    /// The key over which this thread's last commit lost. Those who lost over one key take turns at their next try,
-    /// or a busy scope could starve one of them. The queue is only for fairness: commits are checked all the same.
-    static LOST_OVER: Cell<Option<String>> = const { Cell::new(None) };
-}
 
 pub(super) struct Session {
     pool: Arc<Pool>,
-    /// From the first read until the snapshot is ended.
-    lease: Option<Lease>,
-    is_queued: bool,
-    seen: HashMap<String, Option<String>>,
-    reads: Reads,
-    writes: BTreeMap<String, Option<String>>,
-    events: Vec<String>,
+    snapshot: Snapshot,
+    /// The keys that have been fetched, with or without a row.
+    rows: HashMap<String, Option<Row>>,
+    /// The spans that have been fetched, and the keys in each.
+    spans: HashMap<Span, Vec<String>>,
+    /// Only while it is guessing.
+    guesses: Option<Guesses>,
+    run: Run,
 }
 
-/// What was read, as `commit_hook` takes it.
 #[derive(Default)]
-struct Reads {
-    gets: Vec<String>,
-    scans: Vec<String>,
-    lows: Vec<String>,
-    highs: Vec<String>,
-    versions: Vec<String>,
+struct Guesses {
+    rows: HashMap<String, Option<String>>,
+    /// Each is guessed to be empty.
+    spans: HashSet<Span>,
+}
+
+/// What the latest run of the hook did.
+#[derive(Default)]
+struct Run {
+    gets: BTreeSet<String>,
+    /// Each with its prefix.
+    scans: Vec<(String, Span)>,
+    writes: BTreeMap<String, Option<String>>,
+    events: Vec<String>,
 }
 
 /// Keys are printable ASCII, so this is the least one after `key`.
@@ -54,103 +50,76 @@ fn without_nul(text: &str) -> String {
     text.replace('\0', "\x01")
 }
 
+fn span_of(key: &str) -> Span {
+    Span { low: key.to_owned(), high: successor(key), limit: 1 }
+}
+
 impl Session {
     pub(super) fn new(pool: &Arc<Pool>) -> Self {
-        let (seen, reads, writes, events) = Default::default();
-        Self { pool: pool.clone(), lease: None, is_queued: false, seen, reads, writes, events }
+        let (rows, spans, guesses, run) = Default::default();
+        Self { pool: pool.clone(), snapshot: Snapshot::new(pool), rows, spans, guesses, run }
     }
 
-    /// The first exchange travels with the `BEGIN`.
-    fn run<T>(&mut self, exchange: impl AsyncFn(&Client, &Statements) -> Result<T, Error>) -> Result<T, Fault> {
-        if let Some(lease) = &mut self.lease {
-            return lease.run(exchange);
+    fn fetch(&mut self, keys: &[&String], spans: &[&Span]) -> Result<(), LedgerError> {
+        let wanted: Vec<_> =
+            spans.iter().map(|&span| span.clone()).chain(keys.iter().map(|key| span_of(key))).collect();
+        let mut found = self.snapshot.read(&wanted).map_err(|fault| self.pool.describe(fault))?.into_iter();
+        for (&span, rows) in spans.iter().zip(&mut found) {
+            self.spans.insert(span.clone(), rows.keys().cloned().collect());
+            self.rows.extend(rows.into_iter().map(|(key, row)| (key, Some(row))));
         }
-        let lost_over = LOST_OVER.take();
-        self.is_queued = lost_over.is_some();
-        let lease = self.lease.insert(self.pool.lend()?);
-        let asked = Moment::now();
-        let ((), greeting, answer) = lease.run(async |client, statements| {
-            let turn = lost_over.as_ref().map(async |key| client.execute(&statements.queue, &[key]).await);
-            let begin = client.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
-            let begun = try_join3(begin, client.query_one(&statements.greet, &[]), exchange(client, statements));
-            // If the turn does not come in time, the hook goes ahead without it.
-            join(OptionFuture::from(turn), begun).await.1
-        })?;
-        schema::check_greeting(&greeting, asked, &self.pool)?;
-        if self.pool.clock.misled_this_thread() { Err(Fault::Conflict) } else { Ok(answer) }
+        for (&key, mut rows) in keys.iter().zip(found) {
+            self.rows.insert(key.clone(), rows.remove(key));
+        }
+        Ok(())
     }
 
-    fn read(&mut self, low: String, mut high: String, limit: usize) -> Result<Vec<(String, String)>, Fault> {
-        let parameters: [&(dyn ToSql + Sync); 3] = [&low, &high, &(limit as i64)];
-        let rows = self.run(async |client, statements| client.query(&statements.read, &parameters).await)?;
-        let versions = rows.iter().map(|row| row.try_get(2)).collect::<Result<Vec<&str>, _>>()?.join(" ");
-        let pair = |row: &Row| Ok((row.try_get(0)?, row.try_get(1)?));
-        let rows = rows.iter().map(pair).collect::<Result<Vec<(String, String)>, Error>>()?;
-        if let Some((last, _)) = rows.last().filter(|_| rows.len() == limit) {
-            high = successor(last);
-        }
-        self.seen.extend(rows.iter().map(|(key, value)| (key.clone(), Some(value.clone()))));
-        self.reads.lows.push(low);
-        self.reads.highs.push(high);
-        self.reads.versions.push(versions);
-        Ok(rows)
+    fn row(&self, key: &str) -> Option<&Row> {
+        self.rows.get(key)?.as_ref()
     }
 
-    fn ending(&self) -> &'static str {
-        if self.is_queued { "ROLLBACK; SELECT pg_advisory_unlock_all()" } else { "ROLLBACK" }
+    fn value(&self, key: &str) -> Option<&str> {
+        self.row(key).map(|row| row.value.as_str())
     }
 
-    fn store(&mut self, flush: bool) -> Result<(), Fault> {
-        if self.lease.is_none() {
-            // A connection that died while idle must be found out before a commit is at stake.
-            self.run(async |_, _| Ok(()))?;
+    fn keys_in(&self, span: &Span) -> &[String] {
+        self.spans.get(span).map_or(&[], Vec::as_slice)
+    }
+
+    fn reads(&self) -> Reads {
+        let (mut reads, mut scanned) = (Reads::default(), HashSet::new());
+        let mut note = |low: &str, high: String, keys: &[String]| {
+            let versions: Vec<_> = keys.iter().filter_map(|key| Some(self.row(key)?.version.as_str())).collect();
+            reads.lows.push(low.to_owned());
+            reads.highs.push(high);
+            reads.versions.push(versions.join(" "));
+        };
+        for (_, span) in &self.run.scans {
+            let keys = self.keys_in(span);
+            let last = keys.last().filter(|_| keys.len() == span.limit);
+            note(&span.low, last.map_or(span.high.clone(), |last| successor(last)), keys);
+            scanned.extend(keys);
         }
-        let mut lease = self.lease.take().ok_or(Fault::Conflict)?;
-        let probes = flush && self.pool.stall.is_on();
-        if probes {
-            lease.run(async |client, _| client.batch_execute(self.ending()).await)?;
-            self.pool.stall.probe(&self.pool, &mut lease)?;
-        }
-        let Reads { gets, scans, lows, highs, versions } = &self.reads;
-        let (keys, values): (Vec<_>, Vec<_>) = self.writes.iter().unzip();
-        let id = self.pool.ledger_id.get();
-        let parameters: [&(dyn ToSql + Sync); 11] =
-            [&schema::VERSION, &id, gets, scans, lows, highs, versions, &keys, &values, &self.events, &flush];
-        let committed = lease.run(async |client, statements| {
-            let end_snapshot = client.batch_execute(if probes { "" } else { "ROLLBACK" });
-            let commit = try_join(end_snapshot, client.query_one(&statements.commit, &parameters));
-            let leave = self.is_queued.then(|| client.batch_execute("SELECT pg_advisory_unlock_all()"));
-            let (committed, left) = join(commit, OptionFuture::from(leave)).await;
-            Ok((committed?.1.try_get::<_, Option<String>>(0)?, left.is_none_or(|left| left.is_ok())))
-        });
-        if matches!(committed, Ok((_, false))) {
-            lease.discard();
-        }
-        if flush && matches!(committed, Err(Fault::Silent)) {
-            self.pool.stall.begin();
-        }
-        match committed {
-            Ok((None, _)) => Ok(()),
-            Ok((changed, _)) => {
-                LOST_OVER.set(changed);
-                Err(Fault::Conflict)
-            }
-            Err(fault @ (Fault::Failed(_) | Fault::Damaged(_) | Fault::Conflict)) => Err(fault),
-            Err(fault) => Err(Fault::InDoubt(Box::new(fault))),
-        }
+        let gets: Vec<_> = self.run.gets.iter().filter(|key| !scanned.contains(key)).cloned().collect();
+        gets.iter().for_each(|key| note(key, successor(key), std::slice::from_ref(key)));
+        Reads { gets, scans: self.run.scans.iter().map(|(prefix, _)| prefix.clone()).collect(), ..reads }
     }
 }
 
 impl Transaction for Session {
     fn get(&mut self, key: &str) -> Result<Option<String>, LedgerError> {
-        if let Some(value) = self.writes.get(key).or_else(|| self.seen.get(key)) {
+        if let Some(value) = self.run.writes.get(key) {
             return Ok(value.clone());
         }
-        let low = without_nul(key);
-        let mut rows = self.read(low.clone(), successor(&low), 1).map_err(|fault| self.pool.describe(fault))?;
-        self.reads.gets.push(low);
-        self.seen.entry(key.to_owned()).or_default();
-        Ok(rows.pop().map(|(_, value)| value))
+        let key = without_nul(key);
+        self.run.gets.insert(key.clone());
+        if !self.rows.contains_key(&key) {
+            if let Some(guesses) = &mut self.guesses {
+                return Ok(guesses.rows.entry(key).or_insert_with_key(|key| self.pool.recent.get(key)).clone());
+            }
+            self.fetch(&[&key], &[])?;
+        }
+        Ok(self.value(&key).map(str::to_owned))
     }
 
     fn scan(&mut self, prefix: &str, after: Option<&str>, limit: u32) -> Result<Vec<(String, String)>, LedgerError> {
@@ -161,41 +130,64 @@ impl Transaction for Session {
             return Ok(Vec::new());
         }
         let range = low.clone()..high.clone();
-        let deleted = self.writes.range(range.clone()).filter(|(_, value)| value.is_none()).count();
-        let stored = self.read(low, high, limit as usize + deleted).map_err(|fault| self.pool.describe(fault))?;
-        self.reads.scans.push(prefix);
-        let mut rows: BTreeMap<_, _> = stored.into_iter().map(|(key, value)| (key, Some(value))).collect();
-        rows.extend(self.writes.range(range).map(|(key, value)| (key.clone(), value.clone())));
-        Ok(rows.into_iter().filter_map(|(key, value)| Some((key, value?))).take(limit as usize).collect())
+        let deleted = self.run.writes.range(range.clone()).filter(|(_, value)| value.is_none()).count();
+        let span = Span { low, high, limit: limit as usize + deleted };
+        if !self.spans.contains_key(&span) {
+            match &mut self.guesses {
+                Some(guesses) => drop(guesses.spans.insert(span.clone())),
+                None => self.fetch(&[], &[&span])?,
+            }
+        }
+        let mut rows: BTreeMap<_, _> = self.keys_in(&span).iter().map(|key| (key, self.value(key))).collect();
+        rows.extend(self.run.writes.range(range).map(|(key, value)| (key, value.as_deref())));
+        let rows = rows.into_iter().filter_map(|(key, value)| Some((key.clone(), value?.to_owned())));
+        let rows = rows.take(limit as usize).collect();
+        self.run.scans.push((prefix, span));
+        Ok(rows)
     }
 
     fn put(&mut self, key: &str, value: Option<&str>) -> Result<(), LedgerError> {
-        self.writes.insert(key.to_owned(), value.map(str::to_owned));
+        self.run.writes.insert(key.to_owned(), value.map(str::to_owned));
         Ok(())
     }
 
     fn log(&mut self, event: &str) -> Result<(), LedgerError> {
-        self.events.push(event.to_owned());
+        self.run.events.push(event.to_owned());
         Ok(())
     }
 
-    fn commit(mut self: Box<Self>, flush: bool) -> Result<(), LedgerError> {
-        if self.writes.is_empty() && self.events.is_empty() {
-            // Commits take effect in a serial order, and a snapshot is a prefix of it: there is nothing to check.
-            if !flush {
-                return Ok(());
-            }
-            self.reads = Reads::default();
-        }
-        self.store(flush).map_err(|fault| self.pool.describe(fault))
+    fn start_guessing(&mut self) {
+        self.guesses.get_or_insert_default();
     }
-}
 
-impl Drop for Session {
-    fn drop(&mut self) {
-        if let Some(mut lease) = self.lease.take() {
-            // If this fails the connection is closed, which ends the snapshot too.
-            let _ = lease.run(async |client, _| client.batch_execute(self.ending()).await);
+    fn check_guesses(&mut self) -> Result<bool, LedgerError> {
+        let Guesses { rows, spans } = self.guesses.take().unwrap_or_default();
+        if rows.is_empty() && spans.is_empty() {
+            return Ok(true);
         }
+        self.fetch(&Vec::from_iter(rows.keys()), &Vec::from_iter(&spans))?;
+        rows.keys().for_each(|key| self.pool.recent.set(key, self.value(key)));
+        let were_right = rows.iter().all(|(key, guess)| self.value(key) == guess.as_deref())
+            && spans.iter().all(|span| self.keys_in(span).is_empty());
+        if !were_right {
+            self.run = Run::default();
+        }
+        Ok(were_right)
+    }
+
+    fn commit(mut self: Box<Self>, flush: bool) -> Result<(), LedgerError> {
+        if !self.check_guesses()? {
+            return Err(self.pool.describe(Fault::Conflict));
+        }
+        // Commits take effect in a serial order, and a snapshot is a prefix of it: a reader has nothing to check.
+        let only_read = self.run.writes.is_empty() && self.run.events.is_empty();
+        if only_read && !flush {
+            return Ok(());
+        }
+        let reads = if only_read { Reads::default() } else { self.reads() };
+        let Self { pool, snapshot, run, .. } = &mut *self;
+        snapshot.commit(&reads, &run.writes, &run.events, flush).map_err(|fault| pool.describe(fault))?;
+        run.writes.iter().for_each(|(key, value)| pool.recent.set(key, value.as_deref()));
+        Ok(())
     }
 }

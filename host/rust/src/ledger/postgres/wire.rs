@@ -4,7 +4,7 @@
 //! the children of a fork, which inherit no thread. With no runtime of its own it is safe in all three.
 
 use std::io::{self, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::pin::{Pin, pin};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,9 +19,17 @@ use crate::lock;
 
 trait Stream: Read + Write + Send {
     fn set_patience(&self, patience: Duration) -> io::Result<()>;
+
+    fn local(&self) -> Option<SocketAddr> {
+        None
+    }
 }
 
 impl Stream for TcpStream {
+    fn local(&self) -> Option<SocketAddr> {
+        self.local_addr().ok()
+    }
+
     fn set_patience(&self, patience: Duration) -> io::Result<()> {
         self.set_read_timeout(Some(patience)).and(self.set_write_timeout(Some(patience)))
     }
@@ -40,6 +48,7 @@ pub(super) struct Socket {
     executor: Arc<Executor>,
     /// The very server that was reached, of those that a name may stand for.
     pub(super) peer: Host,
+    pub(super) local: Option<SocketAddr>,
 }
 
 #[derive(Default)]
@@ -80,7 +89,10 @@ pub(super) fn connect(host: &Host, timeout: Duration) -> io::Result<(Socket, Arc
         if host.is_socket() { (connect_locally(host)?, host.name.clone()) } else { connect_by_tcp(host, timeout)? };
     stream.set_patience(timeout)?;
     let executor = Arc::<Executor>::default();
-    Ok((Socket { stream, executor: executor.clone(), peer: Host { name, port: host.port } }, executor))
+    Ok((
+        Socket { local: stream.local(), stream, executor: executor.clone(), peer: Host { name, port: host.port } },
+        executor,
+    ))
 }
 
 fn connect_by_tcp(host: &Host, timeout: Duration) -> io::Result<(Box<dyn Stream>, String)> {

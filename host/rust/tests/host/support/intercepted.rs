@@ -48,6 +48,14 @@ impl Transaction for Intercepted<Box<dyn Transaction>> {
         self.0.log(event)
     }
 
+    fn start_guessing(&mut self) {
+        self.0.start_guessing();
+    }
+
+    fn check_guesses(&mut self) -> Result<bool, LedgerError> {
+        self.0.check_guesses()
+    }
+
     fn commit(self: Box<Self>, flush: bool) -> Result<(), LedgerError> {
         (self.1)(self.0, flush)
     }
