@@ -69,7 +69,7 @@ impl Guard {
     }
 
     fn call(&self, call: CallTuple) -> Run {
-        Run(PolledCall::call(&self.0, call_from(call)))
+        Run(PolledCall::call_to_deliver(&self.0, call_from(call)))
     }
 
     fn review(&self, command: String) -> Run {

@@ -83,7 +83,7 @@ impl Closable {
         let ledger: Arc<dyn onceguard::Ledger> = match &*connection {
             Connection::Open(ledger) => return Ok(ledger.clone()),
             Connection::ToReopen(file) => Arc::new(SqliteLedger::open_existing(file)?),
-            Connection::Closed => return Err(LedgerError::new(LedgerErrorKind::Unavailable, "the ledger is closed")),
+            Connection::Closed => return Err(LedgerError::new(LedgerErrorKind::Refused, "the ledger is closed")),
         };
         *connection = Connection::Open(ledger.clone());
         Ok(ledger)

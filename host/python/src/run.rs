@@ -103,6 +103,7 @@ pub struct Answer {
     /// Python has its own copy of any other value.
     recorded: Option<String>,
     is_error: bool,
+    is_delivered_early: bool,
     notice: Option<String>,
     details: String,
     failure: Option<String>,
@@ -118,6 +119,7 @@ impl Answer {
             request: answer.request,
             recorded: answer.outcome.as_ref().filter(|_| answer.recorded).map(|outcome| outcome.value.clone()),
             is_error: answer.is_error(),
+            is_delivered_early: answer.is_delivered_early(),
             notice: answer.notice.clone(),
             details: answer.details.clone(),
             failure: answer.failure.as_ref().map(ToString::to_string),

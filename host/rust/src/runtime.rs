@@ -12,6 +12,12 @@ pub trait Runtime: Send + Sync + 'static {
     /// Milliseconds since the Unix epoch.
     fn now(&self) -> u64;
 
+    /// The time that has really passed since some fixed moment, whatever the clock has been set to. With this the driver
+    /// notices when the clock is stepped forward. By default there is none.
+    fn elapsed(&self) -> Option<Duration> {
+        None
+    }
+
     /// Completes after `duration` on this clock.
     fn sleep(&self, duration: Duration) -> BoxFuture;
 
@@ -32,6 +38,10 @@ pub trait Runtime: Send + Sync + 'static {
 impl<R: Runtime + ?Sized> Runtime for Arc<R> {
     fn now(&self) -> u64 {
         (**self).now()
+    }
+
+    fn elapsed(&self) -> Option<Duration> {
+        (**self).elapsed()
     }
 
     fn sleep(&self, duration: Duration) -> BoxFuture {
@@ -58,6 +68,21 @@ pub struct Tokio;
 impl Runtime for Tokio {
     fn now(&self) -> u64 {
         SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as u64)
+    }
+
+    /// Unlike `Instant`, this goes on while the machine sleeps.
+    #[cfg(target_os = "linux")]
+    fn elapsed(&self) -> Option<Duration> {
+        // SAFETY: the struct holds only numbers, and `clock_gettime` fills it in.
+        let mut time: libc::timespec = unsafe { std::mem::zeroed() };
+        let was_read = unsafe { libc::clock_gettime(libc::CLOCK_BOOTTIME, &mut time) } == 0;
+        was_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn elapsed(&self) -> Option<Duration> {
+        static START: std::sync::LazyLock<std::time::Instant> = std::sync::LazyLock::new(std::time::Instant::now);
+        Some(START.elapsed())
     }
 
     fn sleep(&self, duration: Duration) -> BoxFuture {

@@ -250,6 +250,10 @@ impl Runtime for Executor {
         Tokio.now()
     }
 
+    fn elapsed(&self) -> Option<Duration> {
+        Tokio.elapsed()
+    }
+
     fn sleep(&self, duration: Duration) -> BoxFuture {
         // Only when it is polled: the driver sets a request's timer before it lets the request be queued.
         Box::pin(async move {

@@ -159,7 +159,9 @@ class Driver:
                 answer, seconds = await off_loop(self._run.advance)
                 if answer:
                     reply = self._reply(answer)
-                    if answer.code != "pass":
+                    if answer.is_delivered_early:
+                        self._run.deliver()
+                    elif answer.code != "pass":
                         await off_loop(self._run.deliver)
                     if learning := self._learning(answer):
                         # On this loop, to which the tools' clients may be bound.

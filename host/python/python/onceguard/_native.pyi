@@ -110,6 +110,10 @@ class Answer:
     @property
     def is_error(self) -> bool: ...
     @property
+    def is_delivered_early(self) -> bool:
+        """If so, `deliver` does not block."""
+
+    @property
     def notice(self) -> str | None: ...
     @property
     def details(self) -> str: ...

@@ -91,6 +91,12 @@ impl Answer {
         self.learn_command.as_deref()
     }
 
+    /// Whether the ledger has this as delivered already, so that saying so does not block. It is not promised.
+    #[doc(hidden)]
+    pub fn is_delivered_early(&self) -> bool {
+        self.ticket().is_delivered_early()
+    }
+
     /// After a failure the ledger may hold another reply than this, which the agent never saw.
     pub(super) fn is_the_guards(&self) -> bool {
         self.failure.is_none()

@@ -2,6 +2,7 @@
 
 mod answer;
 mod background;
+mod clock_steps;
 mod polled;
 mod ticket;
 mod tools;
@@ -14,7 +15,10 @@ pub use answer::Answer;
 pub(crate) use background::Alarms;
 use background::Reminder;
 pub use background::{Sweep, Sweeper};
+pub(crate) use clock_steps::ClockSteps;
+use futures_util::TryFutureExt;
 pub use polled::{Polled, PolledCall, PolledRequest};
+use serde_json::Value;
 use ticket::FinishOnDrop;
 pub use ticket::Ticket;
 pub use tools::{Dispatch, Silence, Tools};
@@ -32,7 +36,10 @@ impl Guard {
     /// To cancel, drop the future: the ticket is finished, and a request that is out is still listened to.
     /// If the guard or its ledger fails, nothing more is sent; see [`Answer::failure`].
     pub async fn call(&self, call: Call, tools: &impl Tools) -> Answer {
-        let mut driver = Driver::new(self);
+        self.drive_call(Driver::new(self), call, tools).await
+    }
+
+    async fn drive_call(&self, mut driver: Driver, call: Call, tools: &impl Tools) -> Answer {
         let (server, tool, args) = (call.server.clone(), call.tool.clone(), call.args.clone());
         let (scope, context) = (call.scope.clone(), call.context.clone());
         let hook = Hook::before_call(driver.ticket().id(), call);
@@ -98,13 +105,16 @@ struct Driver {
     own_number: Option<u32>,
     /// What the agent's own requests gave, whole, in the order heard.
     own_results: Vec<(u32, Outcome)>,
+    /// A step of the clock that came before this call did.
+    earlier_step: Option<clock_steps::Step>,
 }
 
 impl Driver {
     fn new(guard: &Guard) -> Self {
         let ticket = Ticket::new(guard);
         let out = Outstanding { ticket: ticket.clone(), requests: Vec::new() };
-        Self { ending: FinishOnDrop(ticket), out, own_number: None, own_results: Vec::new() }
+        let earlier_step = guard.recent_clock_step();
+        Self { ending: FinishOnDrop(ticket), out, own_number: None, own_results: Vec::new(), earlier_step }
     }
 
     fn ticket(&self) -> &Ticket {
@@ -130,6 +140,7 @@ impl Driver {
         if for_agent {
             self.own_number = Some(number);
         }
+        let is_early = !for_agent && self.may_read_too_early(&envelope);
         ticket.take_request();
         let dispatch = Dispatch {
             ticket: ticket.clone(),
@@ -145,8 +156,9 @@ impl Driver {
         if let Some(outcome) = dispatch.too_late() {
             return self.record(number, for_agent, outcome).await;
         }
+        let result = tools.run(dispatch).map_ok(move |outcome| Outcome { lossy: outcome.lossy || is_early, ..outcome });
         // First in line, so that nothing comes between the check above and its first poll.
-        self.out.requests.insert(0, Out { number, for_agent, result: Box::pin(tools.run(dispatch)) });
+        self.out.requests.insert(0, Out { number, for_agent, result: Box::pin(result) });
         let mut timer = timeout_ms.map(|ms| ticket.guard().runtime().sleep(Duration::from_millis(ms.into())));
         let silence = loop {
             match self.out.next(&mut timer).await {
@@ -163,6 +175,15 @@ impl Driver {
             }
         };
         ticket.step(Hook::OnTimeout(number, silence.reason)).await
+    }
+
+    /// Whether this is a read-back that may come sooner after its write than the guard thinks. It cannot if this call
+    /// sent the write's last attempt itself, on the clock as it is now.
+    fn may_read_too_early(&self, envelope: &str) -> bool {
+        let step = self.ticket().guard().recent_clock_step();
+        step.is_some()
+            && !(self.own_number.is_some() && step == self.earlier_step)
+            && serde_json::from_str::<Value>(envelope).is_ok_and(|it| it.get("purpose") == Some(&"read-back".into()))
     }
 
     /// A late result cuts the wait short, since it may be what the guard is waiting for.
@@ -285,7 +306,7 @@ impl Drop for Outstanding {
                     Err(silence) if ticket.is_unreported(number) => Hook::OnTimeout(number, silence.reason),
                     Err(_) => return,
                 };
-                // If this fails the write stays unknown, and nobody is left to tell.
+                // If the ledger fails, the ticket offers it again.
                 let _ = ticket.step(hook).await;
             }));
         }

@@ -1,13 +1,18 @@
 //! One call's hooks, run one at a time, and its ending.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use crate::engine::Hook;
 use crate::{Error, Guard, LedgerErrorKind, Outcome, Step, lock};
 
 /// A hook with more input than this takes long enough to be kept off the executor's threads.
 const MAX_INLINE_BYTES: usize = 64 << 10;
+
+/// Between two offers of a result to a failing ledger. The pause doubles from the first to the longest.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
 pub(super) const NEVER_SENT: &str = "the call ended before it was sent";
 
@@ -29,13 +34,21 @@ struct Progress {
     /// The ledger may know this ticket.
     recorded: bool,
     finished: bool,
+    /// Its owner hands an answer over as soon as it has one, or else takes it back.
+    delivers_at_once: bool,
+    /// `finish` was run with the result, ahead of the owner's word.
+    is_delivered_early: bool,
     next_number: u32,
     /// A request that the ledger may hold as sent, and that no tool was given.
     unsent: Option<u32>,
     /// The requests of which the guard has been told a result or a silence.
     reported: Vec<u32>,
-    /// Results that the ledger failed to take. They are offered once more at the end.
-    unrecorded: Vec<Arc<Hook>>,
+    /// Results and silences that the ledger failed to take, in order. They are offered again once the call has ended.
+    unrecorded: VecDeque<Arc<Hook>>,
+    /// The ledger failed to take that the caller has left.
+    owes_finish: bool,
+    /// A task is offering these until they are taken.
+    is_retrying: bool,
 }
 
 impl Ticket {
@@ -52,6 +65,14 @@ impl Ticket {
     /// The guard has kept nothing under this ticket, so there is nothing to finish.
     pub(super) fn forget(&self) {
         lock(&self.0.progress).recorded = false;
+    }
+
+    pub(super) fn will_deliver_at_once(&self) {
+        lock(&self.0.progress).delivers_at_once = true;
+    }
+
+    pub(super) fn is_delivered_early(&self) -> bool {
+        lock(&self.0.progress).is_delivered_early
     }
 
     /// The ticket as the guard knows it, such as for `continues` in a later call's context.
@@ -111,18 +132,29 @@ impl Ticket {
 
     pub(super) fn step_blocking(&self, hook: Hook) -> Result<Step, Error> {
         let mut progress = lock(&self.0.progress);
-        let is_result = matches!(hook, Hook::AfterResult(..));
+        let is_report = matches!(hook, Hook::AfterResult(..) | Hook::OnTimeout(..));
         match hook {
             Hook::AfterResult(number, _) | Hook::OnTimeout(number, _) => progress.reported.push(number),
             _ if progress.finished => return Err(Error::Abandoned),
             _ => {}
         }
         let hook = Arc::new(hook);
-        let step = self.hook(&hook);
+        let caught_up = if progress.finished { self.catch_up(&mut progress) } else { Ok(()) };
+        let step = caught_up.and_then(|()| {
+            let shares = progress.delivers_at_once && !progress.finished && self.guard().ledger().is_serial();
+            if !shares || !matches!(*hook, Hook::AfterResult(..)) {
+                return self.hook(&hook);
+            }
+            self.run_witnessed()?;
+            let (step, is_delivered) = self.guard().result_and_delivery(self.id(), &hook)?;
+            progress.is_delivered_early = is_delivered;
+            Ok(step)
+        });
         progress.note(&step);
-        if step.is_err() && is_result && !progress.finished {
-            progress.unrecorded.push(hook);
+        if is_report && step.as_ref().is_err_and(|error| !progress.finished || may_pass(error)) {
+            progress.unrecorded.push_back(hook);
         }
+        self.retry_later(progress);
         step
     }
 
@@ -167,23 +199,76 @@ impl Ticket {
     }
 
     pub(super) fn finish_blocking(&self, delivered: bool) -> Result<(), Error> {
-        self.end(&mut lock(&self.0.progress), delivered)
+        self.end(lock(&self.0.progress), delivered)
     }
 
-    fn end(&self, progress: &mut Progress, delivered: bool) -> Result<(), Error> {
+    fn end(&self, mut progress: MutexGuard<Progress>, delivered: bool) -> Result<(), Error> {
         progress.finished = true;
-        if !progress.recorded {
+        let is_said = std::mem::take(&mut progress.is_delivered_early) && delivered;
+        if !progress.recorded || is_said {
             return Ok(());
         }
         // Finishing comes first, so that the guard asks for nothing more on hearing the rest.
         let finished = self.hook(&Arc::new(Hook::Finish(delivered))).map(drop);
+        if let Some(number) = progress.unsent.take() {
+            progress.unrecorded.push_front(Arc::new(Hook::after_result(number, Outcome::not_sent(NEVER_SENT))));
+        }
+        progress.owes_finish = !delivered && finished.as_ref().is_err_and(may_pass);
         // A finish whose flush failed may have been committed, and these need no flush, so they are tried regardless.
-        let unsent =
-            progress.unsent.take().map(|number| Arc::new(Hook::after_result(number, Outcome::not_sent(NEVER_SENT))));
-        let reported =
-            unsent.into_iter().chain(progress.unrecorded.drain(..)).try_for_each(|hook| self.hook(&hook).map(drop));
+        let reported = self.offer_unrecorded(&mut progress);
+        self.retry_later(progress);
         finished.and(reported)
     }
+
+    fn offer_unrecorded(&self, progress: &mut Progress) -> Result<(), Error> {
+        while let Some(hook) = progress.unrecorded.front() {
+            if let Err(error) = self.hook(hook) {
+                if !may_pass(&error) {
+                    progress.unrecorded.clear();
+                }
+                return Err(error);
+            }
+            progress.unrecorded.pop_front();
+        }
+        Ok(())
+    }
+
+    /// Tells the guard what it has missed of a call that has ended.
+    fn catch_up(&self, progress: &mut Progress) -> Result<(), Error> {
+        if progress.owes_finish {
+            self.hook(&Arc::new(Hook::Finish(false)))?;
+            progress.owes_finish = false;
+        }
+        self.offer_unrecorded(progress)
+    }
+
+    /// Only this process knows how such a request ended. Without it the write would stay in doubt for good.
+    fn retry_later(&self, mut progress: MutexGuard<Progress>) {
+        if !progress.finished || progress.unrecorded.is_empty() || std::mem::replace(&mut progress.is_retrying, true) {
+            return;
+        }
+        drop(progress);
+        let retry = |ticket: &Self| {
+            let mut progress = lock(&ticket.0.progress);
+            progress.is_retrying = ticket.catch_up(&mut progress).is_err_and(|error| may_pass(&error));
+            Ok(progress.is_retrying)
+        };
+        let (ticket, mut pause) = (self.clone(), FIRST_PAUSE);
+        self.guard().runtime().spawn(Box::pin(async move {
+            loop {
+                ticket.guard().runtime().sleep(pause).await;
+                if !matches!(ticket.unblocked(false, retry).await, Ok(true)) {
+                    return;
+                }
+                pause = LONGEST_PAUSE.min(pause * 2);
+            }
+        }));
+    }
+}
+
+/// Whether the same hook may succeed later, as when a full disk has room again.
+fn may_pass(error: &Error) -> bool {
+    matches!(error, Error::Ledger(error) if error.kind() != LedgerErrorKind::Refused)
 }
 
 impl Progress {
@@ -219,10 +304,10 @@ pub(super) struct FinishOnDrop(pub(super) Ticket);
 
 impl Drop for FinishOnDrop {
     fn drop(&mut self) {
-        let mut progress = lock(&self.0.0.progress);
+        let progress = lock(&self.0.0.progress);
         if !progress.finished {
             // On failure the write stays open, which is the safe side.
-            let _ = self.0.end(&mut progress, false);
+            let _ = self.0.end(progress, false);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::wasm::{Caps, Pool};
-use crate::driver::Alarms;
+use crate::driver::{Alarms, ClockSteps};
 use crate::files::DEFAULT_MAX_POLICY_BYTES;
 use crate::signing::Trusted;
 use crate::{Component, Diagnostic, Document, Error, Guard, Ledger, PublicKey, Runtime, Signature, Tokio};
@@ -16,6 +16,7 @@ pub struct Builder {
     pub(crate) ledger: Arc<dyn Ledger>,
     pub(crate) runtime: Arc<dyn Runtime>,
     pub(crate) alarms: Arc<Alarms>,
+    pub(crate) clock_steps: Arc<ClockSteps>,
     policies: Vec<Source<Document>>,
     component: Arc<dyn Fn() -> Result<Component, Error> + Send + Sync>,
     trusted_keys: Vec<Source<PublicKey>>,
@@ -48,6 +49,7 @@ impl Builder {
             ledger,
             runtime: Arc::new(Tokio),
             alarms: Arc::default(),
+            clock_steps: Arc::default(),
             policies: Vec::new(),
             component: Arc::new(|| Ok(Component::built_in())),
             trusted_keys: Vec::new(),
@@ -109,7 +111,7 @@ impl Builder {
 
     /// Replaces the clock, the sleep, the executor and the source of tickets.
     pub fn runtime(mut self, runtime: impl Runtime) -> Self {
-        self.runtime = Arc::new(runtime);
+        (self.runtime, self.clock_steps) = (Arc::new(runtime), Arc::default());
         self
     }
 
@@ -213,7 +215,10 @@ impl Builder {
         let (pool, settings) = Pool::new(compiled, policies, Value::Object(options), self.caps)?;
         // Only now, or a revision that cannot run would shut out the last one that could.
         trusted.as_ref().map(Trusted::record).transpose()?;
-        Ok(Guard::new(self.clone(), pool, settings))
+        let guard = Guard::new(self.clone(), pool, settings);
+        // The first look, with which later ones are compared.
+        guard.recent_clock_step();
+        Ok(guard)
     }
 
     fn merged_options(&self) -> Result<Map<String, Value>, Error> {

@@ -8,8 +8,8 @@ use super::cut;
 use super::sharing::{Sharing, Tried};
 use super::wasm::{Hook, Lent, Pool, Uncommitted};
 use super::writers::Writers;
-use crate::driver::Alarms;
-use crate::{Builder, Call, Error, Ledger, LedgerError, LedgerErrorKind, Outcome, Runtime, Settings, Step};
+use crate::driver::{Alarms, ClockSteps};
+use crate::{Body, Builder, Call, Error, Ledger, LedgerError, LedgerErrorKind, Outcome, Runtime, Settings, Step};
 
 /// How often a hook is run again after losing to another transaction.
 const MAX_CONFLICTS: u32 = 40;
@@ -66,6 +66,10 @@ impl Guard {
 
     pub(crate) fn alarms(&self) -> &Alarms {
         &self.0.builder.alarms
+    }
+
+    pub(crate) fn clock_steps(&self) -> &ClockSteps {
+        &self.0.builder.clock_steps
     }
 
     pub(crate) fn writers(&self) -> &Writers {
@@ -161,6 +165,27 @@ impl Guard {
             Some(tried) => self.conclude(tried, ticket, hook, || self.now()),
             None => self.hook(ticket, hook),
         }
+    }
+
+    /// Runs a result's hook. If that gives the tool's own success to hand over, `finish` follows in the same transaction,
+    /// and this says true. The ledger must be serial: a commit that another may overtake would be run again, and would
+    /// then find its ticket finished.
+    pub(crate) fn result_and_delivery(&self, ticket: &str, hook: &Hook) -> Result<(Step, bool), Error> {
+        let now = self.now();
+        let (step, uncommitted) = self.run_once(ticket, hook, now, &mut None)?;
+        let Some(Uncommitted { transaction, flush }) = uncommitted else { return Ok((step, false)) };
+        // After a flush the agent would get its answer well after the ledger said so.
+        if flush || !matches!(&step, Step::Reply(reply) if reply.code == "ok" && matches!(reply.body, Body::AsReturned))
+        {
+            let tried =
+                Tried { step: transaction.commit(flush).map(|()| step).map_err(Error::from), wants_flush: flush };
+            return Ok((self.conclude(tried, ticket, hook, || self.now())?, false));
+        }
+        let mut lent = Some(transaction);
+        let (_, finished) = self.run_once(ticket, &Hook::Finish(true), now, &mut lent)?;
+        let uncommitted = finished.or(lent.map(|transaction| Uncommitted { transaction, flush }));
+        uncommitted.map_or(Ok(()), |Uncommitted { transaction, flush }| transaction.commit(flush))?;
+        Ok((step, true))
     }
 
     fn run_once(

@@ -82,7 +82,7 @@ struct Swept {
 
 impl Guard {
     /// Reads back open writes in the background, on the guard's schedule, until the [`Sweeper`] is dropped. `tools` is
-    /// given only reads. It needs a runtime whose tasks can sleep, which [`Polled`](crate::Polled) is not.
+    /// given only reads. It needs a runtime with an executor, which [`Polled`](crate::Polled) is not.
     pub fn sweep(&self, sweep: Sweep, tools: impl Tools + Send + Sync + 'static) -> Sweeper {
         let (guard, failure, (stop, stopped)) = (self.clone(), Arc::new(Mutex::new(None)), oneshot::channel());
         let sweeper = Sweeper { failure: failure.clone(), _stop: stop };

@@ -1,4 +1,4 @@
-//! Runs the driver on its caller's own threads, so that none is started and the caller does the waiting.
+//! Runs the driver on its caller's own threads, so that a call starts none and the caller does the waiting.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -31,6 +31,10 @@ impl Runtime for Polled {
         Tokio.now()
     }
 
+    fn elapsed(&self) -> Option<Duration> {
+        Tokio.elapsed()
+    }
+
     fn sleep(&self, duration: Duration) -> BoxFuture {
         let began = Instant::now();
         Box::pin(poll_fn(move |_| {
@@ -45,12 +49,20 @@ impl Runtime for Polled {
     }
 }
 
-/// Waits for one late result, and runs on the thread that brings it.
+/// A task that outlives its call. It runs on the thread that brings its late result, or on a new one after a sleep.
 struct Listener(Mutex<Option<BoxFuture>>);
 
 impl Wake for Listener {
     fn wake(self: Arc<Self>) {
         let waker = Waker::from(Arc::clone(&self));
+        // This thread may be in the middle of polling a call.
+        let outer = TIME_LEFT.take();
         lock(&self.0).take_if(|task| task.as_mut().poll(&mut Context::from_waker(&waker)).is_ready());
+        if let Some(left) = TIME_LEFT.replace(outer) {
+            let _ = std::thread::Builder::new().name("onceguard-timer".to_owned()).spawn(move || {
+                std::thread::sleep(left);
+                waker.wake();
+            });
+        }
     }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 pub use executor::Polled;
 use tokio::sync::oneshot;
 
+use super::Driver;
 use super::ticket::NEVER_SENT;
 use crate::{Answer, BoxFuture, Call, Dispatch, Error, Guard, Outcome, Silence, Tools, lock};
 
@@ -31,6 +32,17 @@ impl PolledCall {
     /// As [`Guard::call`].
     pub fn call(guard: &Guard, call: Call) -> Self {
         Self::start(guard, |guard, tools| async move { guard.call(call, &tools).await })
+    }
+
+    /// The same, for an owner that follows an answer at once with `deliver` or `cancel`. A plain success is then recorded
+    /// as delivered in the transaction of its result, and `cancel` takes that back. It is not promised.
+    #[doc(hidden)]
+    pub fn call_to_deliver(guard: &Guard, call: Call) -> Self {
+        Self::start(guard, |guard, tools| async move {
+            let driver = Driver::new(&guard);
+            driver.ticket().will_deliver_at_once();
+            guard.drive_call(driver, call, &tools).await
+        })
     }
 
     /// As [`Guard::review`].

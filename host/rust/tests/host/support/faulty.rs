@@ -24,6 +24,7 @@ pub struct Faulty {
 #[derive(Default)]
 pub struct Plan {
     pub operations: usize,
+    pub commits: usize,
     pub flushes: usize,
     pub failing: Range<usize>,
     pub failure: Failure,
@@ -130,6 +131,7 @@ impl Transaction for FaultyTransaction {
             Some(Failure::DoubtfulButKept) | None => self.inner.commit(flush)?,
         }
         let mut plan = self.ledger.plan();
+        plan.commits += 1;
         plan.committed.extend(self.puts);
         if flush && plan.cannot_flush {
             return doubt;

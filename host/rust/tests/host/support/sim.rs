@@ -14,12 +14,13 @@ pub struct Sim {
     next_wake: Arc<AtomicU64>,
     tasks: Mutex<Vec<BoxFuture>>,
     tickets: AtomicU64,
+    stepped_ms: AtomicU64,
 }
 
 impl Sim {
     pub fn new() -> Arc<Self> {
         let (now, next_wake) = (Arc::new(1_800_000_000_000.into()), Arc::new(u64::MAX.into()));
-        Arc::new(Self { now, next_wake, tasks: Mutex::default(), tickets: 0.into() })
+        Arc::new(Self { now, next_wake, tasks: Mutex::default(), tickets: 0.into(), stepped_ms: 0.into() })
     }
 
     pub fn run<T>(&self, future: impl Future<Output = T>) -> T {
@@ -55,16 +56,25 @@ impl Sim {
     pub fn stall(&self, seconds: u64) {
         self.now.fetch_add(seconds * 1000, SeqCst);
     }
+
+    /// Sets the clock forward, though no time passes.
+    pub fn step_clock(&self, seconds: u64) {
+        self.stepped_ms.fetch_add(seconds * 1000, SeqCst);
+    }
 }
 
 impl Runtime for Sim {
     fn now(&self) -> u64 {
-        self.now.load(SeqCst)
+        self.now.load(SeqCst) + self.stepped_ms.load(SeqCst)
+    }
+
+    fn elapsed(&self) -> Option<Duration> {
+        Some(Duration::from_millis(self.now.load(SeqCst)))
     }
 
     fn sleep(&self, duration: Duration) -> BoxFuture {
         let (until, now, next_wake) =
-            (self.now() + duration.as_millis() as u64, self.now.clone(), self.next_wake.clone());
+            (self.now.load(SeqCst) + duration.as_millis() as u64, self.now.clone(), self.next_wake.clone());
         Box::pin(poll_fn(move |_| {
             if now.load(SeqCst) >= until {
                 return Poll::Ready(());
