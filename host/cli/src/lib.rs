@@ -40,6 +40,8 @@ struct Cli {
 /// Runs a command line, whose first item is the program, and gives the exit code: 0 if it was done, 1 if it was
 /// refused or the answer is no, 2 for wrong usage, 3 if it failed.
 pub fn run(args: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
+    #[cfg(unix)]
+    outlive_the_file_size_limit();
     let args: Vec<OsString> = args.into_iter().map(Into::into).collect();
     let exit = match Cli::try_parse_from(&args) {
         Ok(cli) => {
@@ -61,6 +63,15 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
     };
     stderr::flush();
     exit as u8
+}
+
+/// A write past `ulimit -f` kills the process unless its signal is caught, and then it fails as on a full disk. Ignoring
+/// the signal would do too, but the servers that we start would inherit that.
+#[cfg(unix)]
+fn outlive_the_file_size_limit() {
+    extern "C" fn go_on(_: libc::c_int) {}
+    // SAFETY: the handler does nothing.
+    unsafe { libc::signal(libc::SIGXFSZ, go_on as *const () as libc::sighandler_t) };
 }
 
 #[cfg(test)]

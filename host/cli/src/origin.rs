@@ -21,6 +21,7 @@ pub struct TrustArgs {
 
 impl TrustArgs {
     fn apply(&self, builder: Builder) -> Builder {
+        let builder = builder.on_warning(|warning| crate::terminal::note(format!("warning: {warning}")));
         self.keys.iter().fold(builder, Builder::trust_file)
     }
 

@@ -26,7 +26,7 @@ enum Policy {
 }
 
 #[pyclass(frozen, module = "onceguard._native")]
-pub struct Guard(onceguard::Guard);
+pub struct Guard(onceguard::Guard, Vec<String>);
 
 #[pymethods]
 impl Guard {
@@ -46,7 +46,15 @@ impl Guard {
         });
         let builder = component.into_iter().fold(builder, Builder::component_file);
         let builder = trust.into_iter().fold(builder, Builder::trust_file);
-        py.detach(|| builder.build()).map(Self).map_err(failure)
+        let (warn, warnings) = std::sync::mpsc::channel();
+        let builder = builder.on_warning(move |warning| drop(warn.send(warning.to_owned())));
+        let guard = py.detach(|| builder.build()).map_err(failure)?;
+        Ok(Self(guard, warnings.try_iter().collect()))
+    }
+
+    #[getter]
+    fn warnings(&self) -> Vec<String> {
+        self.1.clone()
     }
 
     #[getter]

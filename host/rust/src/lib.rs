@@ -26,6 +26,7 @@ mod erase;
 mod error;
 mod files;
 mod ledger;
+mod limits;
 mod review;
 mod runtime;
 mod settling;

@@ -21,15 +21,12 @@ def full(bench, run):
     size = bench.ledger.with_suffix(".db-wal").stat().st_size
     before = resource.prlimit(run.process.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(run.process.pid, resource.RLIMIT_FSIZE, (size, before[1]))
-    yield "cannot be used"
+    yield "`ulimit -f`"
     resource.prlimit(run.process.pid, resource.RLIMIT_FSIZE, before)
 
 
 @pytest.mark.parametrize("broken", [locked, full])
 def test_g6_writes_stop_while_reads_and_results_go_on(bench, broken):
-    # Unlike a full disk, the limit also sends a signal.
-    command = bench.command
-    bench.command = lambda *arguments: ["sh", "-c", 'trap "" XFSZ; exec "$@"', "sh", *command(*arguments)]
     run = bench.proxy()
     run.charge(1)
     request = run.server.receive()
@@ -45,3 +42,5 @@ def test_g6_writes_stop_while_reads_and_results_go_on(bench, broken):
     run.charge(2)
     assert not run.result().get("isError")
     assert [charge["amount"] for charge in bench.shop.charges] == [1, 2]
+    # The first result is recorded too, now that it can be.
+    bench.wait_until(lambda: [write["state"] for write in bench.writes()] == ["applied", "applied"])

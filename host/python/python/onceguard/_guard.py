@@ -115,6 +115,8 @@ class Guard:
         with native_errors(keys if component is None else [component, *keys]):
             self._ledger = _native.Ledger.in_memory() if place == ":memory:" else _native.Ledger.open(place)
             self._native = _native.Guard(self._ledger, _paths(policy), component, keys, given)
+        for warning in self._native.warnings:
+            log.warning("%s", warning)
         self._tools: dict[str, FunctionTool] = {}
         self._own_names = frozenset(definition["name"] for definition in self.definitions)
         self._closed = threading.Event()

@@ -25,6 +25,7 @@ pub struct Builder {
     caps: Caps,
     cache_folder: Option<PathBuf>,
     state_folder: Option<PathBuf>,
+    warn: Arc<dyn Fn(&str) + Send + Sync>,
 }
 
 #[derive(Clone)]
@@ -57,6 +58,7 @@ impl Builder {
             caps: Caps::default(),
             cache_folder: named("ONCEGUARD_CACHE").or_else(|| Some(dirs::cache_dir()?.join("onceguard"))),
             state_folder: named("ONCEGUARD_STATE").or_else(|| Some(dirs::data_local_dir()?.join("onceguard"))),
+            warn: Arc::new(|_| ()),
         }
     }
 
@@ -189,6 +191,12 @@ impl Builder {
         self
     }
 
+    /// Is given one line for a person when a build succeeds in a poor way, as when the cache folder cannot be used.
+    pub fn on_warning(mut self, warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.warn = Arc::new(warn);
+        self
+    }
+
     /// Checks a component against the trusted keys as [`build`](Self::build) would, but runs and records nothing.
     /// Gives `None` if no key is trusted, for then nothing is checked.
     pub fn verify(&self, component: &Component) -> Result<Option<Signature>, Error> {
@@ -211,7 +219,7 @@ impl Builder {
         let policies = self.policies.iter().map(|source| source.get(read_policy)).collect::<Result<_, _>>()?;
         let component = (self.component)()?;
         let trusted = self.check_trust(&component)?;
-        let compiled = component.compile(self.cache_folder.as_deref())?;
+        let compiled = component.compile(self.cache_folder.as_deref(), &*self.warn)?;
         let (pool, settings) = Pool::new(compiled, policies, Value::Object(options), self.caps)?;
         // Only now, or a revision that cannot run would shut out the last one that could.
         trusted.as_ref().map(Trusted::record).transpose()?;

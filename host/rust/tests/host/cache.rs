@@ -19,9 +19,15 @@ fn only_entry(folder: &Path) -> PathBuf {
 fn the_cache_is_private_reused_and_never_trusted_when_damaged() {
     if let Some(folder) = child_argument() {
         let builder = Guard::builder(MemoryLedger::new()).component(assemble(SCRIPTED_GUEST));
-        return assert_eq!(builder.cache_folder(Some(folder)).build().unwrap().settings().policy_digest, "none");
+        let builder = builder.cache_folder(Some(folder)).on_warning(|warning| eprintln!("{warning}"));
+        return assert_eq!(builder.build().unwrap().settings().policy_digest, "none");
     }
-    let start = |folder: &Path| assert!(child(folder).status().unwrap().success());
+    let warnings = |folder: &Path| {
+        let output = child(folder).output().unwrap();
+        assert!(output.status.success());
+        String::from_utf8(output.stderr).unwrap()
+    };
+    let start = |folder: &Path| assert_eq!(warnings(folder), "");
     let temporary = tempfile::tempdir().unwrap();
     let folder = temporary.path().join("cache");
 
@@ -46,6 +52,13 @@ fn the_cache_is_private_reused_and_never_trusted_when_damaged() {
     start(&folder);
     assert_eq!(entry.metadata().unwrap().mode() & 0o777, 0o600, "code that others could write is replaced");
 
-    // A folder that cannot be made, even by root.
-    start(&entry.join("cache"));
+    fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
+    // The first cannot be made, even by root.
+    for (folder, reason) in [(entry.join("cache"), "Not a directory"), (folder, "chmod go-w")] {
+        let warning = warnings(&folder);
+        assert!(
+            [folder.to_str().unwrap(), reason, "ONCEGUARD_CACHE"].iter().all(|it| warning.contains(it)),
+            "{warning}"
+        );
+    }
 }

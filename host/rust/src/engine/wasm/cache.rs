@@ -1,4 +1,5 @@
-//! Compiled components on disk. The cache is only ever a short cut: whatever goes wrong with it, we compile.
+//! Compiled components on disk. The cache is only ever a short cut: whatever goes wrong with it, we say so and
+//! compile.
 //!
 //! An entry is wasmtime's serialized component followed by its CRC-32, named for the format, engine and component.
 
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
-use crate::files;
+use crate::{files, limits};
 
 const PREFIX: &str = "compiled-v1-";
 const MAX_ENTRIES: usize = 32;
@@ -23,30 +24,44 @@ pub(super) fn load_or_compile(
     folder: Option<&Path>,
     id: &str,
     bytes: &[u8],
+    warn: &dyn Fn(&str),
 ) -> wasmtime::Result<Component> {
     // SAFETY: the machine code comes straight from `compile`.
     let from_memory = |code: Vec<u8>| unsafe { Component::deserialize(engine, code) };
-    let Some(folder) = folder.filter(|folder| is_usable(folder)) else {
-        return from_memory(compile(engine, bytes)?);
+    let Some(folder) = folder else { return from_memory(compile(engine, bytes)?) };
+    let complain = |reason: String| {
+        warn(&format!(
+            "each start takes seconds, since the compile cache `{}` cannot be used: {reason}; mend that, or set \
+             ONCEGUARD_CACHE to a folder that only this user can write to",
+            folder.display()
+        ));
     };
+    if let Err(reason) = files::create_private_folder(folder).and_then(|()| check_ours(&folder.metadata()?)) {
+        complain(reason.to_string());
+        return from_memory(compile(engine, bytes)?);
+    }
     let mut hasher = DefaultHasher::new();
     engine.precompile_compatibility_hash().hash(&mut hasher);
     let path = folder.join(format!("{PREFIX}{:016x}-{id}.cwasm", hasher.finish()));
-    if let Some(component) = load(engine, &path) {
+    if let Ok(component) = load(engine, &path) {
         return Ok(component);
     }
     let _turn = wait_for_turn(&path.with_extension("lock"));
-    if let Some(component) = load(engine, &path) {
+    if let Ok(component) = load(engine, &path) {
         return Ok(component);
     }
     let code = compile(engine, bytes);
-    let stored = code.as_ref().is_ok_and(|code| store(code, folder, &path).is_ok());
+    let stored = code.as_ref().map_or(Ok(()), |code| store(code, folder, &path));
     let _ = fs::remove_file(path.with_extension("lock"));
-    if stored {
-        let _ = prune(folder);
-    }
+    let code = code?;
+    let _ = prune(folder);
+    let stored = stored.map_err(|error| format!("it cannot be written: {error}{}", limits::file_size_hint()));
     // Mapped from its file, only the code that runs takes memory.
-    load(engine, &path).map_or_else(|| from_memory(code?), Ok)
+    let unfit = |error| format!("code cannot be run from it, as on a `noexec` mount: {error:#}");
+    stored.and_then(|()| load(engine, &path).map_err(unfit)).or_else(|reason| {
+        complain(reason);
+        from_memory(code)
+    })
 }
 
 /// An engine keeps its compiler's working memory, and the allocator keeps what is freed. Together that is three times
@@ -61,31 +76,34 @@ fn compile(engine: &Engine, bytes: &[u8]) -> wasmtime::Result<Vec<u8>> {
     code
 }
 
-fn is_usable(folder: &Path) -> bool {
-    files::create_private_folder(folder).and_then(|()| folder.metadata()).is_ok_and(|metadata| is_ours(&metadata))
-}
-
-fn load(engine: &Engine, path: &Path) -> Option<Component> {
-    let file = File::open(path).ok()?;
-    let metadata = file.metadata().ok()?;
-    if !is_ours(&metadata) || !is_intact(&file, metadata.len()).ok()? {
-        return None;
+fn load(engine: &Engine, path: &Path) -> wasmtime::Result<Component> {
+    let file = File::open(path)?;
+    let metadata = file.metadata()?;
+    check_ours(&metadata)?;
+    if !is_intact(&file, metadata.len())? {
+        wasmtime::bail!("an entry is damaged");
     }
     // SAFETY: this is machine code, so it must be what `store` wrote. The file and its folder are this user's, nobody
     // else may write to them, the checksum holds, and `store` replaces entries rather than changing them.
-    unsafe { Component::deserialize_file(engine, path) }.ok()
+    unsafe { Component::deserialize_file(engine, path) }
 }
 
 #[cfg(unix)]
-fn is_ours(metadata: &Metadata) -> bool {
+fn check_ours(metadata: &Metadata) -> io::Result<()> {
     use std::os::unix::fs::MetadataExt;
     // SAFETY: `geteuid` takes nothing and cannot fail.
-    metadata.uid() == unsafe { libc::geteuid() } && metadata.mode() & 0o022 == 0
+    if metadata.uid() != unsafe { libc::geteuid() } {
+        return Err(io::Error::other("it belongs to another user"));
+    }
+    if metadata.mode() & 0o022 != 0 {
+        return Err(io::Error::other("other users may write to it, which `chmod go-w` stops"));
+    }
+    Ok(())
 }
 
 #[cfg(not(unix))]
-fn is_ours(_: &Metadata) -> bool {
-    true
+fn check_ours(_: &Metadata) -> io::Result<()> {
+    Ok(())
 }
 
 fn is_intact(file: &File, length: u64) -> io::Result<bool> {

@@ -12,15 +12,25 @@ use wasmtime::{Config, Engine};
 use super::bindings::Linked;
 use super::cache;
 use super::imports::{self, State};
-use crate::{Error, files, lock};
+use crate::{Error, files, limits, lock};
 
 const MAX_COMPONENT_BYTES: usize = 64 << 20;
+/// More than the data that a guard starts with.
+const MAX_IMAGE_BYTES: u64 = 4 << 20;
 /// A process that reloads often must not keep every component that it ever ran.
 const MAX_REMEMBERED: usize = 8;
 
 static ENGINE: LazyLock<Result<Engine, String>> = LazyLock::new(|| {
     let mut config = Config::new();
     config.consume_fuel(true).generate_address_map(false).wasm_backtrace_max_frames(None);
+    if limits::address_space_bytes().is_some() {
+        // An instance usually reserves over 4 GiB of addresses, which spares its code the checks of bounds.
+        config.memory_reservation(0).memory_reservation_for_growth(16 << 20).memory_guard_size(64 << 10);
+    }
+    if limits::file_bytes().is_some_and(|bytes| bytes < MAX_IMAGE_BYTES) {
+        // The image that instances share would be a file in memory, to which the limit applies too.
+        config.memory_init_cow(false);
+    }
     Engine::new(&config).map_err(|error| format!("{error:#}"))
 });
 
@@ -76,22 +86,22 @@ impl Component {
         &self.0.bytes
     }
 
-    pub(crate) fn compile(&self, cache_folder: Option<&Path>) -> Result<Linked<State>, Error> {
+    pub(crate) fn compile(&self, cache_folder: Option<&Path>, warn: &dyn Fn(&str)) -> Result<Linked<State>, Error> {
         let mut linked = lock(&self.0.linked);
         if let Some(linked) = &*linked {
             return Ok(linked.clone());
         }
-        Ok(linked.insert(self.link(cache_folder).map_err(Error::Component)?).clone())
+        Ok(linked.insert(self.link(cache_folder, warn).map_err(Error::Component)?).clone())
     }
 
-    fn link(&self, cache_folder: Option<&Path>) -> Result<Linked<State>, String> {
+    fn link(&self, cache_folder: Option<&Path>, warn: &dyn Fn(&str)) -> Result<Linked<State>, String> {
         match self.bytes() {
             [0, b'a', b's', b'm', _, _, 1, 0, ..] => {}
             [0, b'a', b's', b'm', ..] => return Err("it is a core WebAssembly module, not a component".to_owned()),
             _ => return Err("it is not WebAssembly".to_owned()),
         }
         let engine = ENGINE.as_ref()?;
-        let compiled = cache::load_or_compile(engine, cache_folder, &self.0.id, self.bytes())
+        let compiled = cache::load_or_compile(engine, cache_folder, &self.0.id, self.bytes(), warn)
             .map_err(|error| format!("it is not valid: {error:#}"))?;
         if let Some((name, _)) = compiled.component_type().imports(engine).find(|(name, _)| !imports::provides(name)) {
             return Err(format!("it imports `{}`, and a guard may import nothing but the ledger", name.escape_debug()));

@@ -44,6 +44,9 @@ impl From<std::io::Error> for Fault {
 impl std::fmt::Display for Fault {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
+            Self::Sqlite(error) if error.sqlite_error_code() == Some(ErrorCode::SystemIoFailure) => {
+                write!(f, "cannot be used: {error}{}", crate::limits::file_size_hint())
+            }
             Self::Sqlite(error) => write!(f, "cannot be used: {error}"),
             Self::Io(error) => write!(f, "cannot be used: {error}"),
             Self::Locked => write!(f, "stayed locked for {} seconds", super::MAX_WAIT.as_secs()),

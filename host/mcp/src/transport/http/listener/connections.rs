@@ -10,15 +10,20 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::net::TcpListener;
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::socket::{Peer, Socket};
 use crate::log;
 
 const MAX_CONNECTIONS: usize = 4096;
+/// Connections past the limit that are being told so.
+const MAX_REFUSALS: usize = 32;
+const REFUSAL_PATIENCE: Duration = Duration::from_millis(100);
+const REFUSAL: &str = "onceguard has too many connections, and sent nothing; try again later\n";
 /// Longer than the idle time of common load balancers, so that it is they who close a connection.
 const HEAD_PATIENCE: Duration = Duration::from_secs(75);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -35,11 +40,13 @@ where
 {
     let (open, mut connections) = (watch::Sender::new(()), JoinSet::new());
     let (mut stop, mut has_complained) = (pin!(stop), false);
+    let (most, mut refusals) = (make_room(), JoinSet::new());
     loop {
         let accepted = tokio::select! {
             () = &mut stop => return connections,
             Some(_) = connections.join_next() => continue,
-            accepted = socket.accept(), if connections.len() < MAX_CONNECTIONS => accepted,
+            Some(_) = refusals.join_next() => continue,
+            accepted = socket.accept(), if refusals.len() < MAX_REFUSALS => accepted,
         };
         let (stream, address) = match accepted {
             Ok(accepted) => accepted,
@@ -51,6 +58,14 @@ where
                 continue;
             }
         };
+        if connections.len() >= most {
+            if !std::mem::replace(&mut has_complained, true) {
+                let help = if most < MAX_CONNECTIONS { "; raise `ulimit -n` to allow more" } else { "" };
+                log(format_args!("refusing connections, since {most} are open{help}"));
+            }
+            refusals.spawn(timeout(REFUSAL_PATIENCE, refuse(stream)));
+            continue;
+        }
         has_complained = false;
         let ((socket, flushes), answer, mut open) = (Socket::new(stream), answer.clone(), open.subscribe());
         let peer = Peer { address: address.ip(), flushes };
@@ -70,4 +85,33 @@ where
             let _ = connection.await;
         });
     }
+}
+
+/// Raises the soft limit on open files as far as is needed and allowed. Gives how many connections fit under it.
+#[cfg(unix)]
+fn make_room() -> usize {
+    // A connection may need a second one to the server. The rest is for the ledger, the refusals and the log.
+    const SPARE: libc::rlim_t = 128;
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+    // SAFETY: each call is given a whole struct. If one fails, the limit stays as it was.
+    unsafe {
+        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
+        let needed = limit.rlim_max.min(2 * MAX_CONNECTIONS as libc::rlim_t + SPARE);
+        libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: limit.rlim_cur.max(needed), ..limit });
+        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
+    }
+    (limit.rlim_cur.saturating_sub(SPARE) / 2).clamp(8, MAX_CONNECTIONS as libc::rlim_t) as usize
+}
+
+#[cfg(not(unix))]
+fn make_room() -> usize {
+    MAX_CONNECTIONS
+}
+
+async fn refuse(mut stream: TcpStream) -> std::io::Result<u64> {
+    let head = "HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nRetry-After: 1\r\nContent-Type: text/plain";
+    stream.write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{REFUSAL}", REFUSAL.len()).as_bytes()).await?;
+    stream.shutdown().await?;
+    // Closing with the request unread would reset the connection, and the client might lose the answer.
+    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
 }
