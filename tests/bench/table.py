@@ -17,6 +17,7 @@ import hook_start
 import inbox
 import proxy
 import python_write
+from e2e.postgres.server import PASSWORD, Server
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
@@ -63,6 +64,12 @@ def durable(folder: Path) -> Iterator[Row]:
     yield at_most("A durable write, against one flushed commit", got["write_us"], got["commit_us"], "µs", 2.5)
     measured = f"{got['read_transactions']}; its hook takes {got['read_us']:.1f} µs"
     yield Row("Ledger accesses in a read", measured, "0", got["read_transactions"] == 0)
+
+
+def postgres(_: Path) -> Iterator[Row]:
+    with Server() as server:
+        trips = host("round-trips", f"ledger:{PASSWORD}", server.port)
+    yield Row("Round trips to PostgreSQL in a write", f"{trips:g}", "at most 6", trips <= 6)
 
 
 def hooks(_: Path) -> Iterator[Row]:
@@ -142,7 +149,7 @@ def gate(folder: Path) -> Iterator[Row]:
 
 
 Part = Callable[[Path], Iterator[Row]]
-PARTS: list[Part] = [python, durable, hooks, read, writers, scale, arguments, memory, hook, gate, console]
+PARTS: list[Part] = [python, durable, postgres, hooks, read, writers, scale, arguments, memory, hook, gate, console]
 
 
 def main() -> int:

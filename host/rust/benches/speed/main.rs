@@ -1,5 +1,8 @@
 //! The Rust host's side of tests/bench/run. Each command prints its measurements as JSON.
 
+#[allow(dead_code, clippy::unwrap_used, clippy::indexing_slicing, reason = "it is the tests' own")]
+#[path = "../../tests/host/support/relay.rs"]
+mod relay;
 mod watched;
 #[path = "../../../../tests/bench/workload.rs"]
 mod workload;
@@ -9,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use onceguard::{Call, Dispatch, Guard, Ledger, MemoryLedger, Outcome, SqliteLedger, Step};
+use onceguard::{Call, Dispatch, Guard, Ledger, MemoryLedger, Outcome, PostgresLedger, SqliteLedger, Step};
 use serde_json::{Value, json};
 use watched::Watched;
 
@@ -110,6 +113,16 @@ fn writers(folder: &Path) -> Result<Value> {
     Ok(json!({ "one": one, "many": many }))
 }
 
+/// The mean for one write. `login` is the user and the password of the server on this port.
+fn round_trips(login: &str, port: u16) -> Result<Value> {
+    const WRITES: u64 = 100;
+    let relay = relay::Relay::to(port);
+    let guard = guard(PostgresLedger::open(&format!("postgres://{login}@{}/postgres", relay.host()))?)?;
+    let before = relay.round_trips.load(Relaxed);
+    write_us(&guard, "bench", WRITES)?;
+    Ok(json!((relay.round_trips.load(Relaxed) - before) as f64 / WRITES as f64))
+}
+
 /// Every tenth write is in one scope, and the rest in scopes of a hundred.
 fn filled(path: &Path, writes: u64) -> Result<Guard> {
     let filler = guard(Watched::never_flushing(SqliteLedger::open(path)?))?;
@@ -158,6 +171,7 @@ fn main() -> Result<()> {
         ["hooks"] => json!(write_us(&guard(MemoryLedger::new())?, "bench", 5000)?),
         ["durable", folder] => durable(folder.as_ref())?,
         ["writers", folder] => writers(folder.as_ref())?,
+        ["round-trips", login, port] => round_trips(login, port.parse()?)?,
         ["scale", folder, writes] => scale(folder.as_ref(), writes.parse()?)?,
         ["arguments", folder, bytes] => large_arguments(folder.as_ref(), bytes.parse()?)?,
         _ => return Err("run tests/bench/run, which starts this program".into()),
