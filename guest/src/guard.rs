@@ -53,12 +53,14 @@ impl Guard {
             Some(options) => ((options.protocol == Protocol::Mcp).then(publish::lookup_tool), gate::fallback()),
             None => (self.options.agent_tool.as_deref().map(agent_tool::definition), notice::refusal::FALLBACK.into()),
         };
+        let is_for_a_model = self.options.gate.is_none() && !self.options.shadow;
         json!({
             "tools": tool.as_slice(),
             "fallback": fallback,
             "policy-digest": self.policy.digest(),
             "max-value-bytes": limits.message_bytes,
             "max-depth": limits.depth,
+            "label-sources": is_for_a_model && self.policy.labels_sources(),
             "warnings": if self.options.lint { self.policy.warnings() } else { Vec::new() },
         })
         .to_string()

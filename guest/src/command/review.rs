@@ -25,7 +25,7 @@ use crate::record::write::State;
 use crate::report::{notice, step};
 use crate::rules::release::{self, Claim, Ruling};
 
-const COMMANDS: [&str; 30] = [
+const COMMANDS: [&str; 31] = [
     "list",
     "show",
     "peek",
@@ -56,6 +56,7 @@ const COMMANDS: [&str; 30] = [
     "forget",
     "witness",
     "publish",
+    "label",
 ];
 
 /// A mistyped member is an error: `scop` must not halt every scope.
@@ -183,6 +184,11 @@ enum Command {
         definitions: Vec<Value>,
         pack: Option<String>,
     },
+    Label {
+        server: Option<String>,
+        tool: String,
+        call_id: Option<String>,
+    },
 }
 
 /// A person's answer to a request for approval.
@@ -212,7 +218,8 @@ pub fn run(tx: &mut Tx, command: &str) -> Result<Step, Fault> {
             | Command::Draft { .. }
             | Command::Recognise { .. }
             | Command::Survey { .. }
-            | Command::Publish { .. }),
+            | Command::Publish { .. }
+            | Command::Label { .. }),
         ) => carry_out(tx, command),
         // It runs under the ticket of a call that is under way, and repeating it changes nothing.
         Ok(command @ Command::Witness(_)) => carry_out(tx, command),
@@ -331,6 +338,9 @@ fn carry_out(tx: &mut Tx, command: Command) -> Result<Step, Fault> {
             }
             None => StoredReply::refusal(Code::Refused, "only a gate can `publish`".to_owned()),
         },
+        Command::Label { server, tool, call_id } => {
+            StoredReply::done(notice::label::of_result(tx.ticket_id, server.as_deref(), &tool, call_id.as_deref()))
+        }
         Command::Learn { id, offer, force } => {
             return with_arguments(tx, &id, |tx, loaded| learn::begin(tx, &loaded, offer, force == Some(true)));
         }

@@ -154,6 +154,7 @@ pub const POLICY: Keys = &[&[
     key("rule", Shape::Tables(RULE), "[{ name = \"no-drops\", when = \"tool == 'drop'\", then = \"deny\" }]", "Calls to refuse, or to ask a person about."),
     key("allow", Shape::Table(ALLOW), "{ hints = false }", "What the guard may rely on. No later policy can turn one back on."),
     key("limits", Shape::Table(LIMITS), "{ depth = 64 }", "Limits lower than the host's."),
+    flag("label_sources", "Mark each tool result as outside content. No later policy can turn this off."),
     key("pack", Shape::Table(PACK), "{ server = \"name\", version = \"1.0\", source = \"its source\", checked = \"read\" }", "Makes this file a pack, and says where its facts come from."),
 ]];
 

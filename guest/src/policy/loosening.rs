@@ -49,6 +49,11 @@ fn check_rule_names(earlier: &[Layer], layer: &Layer, report: &mut Report) {
 }
 
 fn check_switches(before: &Layer, layer: &Layer, report: &mut Report) {
+    let labels = "label_sources";
+    if (before.file.flag(labels), layer.file.flag(labels)) == (Some(true), Some(false)) {
+        let (at, bound) = (layer.file.place_of(labels), before.file.place_of(labels));
+        report.conflict(at, "`label_sources` loosens what is set", bound, "remove it: a later policy may only tighten");
+    }
     for name in ["allow", "limits"] {
         let (Some(earlier), Some(later)) = (before.file.table(name), layer.file.table(name)) else { continue };
         for field in &later.fields {

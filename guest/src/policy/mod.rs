@@ -213,6 +213,10 @@ impl Policy {
         &self.rules
     }
 
+    pub fn labels_sources(&self) -> bool {
+        self.layers.iter().any(|layer| layer.file.flag("label_sources") == Some(true))
+    }
+
     pub fn refuses_undeclared(&self) -> bool {
         !self.allows("undeclared_writes")
     }

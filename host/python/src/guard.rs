@@ -59,6 +59,11 @@ impl Guard {
         &self.0.settings().fallback
     }
 
+    #[getter]
+    fn label_sources(&self) -> bool {
+        self.0.settings().label_sources
+    }
+
     #[staticmethod]
     fn read_document(py: Python<'_>, path: PathBuf) -> PyResult<(String, String)> {
         py.detach(|| onceguard::Document::read(path)).map(|document| (document.name, document.text)).map_err(failure)

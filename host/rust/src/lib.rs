@@ -25,6 +25,7 @@ mod engine;
 mod erase;
 mod error;
 mod files;
+mod label;
 mod ledger;
 mod review;
 mod runtime;
@@ -37,6 +38,7 @@ pub use driver::{Answer, Dispatch, Polled, PolledCall, PolledRequest, Silence, S
 pub use engine::{Builder, Component, Diagnostic, Guard, Place, Settings};
 pub use erase::Erased;
 pub use error::Error;
+pub use label::Label;
 pub use ledger::{
     Ledger, LedgerError, LedgerErrorKind, LogEntry, MemoryLedger, PostgresLedger, SqliteLedger, Transaction,
 };

@@ -104,7 +104,7 @@ impl Guard {
     }
 
     /// Gives the default if the guard was sealed before there was such a command.
-    fn ask_without_ledger<T: DeserializeOwned + Default>(&self, command: &str) -> Result<T, Error> {
+    pub(crate) fn ask_without_ledger<T: DeserializeOwned + Default>(&self, command: &str) -> Result<T, Error> {
         // The bare hook, since `finish` would open a transaction.
         let Step::Reply(reply) = self.run(&self.new_ticket(), command, self.now())? else {
             return Err(Error::NeedsTools);

@@ -16,6 +16,12 @@ fn assert_refused(earlier: &str, later: &str, message: &str) {
 }
 
 #[test]
+fn labels_can_be_turned_on_but_not_off() {
+    assert_refused("label_sources = true", "label_sources = false", "loosens");
+    assert!(try_load(&["label_sources = false", "label_sources = true"]).unwrap().labels_sources());
+}
+
+#[test]
 fn no_setting_of_a_contract_can_be_loosened_by_any_route() {
     for setting in [
         "effect = 'read'",

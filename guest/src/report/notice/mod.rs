@@ -7,6 +7,7 @@
 pub mod certificate;
 pub mod doubt;
 pub mod held;
+pub mod label;
 pub mod outcome;
 pub mod question;
 pub mod read;

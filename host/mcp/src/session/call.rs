@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::delivery::Route;
+use super::labels::Source;
 use super::present::{self, Response};
 use super::question::Question;
 use super::{Session, Topic};
@@ -276,13 +277,19 @@ impl Arrival {
         }
         let is_gate = self.session.proxy.options.is_gate();
         let schema = if is_gate { None } else { self.session.output_schema(&self.call.tool) };
-        if let Some(response) = response.filter(|_| own) {
+        let source = Source::of(&self.guard, &self.call);
+        if let Some(mut response) = response.filter(|_| own) {
             let is_finished = answer.outcome.as_ref().is_some_and(|outcome| outcome.kind == OutcomeKind::Returned);
             let hides_success = is_finished && schema.is_some_and(|it| it.rejects(&Object::of(response.result())));
+            if let Some(source) = &source {
+                response = self.session.labelled(response, source);
+            }
             let text = present::as_returned(response, &self.call.id, answer.notice.as_deref());
             return Some(Response { text, hides_success });
         }
-        let response = present::from_the_guard(&self.call, answer, schema.as_deref(), is_gate);
+        let is_outside = answer.outcome.as_ref().is_some_and(|outcome| outcome.kind != OutcomeKind::NotSent);
+        let label = source.filter(|_| is_outside).and_then(|source| self.session.label(&source));
+        let response = present::from_the_guard(&self.call, answer, schema.as_deref(), is_gate, label.as_ref());
         let is_handle = answer.outcome.as_ref().is_some_and(|outcome| outcome.kind == OutcomeKind::Accepted);
         if !self.call.wants_task || is_handle {
             return Some(response);
@@ -399,7 +406,8 @@ impl Tools for Runner {
         let route = self.route.clone();
         Either::Right(async move {
             let call = &arrival.call;
-            arrival.session.relay(call.message.clone(), call.id.clone(), route, Topic::Nothing).await;
+            let topic = Source::of(&arrival.guard, call).map_or(Topic::Nothing, Topic::Labelled);
+            arrival.session.relay(call.message.clone(), call.id.clone(), route, topic).await;
             Ok(Outcome::returned(String::new()))
         })
     }

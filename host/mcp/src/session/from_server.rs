@@ -48,7 +48,7 @@ impl Session {
     }
 
     /// `original` is the message's bytes, if they were not UTF-8.
-    async fn route(&self, message: Message, original: Option<Vec<u8>>) {
+    async fn route(&self, mut message: Message, mut original: Option<Vec<u8>>) {
         let mut ended_task = None;
         match (message.method.as_deref(), &message.id) {
             (None, Some(id)) => match self.server.settle(id) {
@@ -70,7 +70,10 @@ impl Session {
             (Some("notifications/tools/list_changed"), _) => lock(&self.memory).catalog.forget(),
             (Some("notifications/progress"), _) if self.is_muted(&message) => return,
             (Some("notifications/tasks" | "notifications/tasks/status"), _) => {
-                ended_task = self.see_task(&message.params()).await
+                ended_task = self.see_task(&message.params()).await;
+                if let Some(labelled) = self.labelled_task(&message, "params") {
+                    (message, original) = (labelled, None);
+                }
             }
             _ => {}
         }
@@ -86,17 +89,28 @@ impl Session {
     pub(super) async fn hand_back(
         &self,
         Relayed { id, route, topic }: Relayed,
-        response: Message,
-        original: Option<Vec<u8>>,
+        mut response: Message,
+        mut original: Option<Vec<u8>>,
     ) {
-        let (mut result, mut ended_task) = (None, None);
+        let (mut result, mut ended_task, mut source) = (None, None, None);
         match topic {
             Topic::Nothing | Topic::Subscription => {}
             Topic::ToolList { first_page, is_modern, .. } => {
                 result = self.see_tools(&Object::of(response.result()), first_page, is_modern);
             }
-            Topic::TaskStatus => ended_task = self.see_task(&Object::of(response.result())).await,
-            Topic::TaskResult(task) => ended_task = self.see_task_result(&task, &response).await,
+            Topic::Labelled(of_call) => source = Some(of_call),
+            Topic::TaskStatus => {
+                ended_task = self.see_task(&Object::of(response.result())).await;
+                if let Some(labelled) = self.labelled_task(&response, "result") {
+                    (response, original) = (labelled, None);
+                }
+            }
+            Topic::TaskResult(task) => {
+                (ended_task, source) = (self.see_task_result(&task, &response).await, self.source_of_task(&task));
+            }
+        }
+        if let Some(source) = source {
+            (response, original) = (self.labelled(response, &source), None);
         }
         let bytes = match (result, original) {
             (Some(result), _) => response.edit().with("id", id.json()).with("result", result).to_string().into(),
@@ -125,7 +139,12 @@ impl Hearer for Session {
         match self.server.settle(id) {
             Some(Waiter::Own(waiter)) => drop(waiter.send(Heard::Failed(failure))),
             Some(Waiter::Relay(relayed)) if is_awaited => {
-                self.deliveries.post(relayed.route, failure.response(&relayed.id)).await;
+                let mut response = failure.response(&relayed.id);
+                // With a status, its message is the server's own.
+                if let (Topic::Labelled(source), Some(_)) = (&relayed.topic, failure.status()) {
+                    response = Message::parse(response).map_or_else(|text| text, |it| self.labelled(it, source).text);
+                }
+                self.deliveries.post(relayed.route, response).await;
             }
             _ => {}
         }

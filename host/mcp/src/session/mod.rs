@@ -9,6 +9,7 @@ mod forms;
 mod from_client;
 mod from_server;
 mod gate;
+mod labels;
 mod learning;
 mod listing;
 mod present;
@@ -91,6 +92,7 @@ struct Memory {
     suspended: Recent<[u8; 32], call::Suspended, 1024>,
     forms: forms::Asked,
     tasks: tasks::Tasks,
+    task_sources: Recent<String, labels::Source, 1024>,
     curfew: aside::Curfew,
     lending: background::Lending,
     /// Each call that a gate is hearing out holds a clone.
@@ -137,6 +139,8 @@ enum Topic {
         /// Set at a gate, for the first page.
         rest: Option<gate::RestOfList>,
     },
+    /// A call that the guard passed, whose result gets a label.
+    Labelled(labels::Source),
     TaskStatus,
     TaskResult(String),
     /// It is answered only when the server ends.

@@ -1,8 +1,9 @@
 //! Turns the guard's answer into a response. The words are the guard's; only their place is chosen here.
 
-use onceguard::{Answer, OutcomeKind};
+use onceguard::{Answer, Label, OutcomeKind};
 use serde_json::value::RawValue;
 
+use super::labels;
 use crate::wire::json::{self, Object, quote};
 use crate::wire::message::{self, Id, Message};
 use crate::wire::schema::OutputSchema;
@@ -41,6 +42,7 @@ pub(super) fn from_the_guard(
     answer: &Answer,
     schema: Option<&OutputSchema>,
     is_gate: bool,
+    label: Option<&Label>,
 ) -> Response {
     let notice = answer.notice.as_deref();
     let value = answer.outcome.as_ref().map(|outcome| outcome.value.as_str());
@@ -53,7 +55,7 @@ pub(super) fn from_the_guard(
             error.extend("code", members.get("code").filter(|code| code.parse::<i64>().is_ok()));
             error.extend("message", members.get("message"));
             error.extend("data", members.get("data"));
-            let error = noted_error(error, notice);
+            let error = noted_error(label.into_iter().fold(error, labels::error), notice);
             return format!(r#"{{"jsonrpc":"2.0","id":{},"error":{error}}}"#, call.id.json()).into();
         }
         Some(OutcomeKind::Suspended | OutcomeKind::Accepted) => members,
@@ -71,7 +73,13 @@ pub(super) fn from_the_guard(
     if call.modern && result.get("resultType").is_none() {
         result.set("resultType", r#""complete""#);
     }
+    let mut result = label.into_iter().fold(result, labels::result);
     let hides_success = is_success && result.get("isError") == Some("true");
+    if hides_success {
+        let blocks = result.get("content").and_then(json::elements).unwrap_or_default();
+        let content = json::array([text_block(UNFIT).as_str()].into_iter().chain(blocks));
+        result.set("content", content);
+    }
     Response { text: message::response(&call.id, &noted_result(result, notice)), hides_success }
 }
 
@@ -105,12 +113,10 @@ fn reshaped<'a>(mut result: Object<'a>, schema: &OutputSchema) -> Object<'a> {
 }
 
 fn shaped(result: Object, structured: Option<String>) -> Object {
-    if let Some(structured) = structured {
-        return result.with("structuredContent", structured);
+    match structured {
+        Some(structured) => result.with("structuredContent", structured),
+        None => result.with("isError", "true"),
     }
-    let blocks = result.get("content").and_then(json::elements).unwrap_or_default();
-    let content = json::array([text_block(UNFIT).as_str()].into_iter().chain(blocks));
-    result.with("content", content).with("isError", "true")
 }
 
 pub(super) fn texts(result: &Object) -> Vec<String> {
@@ -135,6 +141,6 @@ fn noted_error(error: Object, notice: Option<&str>) -> String {
     error.with("message", quote(&parts.join("\n\n"))).to_string()
 }
 
-fn text_block(text: &str) -> String {
+pub(super) fn text_block(text: &str) -> String {
     format!(r#"{{"type":"text","text":{}}}"#, quote(text))
 }

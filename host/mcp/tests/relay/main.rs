@@ -9,6 +9,7 @@ mod continuations;
 mod deliveries;
 mod endings;
 mod gate;
+mod labels;
 mod learning;
 mod lost_answers;
 mod no_policy;

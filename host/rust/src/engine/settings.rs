@@ -20,6 +20,8 @@ pub struct Settings {
     pub max_value_bytes: usize,
     /// The deepest nesting of JSON that the guard takes.
     pub max_depth: usize,
+    /// Each result that a model will see is to get a [`Label`](crate::Label).
+    pub label_sources: bool,
     /// Unsafe contracts, under [`Builder::lint`](crate::Builder::lint).
     pub warnings: Vec<Diagnostic>,
 }
@@ -33,6 +35,8 @@ struct Configured {
     policy_digest: String,
     max_value_bytes: usize,
     max_depth: usize,
+    #[serde(default)]
+    label_sources: bool,
     #[serde(default)]
     warnings: Vec<Diagnostic>,
 }

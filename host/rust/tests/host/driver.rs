@@ -23,6 +23,16 @@ fn a_read_touches_no_ledger_and_a_write_costs_one_flush() {
 }
 
 #[test]
+fn a_label_touches_no_ledger_and_is_given_only_if_a_policy_asks() {
+    let ledger = Faulty::default();
+    let world = World::with(Guard::builder(ledger.clone()), "version = 1\nlabel_sources = true");
+    let label = world.guard.label("bank", "list_charges", "c1").unwrap().unwrap();
+    assert_eq!(label.around(&label.close).matches(&label.close).count(), 1);
+    assert_eq!(ledger.plan().operations, 0);
+    assert!(World::new(NO_POLICY).guard.label("bank", "list_charges", "c1").unwrap().is_none());
+}
+
+#[test]
 fn arguments_and_results_keep_every_digit() {
     let world = World::new(NO_POLICY);
     let text = r#"{"id":123456789012345678901234567890,"price":1.10,"name":"\u00e9🙂"}"#;
