@@ -24,14 +24,18 @@ tool_error() {
 
 # install_once FOLDER PINS COMMAND...
 # Runs COMMAND to fill FOLDER, unless it was filled from the same PINS. The stamp is written last, so an
-# interrupted install starts again.
+# interrupted install starts again. The lock is for two suites that need one tool at the same time.
 install_once() {
     local folder=$1 stamp
     stamp=$(cksum <<<"$2")
     shift 2
-    [[ -f $folder/.pins && $(<"$folder/.pins") == "$stamp" ]] && return
-    echo "installing ${folder#"$ROOT"/}" >&2
-    rm -rf "$folder" && mkdir -p "$(dirname "$folder")" && "$@" >&2 && echo "$stamp" >"$folder/.pins"
+    mkdir -p "$(dirname "$folder")" || return
+    (
+        flock 9 || exit
+        [[ -f $folder/.pins && $(<"$folder/.pins") == "$stamp" ]] && exit
+        echo "installing ${folder#"$ROOT"/}" >&2
+        rm -rf "$folder" && "$@" >&2 && echo "$stamp" >"$folder/.pins"
+    ) 9>"$folder.lock"
 }
 
 # Without micromamba, a PROGRAM on PATH will do if it has the major version of the first SPEC.

@@ -17,9 +17,10 @@ export const lastFilters = () => JSON.parse(sessionStorage.getItem(LAST_FILTERS)
 
 const withoutEmpty = (filters) => Object.fromEntries(Object.entries(filters).filter(([, value]) => value));
 
-export async function showInbox(parameters) {
+/** The first page is fetched while the frame is, and shown after it, since ages go by the frame's clock. */
+export async function showInbox(parameters, framed) {
   const inbox = new Inbox(withoutEmpty(Object.fromEntries(FILTERS.map((name) => [name, parameters.get(name)]))));
-  await inbox.refresh();
+  await inbox.refresh(framed);
   showPage(inbox.view, "Inbox");
   keepFresh(() => inbox.refresh());
   await inbox.lookElsewhere();
@@ -73,9 +74,9 @@ class Inbox {
       .focus();
   }
 
-  async refresh() {
+  async refresh(framed) {
     const turn = ++this.#turn;
-    const found = await get("writes", { ...this.filters, limit: PAGE });
+    const [found] = await Promise.all([get("writes", { ...this.filters, limit: PAGE }), framed]);
     if (turn !== this.#turn) return;
     if (found.writes.length === 0 && this.filters.offset) {
       this.filters = withoutEmpty({ ...this.filters, offset: Math.max(0, Math.ceil(found.total / PAGE) - 1) * PAGE });

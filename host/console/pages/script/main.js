@@ -75,14 +75,14 @@ function showFrame(status, page) {
 
 async function open(parameters) {
   const page = parameters.get("page") ?? "inbox";
-  showFrame(await getStatus(), page);
+  const framed = getStatus().then((status) => showFrame(status, page));
+  const isInbox = !parameters.get("write") && !["overview", "scopes"].includes(page);
+  if (isInbox) return showInbox(parameters, framed);
+  await framed;
   if (parameters.get("write")) return (await import("./write.js")).showWrite(parameters.get("write"));
   if (page === "overview") return (await import("./overview.js")).showOverview(parameters);
-  if (page === "scopes") {
-    const { showCertificate, showScopes } = await import("./scopes.js");
-    return parameters.get("scope") ? showCertificate(parameters.get("scope")) : showScopes();
-  }
-  return showInbox(parameters);
+  const { showCertificate, showScopes } = await import("./scopes.js");
+  return parameters.get("scope") ? showCertificate(parameters.get("scope")) : showScopes();
 }
 
 addEventListener("hashchange", () => takeToken() && location.reload());

@@ -69,7 +69,7 @@ async fn a_notice_stays_outside_and_the_guards_own_words_get_no_label() {
     assert!(matches!(inside(&texts(&reply), "post", "1"), (["upstream timed out"], [_notice])), "{reply}");
 
     let held = rig.answered_alone(rig.call(2, "post")).await;
-    let status = json!({"name": "onceguard_shop", "arguments": {"action": "certify"}});
+    let status = json!({"name": "onceguard", "arguments": {"action": "certify"}});
     let own = rig.answered_alone(rig.request(3, "tools/call", status)).await;
     assert!(!format!("{held}{own}").contains('⟦'), "{held}{own}");
 
