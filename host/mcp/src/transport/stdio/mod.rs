@@ -233,14 +233,19 @@ mod platform {
     }
 }
 
-#[cfg(not(unix))]
+#[cfg(windows)]
 mod platform {
+    use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close};
+
     pub fn own_pipes() -> super::Pipes {
         super::threaded_pipes()
     }
 
     pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-        Ok(async { drop(tokio::signal::ctrl_c().await) })
+        let (mut interrupt, mut pause, mut close) = (ctrl_c()?, ctrl_break()?, ctrl_close()?);
+        Ok(async move {
+            tokio::select! { _ = interrupt.recv() => {}, _ = pause.recv() => {}, _ = close.recv() => {} }
+        })
     }
 }
 
