@@ -38,11 +38,23 @@ pub struct ListenArgs {
     /// End a session that has been idle for this long [default: 30m]
     #[arg(long, value_name = "DURATION", value_parser = parse_period, requires = "listen", help_heading = HEADING)]
     session_timeout: Option<Duration>,
+    /// A flag of the proxy's, since a gate has no scopes.
+    #[arg(skip)]
+    scope_header: Option<HeaderName>,
 }
 
 impl ListenArgs {
     pub fn callers(&self) -> Callers {
         Callers { credential_headers: self.credential_header.clone(), caller_header: self.caller_header.clone() }
+    }
+
+    pub fn take_scopes_from(&mut self, header: Option<HeaderName>) -> Result<()> {
+        if let Some(name) = header.as_ref().filter(|name| self.callers().is_credential(name)) {
+            let message = format!("bad `--scope-header`: `{name}` holds a credential, and a scope is stored and shown");
+            return Err(Problem::usage(message, "name a header that holds a conversation's id").into());
+        }
+        self.scope_header = header;
+        Ok(())
     }
 
     /// Serves MCP until a signal comes.
@@ -54,6 +66,7 @@ impl ListenArgs {
             origins: self.allow_origin,
             hosts: self.allow_host,
             callers,
+            scope_header: self.scope_header,
             max_sessions: self.max_sessions.map_or(defaults.max_sessions, usize::from),
             session_timeout: self.session_timeout.unwrap_or(defaults.session_timeout),
             ..defaults

@@ -2,12 +2,14 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use onceguard_mcp::{Client, GivenHeaders, Remote, Server, Url, split_scope};
+use onceguard_mcp::{Client, GivenHeaders, Remote, Server, SignIn, Url, split_scope};
 
 use crate::exit::Problem;
+use crate::terminal::note;
 
 #[derive(clap::Args)]
 pub struct ServerArgs {
@@ -17,6 +19,9 @@ pub struct ServerArgs {
     /// The Streamable HTTP endpoint of an MCP server, in place of a command
     #[arg(long, value_name = "URL", value_parser = ENDPOINT, conflicts_with = "command")]
     url: Option<Url>,
+    /// Use this one of your sign-ins to --url. It also ends the server's name, unless --server gives that
+    #[arg(long, value_name = "NAME", value_parser = parse_account, conflicts_with = "command")]
+    account: Option<String>,
     /// Send this header to --url, with the value of this environment variable. Repeat it for several
     #[arg(long, value_name = "HEADER=VARIABLE", conflicts_with = "command")]
     header_env: Vec<String>,
@@ -26,6 +31,35 @@ pub struct ServerArgs {
     /// The command that starts the MCP server
     #[arg(last = true, required_unless_present = "url", value_name = "COMMAND")]
     command: Vec<OsString>,
+}
+
+/// Which sign-in `login` and `logout` are about.
+#[derive(clap::Args)]
+pub struct SignInArgs {
+    /// The Streamable HTTP endpoint of the MCP server, as the proxy is given it
+    #[arg(long, value_name = "URL", value_parser = ENDPOINT)]
+    url: Url,
+    /// A name for this sign-in, if you have several accounts at one URL
+    #[arg(long, value_name = "NAME", value_parser = parse_account)]
+    account: Option<String>,
+}
+
+impl SignInArgs {
+    pub fn open(&self) -> Result<Arc<SignIn>> {
+        let homeless = Problem::failed("this user has no data folder to keep tokens in", "set ONCEGUARD_STATE");
+        sign_in(&self.url, self.account.as_deref()).context(homeless)
+    }
+}
+
+fn sign_in(url: &Url, account: Option<&str>) -> Option<Arc<SignIn>> {
+    let named = std::env::var_os("ONCEGUARD_STATE").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    let state = named.or_else(|| Some(dirs::data_local_dir()?.join("onceguard")))?;
+    Some(SignIn::new(url.clone(), account, &state, |line| note(format!("onceguard: {line}"))))
+}
+
+fn parse_account(text: &str) -> Result<String, &'static str> {
+    let is_name = !text.is_empty() && text.chars().all(|it| it.is_alphanumeric() || "-_.".contains(it));
+    is_name.then(|| text.to_owned()).ok_or("give a name of letters, digits, `-`, `_` and `.`, such as `work`")
 }
 
 /// Whose writes a command takes, of those that came through `proxy --listen`.
@@ -66,15 +100,29 @@ impl ServerArgs {
     }
 
     pub fn name(&self) -> String {
-        self.server.clone().unwrap_or_else(|| match &self.url {
-            Some(url) => onceguard_mcp::remote_name(url),
-            None => onceguard_mcp::server_name(&self.command),
+        self.server.clone().unwrap_or_else(|| match (&self.url, &self.account) {
+            (Some(url), Some(account)) => format!("{}-{account}", onceguard_mcp::remote_name(url)),
+            (Some(url), None) => onceguard_mcp::remote_name(url),
+            (None, _) => onceguard_mcp::server_name(&self.command),
         })
     }
 
     pub fn server(&self) -> Result<Server> {
+        self.server_with(self.url.as_ref().and_then(|url| sign_in(url, self.account.as_deref())))
+    }
+
+    /// For a listener, which would lend its user's sign-in to whoever reaches it.
+    pub fn server_for_callers(&self) -> Result<Server> {
+        if self.account.is_some() {
+            let help = "each caller of a listener brings its own credentials";
+            return Err(Problem::usage("`--account` cannot be used with `--listen`", help).into());
+        }
+        self.server_with(None)
+    }
+
+    fn server_with(&self, sign_in: Option<Arc<SignIn>>) -> Result<Server> {
         let Some(url) = self.url.clone() else { return Ok(Server::Command(self.command.clone())) };
-        Ok(Server::Remote(Remote::new(url, self.headers()?)?))
+        Ok(Server::Remote(Remote::signing_in(url, self.headers()?, sign_in)?))
     }
 
     /// No error quotes what follows `=`, where a token may have been pasted.

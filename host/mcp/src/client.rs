@@ -18,7 +18,7 @@ use crate::wire::link::{Link, Outgoing};
 use crate::wire::message::{self, Id, Message};
 use crate::wire::tool_call::{self, CAPABILITIES, CLIENT_INFO, REVISION};
 use crate::wire::upstream::{self, Failure, Heard, Hearer, Upstream, Waiter};
-use crate::{Server, lock};
+use crate::{Server, SignIn, lock};
 
 const NEWEST_WITH_HANDSHAKE: &str = "2025-11-25";
 const NEWEST: &str = "2026-07-28";
@@ -31,6 +31,7 @@ const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 pub struct Client {
     process: Option<ServerProcess>,
     peer: Arc<Peer>,
+    sign_in: Option<Arc<SignIn>>,
     /// What every request carries in revisions that have no handshake.
     meta: Option<String>,
 }
@@ -45,19 +46,24 @@ impl Client {
     pub async fn start(server: &Server) -> Result<Self> {
         let (link, queue) = Link::new();
         let peer = Arc::new(Peer { server: Upstream::new(link), catalog: Mutex::default() });
-        let process = match server {
+        let (process, sign_in) = match server {
             Server::Command(command) => {
                 let (process, stdin, stdout) = ServerProcess::start(command)?;
                 tokio::spawn(write_lines(stdin, queue));
                 tokio::spawn(listen(stdout, peer.clone()));
-                Some(process)
+                (Some(process), None)
             }
             Server::Remote(remote) => {
                 tokio::spawn(http::carry(remote.clone(), queue, peer.clone()));
-                None
+                (None, remote.sign_in.clone())
             }
         };
-        let client = Self { meta: handshake(&peer.server).await?, process, peer };
+        let mut client = Self { meta: None, process, peer, sign_in };
+        client.meta = match handshake(&client.peer.server).await {
+            // A person may take longer than a server is given.
+            Err(_) if client.wait_for_sign_in().await => handshake(&client.peer.server).await?,
+            meta => meta?,
+        };
         if client.meta.is_some() && client.process.is_none() {
             // A tool's definition says which arguments go in headers too.
             client.tools().await?;
@@ -77,7 +83,15 @@ impl Client {
         Ok(tools)
     }
 
+    /// Tells whether one was under way.
+    async fn wait_for_sign_in(&self) -> bool {
+        let Some(sign_in) = &self.sign_in else { return false };
+        sign_in.wait().await
+    }
+
     pub async fn close(self) {
+        // A call may have lacked a scope. The command fails, and works once the person has granted it.
+        self.wait_for_sign_in().await;
         let closed = self.peer.server.link.close();
         let Some(mut process) = self.process else { return drop(timeout(EXIT_PATIENCE, closed).await) };
         let _ = timeout(EXIT_PATIENCE, async { tokio::join!(closed, process.exited()) }).await;

@@ -27,7 +27,7 @@ pub use reqwest::header::HeaderName;
 pub use transport::http::{
     Callers, GivenHeaders, ListenOptions, Remote, Server, listen, relay_to_remote, serve_remote,
 };
-pub use transport::http::{HttpGateOptions, HttpService, serve_http_gate};
+pub use transport::http::{GivenClient, HttpGateOptions, HttpService, SignIn, serve_http_gate};
 pub use transport::stdio::{Ending, Pipes, relay, serve, stop_signal};
 
 /// No lock in this crate guards state that a panic could leave half changed, so poisoning is ignored.

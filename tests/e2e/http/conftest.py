@@ -46,6 +46,10 @@ class Site:
         self.folder, self.sockets, self.started = folder, sockets, []
         self.policy, self.ledger = folder / "policy.toml", folder / "ledger.db"
         self.policy.write_text("version = 1\n")
+        self.browser, self.links = folder / "browser", folder / "browser.links"
+        self.browser.write_text('#!/bin/sh\nprintf "%s\\n" "$1" >>"$0.links"\n')
+        self.browser.chmod(0o700)
+        self.links.touch()
 
     def start(self, *command):
         self.started.append(Listening(command, self.folder / f"stderr-{len(self.started)}"))
@@ -80,6 +84,8 @@ def site(tmp_path, monkeypatch):
     # A socket's path must be short, and pytest's folders are named after the test.
     with tempfile.TemporaryDirectory() as sockets:
         site = Site(tmp_path, sockets)
+        monkeypatch.setenv("ONCEGUARD_STATE", str(tmp_path / "state"))
+        monkeypatch.setenv("BROWSER", str(site.browser))
         yield site
     for started in site.started:
         started.process.kill()

@@ -115,6 +115,9 @@ def test_a_bad_flag_is_named_and_no_secret_is_quoted(site):
         ([*url, "--header-file", site.folder / "headers"], 3, "line 1"),
         ([*url, "--listen", "0", "--allow-origin", "*"], 2, "no path or wildcard"),
         ([*url, "--allow-host", "mcp.invalid"], 2, "--listen"),
+        ([*url, "--scope-header", "X-Thread"], 2, "--listen"),
+        ([*url, "--listen", "0", "--scope-header", "X-Api-Key"], 2, "holds a credential"),
+        ([*url, "--account", "a/b"], 2, "letters, digits"),
         ([*url, "--listen", taken], 3, "cannot listen"),
     ]:
         exit_code, said = run(*site.proxy(*arguments))

@@ -14,9 +14,10 @@ const UPSTREAM: UrlParser = UrlParser {
     help: "give a scheme, a host and a port, such as `http://127.0.0.1:3000`",
 };
 
-const ONLY_FOR_MCP: [&str; 10] = [
+const ONLY_FOR_MCP: [&str; 11] = [
     "command",
     "url",
+    "account",
     "header_env",
     "header_file",
     "no_auto_pack",

@@ -11,6 +11,8 @@ mod halt;
 mod hook;
 mod list;
 mod log;
+mod login;
+mod logout;
 mod policy;
 mod proxy;
 mod prune;
@@ -35,6 +37,10 @@ pub enum Command {
     Demo(demo::Args),
     /// Guard an MCP server: put this before its command
     Proxy(proxy::Args),
+    /// Sign in to an MCP server at a URL, in a browser, before a proxy needs it
+    Login(login::Args),
+    /// Forget the sign-in to an MCP server
+    Logout(logout::Args),
     /// Give each write of an MCP server or an HTTP service a key: put this in front of the service
     Gate(gate::Args),
     /// Guard Claude Code's tool calls, as one of its hooks
@@ -96,6 +102,8 @@ impl Command {
             Self::Reject(args) => decide::reject(args),
             Self::Confirm(args) => decide::confirm(args),
             Self::Proxy(args) => proxy::run(args),
+            Self::Login(args) => login::run(args),
+            Self::Logout(args) => logout::run(args),
             Self::Gate(args) => gate::run(args),
             Self::Reconcile(args) => reconcile::run(args),
             Self::Undo(args) => undo::run(args),

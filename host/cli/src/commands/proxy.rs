@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use onceguard::{Document, MemoryLedger};
-use onceguard_mcp::{Options, Server};
+use onceguard_mcp::{HeaderName, Options, Server};
 use serde_json::json;
 
 use super::serving::ServingArgs;
@@ -18,6 +18,9 @@ pub struct Args {
     /// Put every call in this scope [default: the client's conversation, or else one for this server and folder]
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     scope: Option<String>,
+    /// Take each call's scope from this header of its request, if it has one
+    #[arg(long, value_name = "HEADER", requires = "listen", conflicts_with = "scope", help_heading = "Listening")]
+    scope_header: Option<HeaderName>,
     /// Begin this task in each scope, at its first call
     #[arg(long, value_name = "FILE")]
     task: Option<PathBuf>,
@@ -37,7 +40,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Exit> {
-    let serving = args.serving;
+    let mut serving = args.serving;
+    serving.listener.take_scopes_from(args.scope_header)?;
     serving.operations.logs.start();
     let (server, name) = (serving.mcp_server()?, serving.server.name());
     // Proxies that serve one URL side by side must agree on the scope, whatever folder each runs in.

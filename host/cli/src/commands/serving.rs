@@ -43,7 +43,10 @@ pub struct ServingArgs {
 
 impl ServingArgs {
     pub fn mcp_server(&self) -> Result<Server> {
-        let server = self.server.server()?;
+        let server = match self.listener.listen {
+            Some(_) => self.server.server_for_callers()?,
+            None => self.server.server()?,
+        };
         if matches!(&server, Server::Remote(remote) if remote.is_in_the_clear()) {
             log("`--url` is plain HTTP to another machine, so calls and credentials can be read on their way");
         }

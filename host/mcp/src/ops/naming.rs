@@ -25,11 +25,18 @@ pub fn server_name(command: &[OsString]) -> String {
 
 /// The host and eight digits that tell its URLs apart, such as `mcp.shop.example-5f0c21ab`, with no credential in them.
 pub fn remote_name(url: &reqwest::Url) -> String {
+    format!("{}-{}", url.host_str().unwrap_or("server").trim_matches(['[', ']']), digits(place(url), 4))
+}
+
+/// Names the file of an account's tokens. It is long enough that no server can choose a URL that has another's.
+pub(crate) fn sign_in_name(url: &reqwest::Url, account: Option<&str>) -> String {
+    digits(format!("{}\n{}", place(url), account.unwrap_or_default()), CALLER_BYTES)
+}
+
+fn place(url: &reqwest::Url) -> String {
     let is_kept = |(name, _): &(Cow<str>, _)| !names_secret(name) && name != "key";
     let query: Vec<_> = url.query_pairs().filter(is_kept).map(|(name, value)| format!("{name}={value}")).collect();
-    let place =
-        format!("{}{}?{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/'), query.join("&"));
-    format!("{}-{}", url.host_str().unwrap_or("server").trim_matches(['[', ']']), digits(&place, 4))
+    format!("{}{}?{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/'), query.join("&"))
 }
 
 /// Stands for a caller's credentials, and is long enough that nobody can find others with the same digits.

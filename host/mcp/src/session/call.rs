@@ -56,7 +56,7 @@ impl Session {
         let (guard, generation) = self.proxy.guard();
         let options = &self.proxy.options;
         let resumed = self.resume(&guard, &mut call).await;
-        let scope = options.scope.clone().or_else(|| call.conversation());
+        let scope = options.scope.clone().or_else(|| self.caller()?.scope.clone()).or_else(|| call.conversation());
         let scope = self.callers_scope(scope.unwrap_or_else(|| options.default_scope.clone()));
         if let Err(response) = self.prepare(&call).await {
             return self.deliveries.post(route, response).await;

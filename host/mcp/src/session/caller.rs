@@ -25,6 +25,8 @@ pub(crate) struct Caller {
     /// Absent for a caller that gave no credentials.
     pub tenant: Option<String>,
     pub kin: Option<String>,
+    /// The conversation, if a header names it.
+    pub scope: Option<String>,
     /// The headers in which the caller gave a key of its own, as a JSON object.
     pub keys: Option<String>,
     /// Makes the call a replay when it is made again, unless the harness names it.

@@ -44,6 +44,37 @@ async fn equal_calls_of_different_callers_never_meet() {
 }
 
 #[tokio::test]
+async fn a_header_names_the_conversation_and_never_another_callers() {
+    for revision in [LEGACY, MODERN] {
+        let (shop, rig) = (Shop::start(), Rig::new(&declared("repeat = 'replay'")));
+        let proxy = rig.listen(remote(&shop.url), |it| it.scope_header = Some("x-thread".parse().unwrap())).await;
+        let (one, two) = (("x-thread", "one"), ("x-thread", "zwölf"));
+        let calls: [(&[_], _, _); 6] = [
+            (&[ALICE, one], "a", 1),
+            (&[ALICE, one], "b", 1),
+            (&[ALICE, two], "a", 2),
+            (&[BOB, one], "a", 3),
+            (&[ALICE], "one", 3),
+            (&[ALICE, ("x-thread", "")], "a", 4),
+        ];
+        for (headers, thread, charges) in calls {
+            let call = named(call(revision, "charge"), json!({"threadId": thread}));
+            assert!(!has_failed(&proxy.client(revision, headers).await.ask(&call).await));
+            assert_eq!(shop.charges(), charges, "{headers:?}");
+        }
+        assert!(shop.state().seen.iter().all(|seen| !seen.headers.contains_key("x-thread")));
+
+        let mut twice = proxy.client(revision, &[one]).await;
+        let too_long = twice.with(&[("x-thread", &"x".repeat(257))]);
+        twice.headers.append("x-thread", "two".parse().unwrap());
+        for client in [twice, too_long] {
+            assert_eq!(client.post(&call(revision, "charge")).await.status(), 400);
+        }
+        assert_eq!(shop.charges(), 4);
+    }
+}
+
+#[tokio::test]
 async fn the_agents_tool_shows_and_releases_only_its_callers_writes() {
     let (shop, rig) = (Shop::start(), Rig::new(NO_CONTRACT));
     let proxy = rig.listen(remote(&shop.url), |_| ()).await;

@@ -27,6 +27,10 @@ pub(super) const STATUS_PATIENCE: Duration = Duration::from_secs(30);
 const DEFAULT_RETRY: Duration = Duration::from_secs(1);
 const SHORTEST_RETRY: Duration = Duration::from_millis(50);
 const MAX_FAILED_RESUMPTIONS: u32 = 3;
+/// One after a refresh, and one after a person has signed in.
+const MAX_REPEATS: u32 = 2;
+const SIGNING_IN: &str =
+    "onceguard is signing in anew; if this recurs, a person has to finish that in the browser or run `onceguard login`";
 
 /// How an answer began.
 #[derive(Clone)]
@@ -35,12 +39,14 @@ pub(super) struct Head {
     pub headers: HeaderMap,
     /// The body, if the status is no success.
     pub page: Bytes,
+    /// What came of signing in, if the status asked for that.
+    pub sign_in: Option<String>,
 }
 
 impl Head {
     /// Stands for an answer that never came.
     pub fn unanswered() -> Self {
-        Self { status: StatusCode::BAD_GATEWAY, headers: HeaderMap::new(), page: Bytes::new() }
+        Self { status: StatusCode::BAD_GATEWAY, headers: HeaderMap::new(), page: Bytes::new(), sign_in: None }
     }
 
     /// With no page.
@@ -51,7 +57,7 @@ impl Head {
                 *challenge = hidden;
             }
         }
-        Self { status: response.status(), headers, page: Bytes::new() }
+        Self { status: response.status(), headers, page: Bytes::new(), sign_in: None }
     }
 
     pub async fn read(remote: &Remote, response: &mut Response, sent: &HeaderMap) -> Self {
@@ -70,7 +76,8 @@ impl Head {
 
     pub fn describe(&self) -> String {
         let hint = if self.status.is_redirection() { ", and onceguard follows no redirect" } else { "" };
-        format!("the server answered HTTP {}{hint}", self.status)
+        let sign_in = self.sign_in.as_ref().map(|news| format!(" ({news})")).unwrap_or_default();
+        format!("the server answered HTTP {}{hint}{sign_in}", self.status)
     }
 
     /// A JSON-RPC error with the request's id is the server's own word. Any other page may be a gateway's.
@@ -132,6 +139,36 @@ impl Post {
         }
         Ok(())
     }
+
+    /// A message that is turned away for its token goes again under a new one, unless it may be a tool's call. Only the
+    /// guard can tell whether that is safe, so it hears of the refusal at once, while the sign-in is mended.
+    async fn send(&self, remote: &Remote) -> Result<(Head, Response), Failure> {
+        let mut repeats = 0;
+        loop {
+            let mut sent = remote.complete(self.headers.clone()).await;
+            add_keys(&mut sent, self.keys.as_deref())?;
+            let mut response = remote.post(sent.clone(), self.body.clone(), self.send_by).await?;
+            let mut head = Head::read(remote, &mut response, &sent).await;
+            let Some(mending) = remote.sign_in.as_ref().and_then(|sign_in| sign_in.see(&head, &sent)) else {
+                return Ok((head, response));
+            };
+            let mended = if repeats < MAX_REPEATS && !self.may_be_a_call() { mending.await.ok() } else { None };
+            head.sign_in = Some(match mended {
+                Some(Ok(())) => {
+                    repeats += 1;
+                    continue;
+                }
+                Some(Err(error)) => format!("cannot sign in: {error:#}"),
+                None => SIGNING_IN.to_owned(),
+            });
+            return Ok((head, response));
+        }
+    }
+
+    fn may_be_a_call(&self) -> bool {
+        let message = Message::parse(String::from_utf8_lossy(&self.body).into_owned());
+        !message.is_ok_and(|message| message.ambiguous.is_none() && !message.is("tools/call"))
+    }
 }
 
 /// Reads the stream on which a server speaks unasked, until it ends. `parser` says where to go on from.
@@ -180,15 +217,8 @@ struct Reader<'a, H> {
 
 impl<H: Hearer> Reader<'_, H> {
     async fn post(&self, post: Post, on_head: impl FnOnce(&Head)) -> Result<(), Failure> {
-        let mut sent = self.remote.complete(post.headers.clone());
-        let response = match add_keys(&mut sent, post.keys.as_deref()) {
-            Ok(()) => self.remote.post(sent.clone(), post.body, post.send_by).await,
-            Err(failure) => Err(failure),
-        };
-        let head = match response {
-            Ok(mut response) => Ok((Head::read(self.remote, &mut response, &sent).await, response)),
-            Err(failure) => Err(failure),
-        };
+        let head = post.send(self.remote).await;
+        drop(post.body);
         on_head(head.as_ref().map_or(&Head::unanswered(), |(head, _)| head));
         let (head, mut response) = head?;
         match self.id {
@@ -233,7 +263,7 @@ impl<H: Hearer> Reader<'_, H> {
 
     async fn get(&self, headers: HeaderMap, parser: &Parser) -> (Head, Option<Response>) {
         let headers = headers.iter().filter(|(name, _)| !mirror::is_mirror(name));
-        let mut sent = self.remote.complete(headers.map(|(name, value)| (name.clone(), value.clone())).collect());
+        let mut sent = self.remote.complete(headers.map(|(name, value)| (name.clone(), value.clone())).collect()).await;
         sent.insert(ACCEPT, EVENT_STREAM);
         sent.extend(parser.last_id.as_deref().and_then(|id| Some((LAST_EVENT_ID, HeaderValue::from_bytes(id).ok()?))));
         let Ok(mut response) = self.remote.send(Method::GET, sent.clone()).await else {

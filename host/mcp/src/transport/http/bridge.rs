@@ -39,6 +39,9 @@ pub async fn serve_remote(proxy: Arc<Proxy>, remote: Arc<Remote>) -> Result<()> 
 /// A server that is down or has ended its session may come back, so only the client or `stop` ends this.
 pub async fn relay_to_remote(proxy: Arc<Proxy>, client: Pipes, remote: Arc<Remote>, stop: impl Future<Output = ()>) {
     let carriage = Carriage { has_http_server: true, caller: None };
-    let attach = |queue, session| (async {}, carry(remote, queue, session));
+    let attach = |queue, session| (async {}, carry(remote.clone(), queue, session));
     stdio::relay_client(proxy, client, carriage, attach, stop).await;
+    if let Some(sign_in) = &remote.sign_in {
+        let _ = timeout(GRACE_AFTER_SIGNAL, sign_in.finish_refreshing()).await;
+    }
 }

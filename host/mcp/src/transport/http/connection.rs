@@ -39,7 +39,7 @@ pub(crate) async fn carry(remote: Arc<Remote>, mut queue: Queue, hearer: Arc<imp
     let Line { remote, session, .. } = &*connection.line;
     let headers = lock(session).headers.clone();
     if headers.contains_key(SESSION_ID) {
-        let _ = timeout(GOODBYE_PATIENCE, remote.send(Method::DELETE, remote.complete(headers))).await;
+        let _ = timeout(GOODBYE_PATIENCE, remote.send(Method::DELETE, remote.complete_at_once(headers))).await;
     }
 }
 
@@ -65,6 +65,8 @@ struct Session {
     /// Its id and its revision.
     headers: HeaderMap,
     health: Health,
+    /// The OAuth client under which it was last known to be live.
+    client: Option<String>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -72,7 +74,7 @@ enum Health {
     #[default]
     Live,
     /// A request got a 400. Many servers say so of a session that they do not know, and all of a request that they
-    /// cannot read.
+    /// cannot read. Or onceguard has signed in as another client, and a server may tie a session to the first.
     Suspect,
     Expired,
 }
@@ -86,6 +88,13 @@ impl Session {
             StatusCode::BAD_REQUEST if self.health == Health::Live => self.health = Health::Suspect,
             _ => {}
         }
+    }
+
+    fn see_client(&mut self, client: Option<String>) {
+        if self.client != client && self.health == Health::Live && self.headers.contains_key(SESSION_ID) {
+            self.health = Health::Suspect;
+        }
+        self.client = client;
     }
 }
 
@@ -193,18 +202,23 @@ impl<H: Hearer> Line<H> {
     /// A suspect session is tried with a ping, which a server can turn away for no other reason. Replacing a session
     /// that is still live would lose what the server keeps in it.
     async fn has_expired(&self) -> bool {
+        lock(&self.session).see_client(self.client());
         let headers = match &*lock(&self.session) {
-            Session { headers, health: Health::Suspect } => headers.clone(),
+            Session { headers, health: Health::Suspect, .. } => headers.clone(),
             Session { health, .. } => return *health == Health::Expired,
         };
         let ping = message::request(&Id::text(format!("onceguard-{}", uuid::Uuid::now_v7())), "ping", "{}");
-        let Ok(response) = self.remote.post(self.remote.complete(headers), ping.into(), None).await else {
+        let Ok(response) = self.remote.post(self.remote.complete(headers).await, ping.into(), None).await else {
             return false;
         };
         let has_expired =
             matches!(response.status(), StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND | StatusCode::GONE);
         lock(&self.session).health = if has_expired { Health::Expired } else { Health::Live };
         has_expired
+    }
+
+    fn client(&self) -> Option<String> {
+        self.remote.sign_in.as_ref()?.client_id()
     }
 
     /// Tells whether a session began.
@@ -244,7 +258,7 @@ impl<H: Hearer> Line<H> {
 
 /// What only the operator can mend.
 fn warn_of(head: &Head) {
-    if head.status == StatusCode::UNAUTHORIZED {
+    if head.status == StatusCode::UNAUTHORIZED && head.sign_in.is_none() {
         log(format_args!("{}; check `--header-env` or `--header-file`", head.describe()));
     } else if head.status.is_redirection() {
         log(format_args!("{}; give `--url` the final address", head.describe()));
@@ -266,7 +280,7 @@ impl<H: Hearer> Hearer for Greeter<'_, H> {
             let revision = Object::of(Some(result)).string("protocolVersion").and_then(|it| it.try_into().ok());
             let headers = [(SESSION_ID, lock(&self.offered).take()), (PROTOCOL_VERSION, revision)];
             let headers = headers.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
-            *lock(&self.line.session) = Session { headers, health: Health::Live };
+            *lock(&self.line.session) = Session { headers, health: Health::Live, client: self.line.client() };
         }
         if !self.is_renewal {
             self.line.hearer.hear(bytes).await;

@@ -8,13 +8,13 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, ensure};
 use bytes::Bytes;
 use hyper::body::{Body, Frame, SizeHint};
-use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderName, HeaderValue};
+use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue};
 use hyper::{HeaderMap, Method};
 use reqwest::{Response, Url};
 use rustls::crypto::CryptoProvider;
 use tokio::time::{Instant, timeout_at};
 
-use super::{GivenHeaders, JSON};
+use super::{GivenHeaders, HIDDEN, JSON, SignIn};
 use crate::lock;
 use crate::wire::json::Object;
 use crate::wire::upstream::Failure;
@@ -28,13 +28,13 @@ const BOTH_TYPES: HeaderValue = HeaderValue::from_static("application/json, text
 const SHORTEST_SECRET: usize = 8;
 /// Blanking a path out of a sign-in document can break the sign-in, so a name such as `acme2024` must not pass for one.
 const SHORTEST_TOKEN: usize = 16;
-const HIDDEN: &str = "[hidden]";
 
 pub struct Remote {
     client: reqwest::Client,
     /// Its path or query may hold a secret, so it is never shown.
     url: Url,
     given: GivenHeaders,
+    pub(crate) sign_in: Option<Arc<SignIn>>,
 }
 
 impl Remote {
@@ -47,22 +47,13 @@ impl Remote {
     }
 
     pub fn new(url: Url, given: GivenHeaders) -> Result<Arc<Self>> {
-        tls_provider();
-        // Below this, hyper moves a request to another connection only if it never began to write it.
-        let mut client = reqwest::Client::builder()
-            .redirect(reqwest::redirect::Policy::none())
-            .retry(reqwest::retry::never())
-            .connect_timeout(CONNECT_PATIENCE)
-            .pool_idle_timeout(POOL_PATIENCE)
-            .user_agent(concat!("onceguard/", env!("CARGO_PKG_VERSION")));
-        if is_loopback(&url) {
-            client = client.no_proxy();
-        }
-        if url.scheme() == "http" {
-            // A machine may have no certificates at all.
-            client = client.tls_certs_only([]);
-        }
-        Ok(Arc::new(Self { client: client.build().context("cannot set up TLS")?, url, given }))
+        Self::signing_in(url, given, None)
+    }
+
+    /// The sign-in is not used if the operator gives an `Authorization` header.
+    pub fn signing_in(url: Url, given: GivenHeaders, sign_in: Option<Arc<SignIn>>) -> Result<Arc<Self>> {
+        let sign_in = sign_in.filter(|_| !given.current().contains_key(AUTHORIZATION));
+        Ok(Arc::new(Self { client: client_for(&url)?, url, given, sign_in }))
     }
 
     /// Whether what is sent can be read on its way.
@@ -74,8 +65,16 @@ impl Remote {
         self.url.path()
     }
 
-    /// Lays the operator's headers over these.
-    pub(super) fn complete(&self, mut headers: HeaderMap) -> HeaderMap {
+    /// Lays the operator's headers over these, and the sign-in's token, which is first renewed if it is old.
+    pub(super) async fn complete(&self, headers: HeaderMap) -> HeaderMap {
+        if let Some(sign_in) = &self.sign_in {
+            sign_in.renew_if_due().await;
+        }
+        self.complete_at_once(headers)
+    }
+
+    pub(super) fn complete_at_once(&self, mut headers: HeaderMap) -> HeaderMap {
+        headers.extend(self.sign_in.as_ref().and_then(|it| Some((AUTHORIZATION, it.authorization()?))));
         headers.extend(self.given.current());
         headers
     }
@@ -159,6 +158,25 @@ impl Remote {
     }
 }
 
+pub(super) fn client_for(url: &Url) -> Result<reqwest::Client> {
+    tls_provider();
+    // Below this, hyper moves a request to another connection only if it never began to write it.
+    let mut client = reqwest::Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .retry(reqwest::retry::never())
+        .connect_timeout(CONNECT_PATIENCE)
+        .pool_idle_timeout(POOL_PATIENCE)
+        .user_agent(concat!("onceguard/", env!("CARGO_PKG_VERSION")));
+    if is_loopback(url) {
+        client = client.no_proxy();
+    }
+    if url.scheme() == "http" {
+        // A machine may have no certificates at all.
+        client = client.tls_certs_only([]);
+    }
+    client.build().context("cannot set up TLS")
+}
+
 /// Also makes it the process's default, which is where reqwest looks.
 pub(super) fn tls_provider() -> Arc<CryptoProvider> {
     #[allow(deprecated, reason = "the provider with post-quantum key exchange is a long C build for every install")]
@@ -191,11 +209,11 @@ pub(super) fn broken(error: reqwest::Error) -> Failure {
     Failure::Broken(format!("the connection to the server broke: {}", cause(error)))
 }
 
-fn cause(error: reqwest::Error) -> String {
+pub(super) fn cause(error: reqwest::Error) -> String {
     anyhow::Error::new(error.without_url()).root_cause().to_string()
 }
 
-fn is_loopback(url: &Url) -> bool {
+pub(super) fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
 }

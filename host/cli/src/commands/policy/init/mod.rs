@@ -25,7 +25,7 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Draft from this OpenAPI 3 or Swagger 2 document, in JSON or YAML, in place of a server
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["command", "url", "server", "header_env", "header_file"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["command", "url", "server", "account", "header_env", "header_file"])]
     openapi: Option<PathBuf>,
     #[command(flatten)]
     server: ServerArgs,

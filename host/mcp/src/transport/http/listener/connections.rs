@@ -24,7 +24,7 @@ const HEAD_PATIENCE: Duration = Duration::from_secs(75);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Serves until `stop` completes. Gives the connections that are left, each of which ends after its current request.
-pub(super) async fn serve<F, B>(
+pub(in crate::transport::http) async fn serve<F, B>(
     socket: TcpListener,
     answer: impl Fn(Request<Incoming>, Peer) -> F + Clone + Send + 'static,
     stop: impl Future<Output = ()>,

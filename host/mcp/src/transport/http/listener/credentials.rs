@@ -3,20 +3,20 @@
 //! A header that is not known here stops at the proxy. If it went on, and a server took it for a credential, two
 //! callers would count as one; and if it counted, one that differs in each request would make every retry a new write.
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use hyper::header::{AUTHORIZATION, HeaderName};
 use hyper::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
 
+use super::ListenOptions;
 use super::reply::Refusal;
 use crate::ops::naming::caller_digits;
-use crate::transport::http::{SESSION_ID, text_of};
+use crate::transport::http::{SESSION_ID, claims_of, text_of};
 
 const CREDENTIALS: &[&str] = &["authorization", "x-api-key", "api-key"];
 /// Where a caller may put a key of its own.
 pub(super) const KEYS: &[&str] = &["idempotency-key", "x-idempotency-key"];
 const HARMLESS: &[&str] = &["accept", "accept-language", "user-agent", "traceparent", "tracestate", "baggage"];
+const MAX_SCOPE_BYTES: usize = 256;
 
 /// How callers are told apart.
 #[derive(Clone, Debug, Default)]
@@ -35,7 +35,7 @@ pub(super) struct Identity {
 }
 
 impl Callers {
-    fn is_credential(&self, name: &HeaderName) -> bool {
+    pub fn is_credential(&self, name: &HeaderName) -> bool {
         CREDENTIALS.contains(&name.as_str()) || self.credential_headers.contains(name)
     }
 
@@ -59,13 +59,15 @@ pub(super) struct Credentials {
     /// These two are as in an [`Identity`].
     pub tenant: Option<String>,
     pub kin: Option<String>,
+    /// The conversation, if a header names it.
+    pub scope: Option<String>,
     /// What goes on to the server.
     pub headers: HeaderMap,
 }
 
 impl Credentials {
-    pub fn of(callers: &Callers, given: &HeaderMap, is_gate: bool) -> Result<Self, Refusal> {
-        let mut headers = HeaderMap::new();
+    pub fn of(options: &ListenOptions, given: &HeaderMap, is_gate: bool) -> Result<Self, Refusal> {
+        let (callers, mut headers) = (&options.callers, HeaderMap::new());
         for (name, value) in given {
             let is_known = [KEYS, HARMLESS].iter().any(|names| names.contains(&name.as_str()));
             let is_secret = callers.is_credential(name);
@@ -84,7 +86,8 @@ impl Credentials {
         if tenant.is_some() && kin.is_none() && callers.caller_header.is_none() && !is_gate {
             kin = text_of(given, SESSION_ID).map(|id| digits_of(&json!(["session", id])));
         }
-        Ok(Self { tenant, kin, headers })
+        let scope = options.scope_header.as_ref().map(|name| scope_in(given, name)).transpose()?.flatten();
+        Ok(Self { tenant, kin, scope, headers })
     }
 
     /// The caller's own keys, as the guard takes them.
@@ -96,13 +99,24 @@ impl Credentials {
     }
 }
 
+fn scope_in(given: &HeaderMap, name: &HeaderName) -> Result<Option<String>, Refusal> {
+    let values = given.get_all(name).iter().filter(|value| !value.is_empty());
+    match values.map(|value| str::from_utf8(value.as_bytes())).collect::<Vec<_>>()[..] {
+        [] => Ok(None),
+        [Ok(scope)] if scope.len() <= MAX_SCOPE_BYTES => Ok(Some(scope.to_owned())),
+        _ => {
+            let reason = format!("its `{name}` is not one text of at most {MAX_SCOPE_BYTES} bytes");
+            Err(Refusal::new(StatusCode::BAD_REQUEST, reason))
+        }
+    }
+}
+
 fn digits_of(kin: &Value) -> String {
     caller_digits([kin.to_string().as_bytes()])
 }
 
 /// Whom a JSON Web Token says that it is for.
 fn subject(headers: &HeaderMap) -> Option<Value> {
-    let claims = text_of(headers, AUTHORIZATION)?.split('.').nth(1)?;
-    let claims: Value = serde_json::from_slice(&URL_SAFE_NO_PAD.decode(claims).ok()?).ok()?;
+    let claims = claims_of(text_of(headers, AUTHORIZATION)?)?;
     Some(json!(["subject", claims.get("iss"), claims.get("sub")?]))
 }

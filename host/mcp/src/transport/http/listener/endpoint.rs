@@ -55,7 +55,7 @@ impl Listener {
         if path.strip_suffix('/').unwrap_or(path) != PATH {
             return Err(Refusal::new(StatusCode::NOT_FOUND, format!("the MCP endpoint is `{PATH}`")));
         }
-        let credentials = Credentials::of(&self.options.callers, headers, self.proxy.options.is_gate())?;
+        let credentials = Credentials::of(&self.options, headers, self.proxy.options.is_gate())?;
         let key = Key { tenant: credentials.tenant.clone(), session: session_of(headers)? };
         match request.method {
             Method::POST if has_type(headers, &JSON) => self.post(key, credentials, body, flushes).await,

@@ -168,6 +168,7 @@ impl Exchange {
             unchecked_headers: Some(credentials.headers).filter(|_| forward.is_none() && stream.traits.is_modern),
             tenant: credentials.tenant,
             kin: credentials.kin,
+            scope: credentials.scope,
             underway: listener.underway.clone(),
             aside: Box::new(move || aside.aside()),
             reader: OnceLock::new(),

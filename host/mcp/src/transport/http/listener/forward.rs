@@ -18,15 +18,11 @@ use crate::log;
 use crate::session::Session;
 use crate::transport::http::answer::{self, Head, MAX_PAGE_BYTES, Post, STATUS_PATIENCE};
 use crate::transport::http::events::Parser;
-use crate::transport::http::{Remote, SESSION_ID};
+use crate::transport::http::{ISSUER_DOCUMENT, RESOURCE_DOCUMENT, Remote, SESSION_ID};
 use crate::wire::link::Outgoing;
 use crate::wire::message::Message;
 use crate::wire::mirror;
 use crate::wire::upstream::{Failure, Hearer};
-
-/// Where a client that was answered 401 looks for the way to sign in.
-const RESOURCE_DOCUMENT: &str = "/.well-known/oauth-protected-resource";
-const ISSUER_DOCUMENT: &str = "/.well-known/oauth-authorization-server";
 
 pub(super) struct Forward {
     listener: Arc<Listener>,
@@ -180,7 +176,7 @@ impl Forward {
 }
 
 pub(super) async fn delete(remote: &Remote, headers: HeaderMap) -> Reply {
-    let sent = remote.complete(session_id::for_server(headers));
+    let sent = remote.complete(session_id::for_server(headers)).await;
     reply::passed_on(&match timeout(STATUS_PATIENCE, remote.send(Method::DELETE, sent.clone())).await {
         Ok(Ok(mut response)) => Head::read(remote, &mut response, &sent).await,
         _ => Head::unanswered(),

@@ -8,7 +8,7 @@
 mod admission;
 mod budget;
 mod child;
-mod connections;
+pub(super) mod connections;
 mod conversation;
 mod credentials;
 mod endpoint;
@@ -24,6 +24,7 @@ use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hyper::header::HeaderName;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -56,6 +57,8 @@ pub struct ListenOptions {
     /// The names by which the listener may be reached, besides `localhost` and addresses.
     pub hosts: Vec<String>,
     pub callers: Callers,
+    /// A header that names the conversation, and so the scope, of each call.
+    pub scope_header: Option<HeaderName>,
     pub max_sessions: usize,
     pub session_timeout: Duration,
     /// How long calls under way may go on after `stop`.
@@ -68,6 +71,7 @@ impl ListenOptions {
             origins: Vec::new(),
             hosts: Vec::new(),
             callers: Callers::default(),
+            scope_header: None,
             max_sessions: if matches!(server, Server::Command(_)) { 64 } else { 4096 },
             session_timeout: Duration::from_secs(30 * 60),
             drain: DRAIN,

@@ -29,9 +29,9 @@ impl Flushes {
 
 /// Where a request came from.
 #[derive(Clone)]
-pub(super) struct Peer {
+pub(in crate::transport::http) struct Peer {
     pub address: IpAddr,
-    pub flushes: Flushes,
+    pub(super) flushes: Flushes,
 }
 
 pub(super) struct Socket {
