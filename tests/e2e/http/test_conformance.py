@@ -2,7 +2,9 @@
 
 import json
 import re
+import shlex
 import subprocess
+import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -61,3 +63,14 @@ def test_nothing_that_passes_directly_fails_through_the_proxy(site, revision):
             print(f"again: {scenario}")
             again, messages = run_suite(url, "--scenario", scenario, "--spec-version", revision, "--force")
             assert not worse(only(direct, scenario), again), (behind[0], messages)
+
+
+# The suite calls "draft" what 2026-07-28 added, and its other scenarios need another client.
+@pytest.mark.parametrize(("suite", "revision", "scenarios"), [("auth", "2025-11-25", 14), ("draft", "2026-07-28", 11)])
+def test_the_proxy_signs_in_as_the_suite_expects_of_a_client(site, suite, revision, scenarios):
+    site.browser.write_text(f"#!{sys.executable} -S\nimport sys, urllib.request\nurllib.request.urlopen(sys.argv[1])\n")
+    client = shlex.join(site.script("signing_in_client.py"))
+    command = ["conformance", "client", "--command", client, "--suite", suite, "--spec-version", revision]
+    done = subprocess.run([*command, "--timeout", "300000"], capture_output=True, text=True, check=False)
+    print(done.stdout, done.stderr)
+    assert len(re.findall(r"✓ auth/\S+: [1-9]\d* passed, 0 failed$", done.stdout, re.MULTILINE)) == scenarios

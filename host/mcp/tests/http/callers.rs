@@ -48,7 +48,7 @@ async fn a_header_names_the_conversation_and_never_another_callers() {
     for revision in [LEGACY, MODERN] {
         let (shop, rig) = (Shop::start(), Rig::new(&declared("repeat = 'replay'")));
         let proxy = rig.listen(remote(&shop.url), |it| it.scope_header = Some("x-thread".parse().unwrap())).await;
-        let (one, two) = (("x-thread", "one"), ("x-thread", "zwölf"));
+        let (one, two) = (("x-thread", "one"), ("x-thread", "two"));
         let calls: [(&[_], _, _); 6] = [
             (&[ALICE, one], "a", 1),
             (&[ALICE, one], "b", 1),
