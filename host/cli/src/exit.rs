@@ -55,11 +55,7 @@ pub fn report(error: &anyhow::Error) -> Exit {
         diagnostics::print_errors(errors);
         return Exit::Failed;
     }
-    let problem = error.downcast_ref::<Problem>().or_else(|| match error.downcast_ref() {
-        Some(onceguard::Error::Source(cause)) => cause.downcast_ref(),
-        _ => None,
-    });
-    let help = problem.map(|problem| problem.help.as_str()).or_else(|| usual_help(error));
+    let (problem, help) = (problem_in(error), help_for(error));
     if logs::are_json() {
         tracing::error!(help, "{error:#}");
     } else {
@@ -68,6 +64,17 @@ pub fn report(error: &anyhow::Error) -> Exit {
     }
     let is_untrusted = matches!(error.downcast_ref(), Some(onceguard::Error::Untrusted(_)));
     problem.map_or(if is_untrusted { Exit::Refused } else { Exit::Failed }, |problem| problem.exit)
+}
+
+fn problem_in(error: &anyhow::Error) -> Option<&Problem> {
+    error.downcast_ref::<Problem>().or_else(|| match error.downcast_ref() {
+        Some(onceguard::Error::Source(cause)) => cause.downcast_ref(),
+        _ => None,
+    })
+}
+
+pub fn help_for(error: &anyhow::Error) -> Option<&str> {
+    problem_in(error).map(|problem| problem.help.as_str()).or_else(|| usual_help(error))
 }
 
 fn usual_help(error: &anyhow::Error) -> Option<&'static str> {

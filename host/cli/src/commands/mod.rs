@@ -1,14 +1,16 @@
-//! One module a command, each with `Args` and `run`, and `serving` for what two of them share.
+//! One module a command, each with `Args` and `run`, and `serving` and `setup` for what several share.
 
 mod certify;
 mod console;
 mod decide;
 mod demo;
+mod doctor;
 mod drop;
 mod erase;
 mod gate;
 mod halt;
 mod hook;
+mod install;
 mod list;
 mod log;
 mod policy;
@@ -19,9 +21,11 @@ mod replay;
 mod resolve;
 mod sandbox;
 mod serving;
+mod setup;
 mod show;
 mod simulate;
 mod undo;
+mod uninstall;
 
 use std::ffi::OsStr;
 
@@ -33,6 +37,12 @@ use crate::exit::Exit;
 pub enum Command {
     /// Watch a flaky payment service without the guard and with it
     Demo(demo::Args),
+    /// Guard the MCP servers that your clients already use
+    Install(install::Args),
+    /// Take out what `install` put in
+    Uninstall(uninstall::Args),
+    /// Say what is guarded, what would follow a timeout, and what is wrong
+    Doctor(doctor::Args),
     /// Guard an MCP server: put this before its command
     Proxy(proxy::Args),
     /// Give each write of an MCP server or an HTTP service a key: put this in front of the service
@@ -84,6 +94,9 @@ impl Command {
     pub fn run(self, program: &OsStr) -> Result<Exit> {
         match self {
             Self::Demo(args) => demo::run(args),
+            Self::Install(args) => install::run(args, program),
+            Self::Uninstall(args) => uninstall::run(args),
+            Self::Doctor(args) => doctor::run(args, program),
             Self::Console(args) => console::run(args),
             Self::Hook(args) => hook::run(args, program),
             Self::List(args) => list::run(args),

@@ -25,15 +25,18 @@ pub struct Args {
     #[arg(long)]
     shadow: bool,
     #[command(flatten)]
-    repeat: RepeatArg,
+    pub(super) repeat: RepeatArg,
     /// How long the agent's `wait` may take. Keep it below the client's timeout for a call [default: 50s]
     #[arg(long, value_name = "DURATION", value_parser = parse_period)]
     patience: Option<Duration>,
     /// Make no reads to learn how to find a write, and use nothing that the ledger has learned
     #[arg(long)]
     no_learn: bool,
+    /// Mark the entry as the work of `onceguard install`. Its `--server` may then reach other data in other folders
+    #[arg(long)]
+    installed: bool,
     #[command(flatten)]
-    serving: ServingArgs,
+    pub(super) serving: ServingArgs,
 }
 
 pub fn run(args: Args) -> Result<Exit> {
@@ -44,7 +47,7 @@ pub fn run(args: Args) -> Result<Exit> {
     let is_gateway = serving.listener.listen.is_some() && matches!(server, Server::Remote(_));
     let default_scope = if is_gateway { name.clone() } else { serving.server.folder_scope()? };
     let mut options = Options::new(name, default_scope);
-    options.name_says_which_data = is_gateway || serving.server.given_name().is_some();
+    options.name_says_which_data = is_gateway || (serving.server.given_name().is_some() && !args.installed);
     options.scope = args.scope;
     options.task = args.task.map(|path| read_task(path, &serving.guard)).transpose()?;
     options.shadow = args.shadow;

@@ -22,7 +22,7 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 pub struct ServingArgs {
     /// Do not apply a pack to a server that is known by its tools
     #[arg(long)]
-    no_auto_pack: bool,
+    pub no_auto_pack: bool,
     /// Read a write back only when a call asks about it
     #[arg(long)]
     no_background: bool,

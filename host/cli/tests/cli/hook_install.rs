@@ -184,7 +184,7 @@ fn repeat_auto_is_installed_and_a_guard_that_is_too_old_for_it_still_runs() {
     let desk = Desk::new();
     let sealed = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/contract/fixtures/0.1.0/sealed.wasm");
     assert_eq!(install(&desk, &[]).exits(0).prints(" hook --repeat auto").err, "");
-    install(&desk, &["--repeat", "off"]).exits(0).prints(" hook\n");
+    install(&desk, &["--repeat", "off"]).exits(0).prints(" hook --skip-proxied\n");
     let warning = "warning: going on without `--repeat auto`";
     assert!(install(&desk, &["--guard", sealed]).exits(0).err.contains(warning));
     let settings = parse(&desk.read("s.json"));

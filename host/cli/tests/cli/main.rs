@@ -3,13 +3,18 @@
 
 mod agent;
 mod authoring;
+mod clients;
 mod demo;
 mod desk;
+mod doctor;
 mod erase;
 mod gate;
 mod guide;
 mod hook;
+mod hook_beside;
 mod hook_install;
+mod install;
+mod install_remote;
 mod learning;
 mod list;
 mod openapi;

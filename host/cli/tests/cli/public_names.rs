@@ -148,6 +148,10 @@ fn each_json_member_is_pinned_and_has_one_type() {
     let order = json!({"name": "place_order", "inputSchema": {"properties": {"idempotency_key": {}}}});
     desk.write("tools.json", json!([{"name": "list_orders"}, order]).to_string());
     desk.write("guard.wasm", onceguard::Component::built_in().bytes());
+    let proxy =
+        |server| json!({"command": "onceguard", "args": ["proxy", "--server", "shop", "--", server, "server.py"]});
+    let project = json!({"mcpServers": {"shop": proxy("python3"), "broken": proxy("missing")}});
+    desk.write("servers.json", json!({"projects": {desk.path("").to_str().unwrap(): project}}).to_string());
     let writes = fill_ledger(&desk);
     let shows: Vec<_> = writes.iter().map(|write| format!("show {} --json", write["id"])).collect();
     let in_state = |state| writes.iter().find(|write| write["state"] == state).unwrap();
@@ -167,6 +171,7 @@ fn each_json_member_is_pinned_and_has_one_type() {
         "policy learned --json",
         "policy learned --forget place_order --json",
         "policy probe --policy flawed.toml --tool place_order --args {} --yes --json -- python3 server.py honours",
+        "doctor --config servers.json --json",
         "policy inspect guard.wasm --json",
         "simulate --condition guard --contract native --fault answer-lost --agent blind-retry --json",
     ];

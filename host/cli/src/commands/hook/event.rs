@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use onceguard::{Call, Outcome, OutcomeKind};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::background;
+use crate::commands::setup::{folder_in, hooks};
 use crate::exit::Problem;
 
 pub const PRE: &str = "PreToolUse";
@@ -28,6 +30,8 @@ pub struct Event<'a> {
     pub name: String,
     session_id: Option<String>,
     pub transcript_path: Option<PathBuf>,
+    cwd: Option<PathBuf>,
+    timestamp: Option<IgnoredAny>,
     permission_mode: Option<String>,
     pub agent_id: Option<String>,
     agent_type: Option<String>,
@@ -56,6 +60,24 @@ fn required<'a>(member: Option<&'a str>, name: &str) -> Result<&'a str> {
 }
 
 impl Event<'_> {
+    /// Copilot CLI runs the hooks of a project's Claude Code settings, and denies a call on any error. Without a call
+    /// id no result can be matched to its call, so there the hook has nothing to offer. Claude Code sends no time.
+    pub fn is_from_copilot(&self) -> bool {
+        self.timestamp.is_some() && self.tool_use_id.is_none() && self.permission_mode.is_none()
+    }
+
+    /// The call's other events need no such care, since the guard has no record of it.
+    pub fn begins_a_proxied_call(&self) -> bool {
+        let server = self.server_and_tool().ok().filter(|(server, _)| self.name == PRE && !server.is_empty());
+        let project = folder_in("CLAUDE_PROJECT_DIR").or_else(|| self.cwd.clone()).unwrap_or_default();
+        server.is_some_and(|(server, _)| hooks::proxied_in(&project).iter().any(|proxied| proxied == server))
+    }
+
+    fn server_and_tool(&self) -> Result<(&str, &str)> {
+        let name = required(self.tool_name.as_deref(), "tool_name")?;
+        Ok(server_and_tool(name, self.mcp_server.as_ref().map(|server| server.name.as_str())))
+    }
+
     pub fn scope(&self) -> Result<&str> {
         required(self.session_id.as_deref(), "session_id")
     }
@@ -65,8 +87,7 @@ impl Event<'_> {
     }
 
     pub fn call(&self) -> Result<Call> {
-        let name = required(self.tool_name.as_deref(), "tool_name")?;
-        let (server, tool) = server_and_tool(name, self.mcp_server.as_ref().map(|server| server.name.as_str()));
+        let (server, tool) = self.server_and_tool()?;
         let context = json!({
             "actor": self.agent_type.as_ref().map_or("claude-code".to_owned(), |agent| format!("claude-code/{agent}")),
             "drops": ["headers", "meta"],
@@ -154,8 +175,7 @@ fn first_text(response: &str) -> Option<String> {
 /// Splits `mcp__SERVER__TOOL`. Either part may hold `__`, so the server's configured name decides where it can.
 fn server_and_tool<'a>(name: &'a str, configured: Option<&str>) -> (&'a str, &'a str) {
     let split = |both: &'a str| {
-        let spelled = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-        let named = configured.map(spelled).and_then(|server| {
+        let named = configured.map(hooks::spelled).and_then(|server| {
             let tool = both.strip_prefix(&server)?.strip_prefix("__")?;
             Some((both.get(..server.len())?, tool))
         });

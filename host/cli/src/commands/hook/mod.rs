@@ -15,6 +15,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use onceguard::Builder;
 
 use self::event::Event;
+use crate::commands::setup::file::split_mark;
 use crate::exit::{self, Exit, Problem};
 use crate::options::GuardArgs;
 use crate::origin::RefreshArg;
@@ -36,6 +37,9 @@ pub struct Args {
     /// Apply the `shell` pack, after any policies
     #[arg(long)]
     shell: bool,
+    /// Leave alone the servers that Claude Code reaches through `onceguard proxy`
+    #[arg(long)]
+    skip_proxied: bool,
     #[command(flatten)]
     repeat: RepeatArg,
     #[command(flatten)]
@@ -59,7 +63,11 @@ pub fn run(mut args: Args, program: &OsStr) -> Result<Exit> {
     let mut on_error = if args.shadow { Exit::Failed } else { BLOCK };
     let responded = catch_unwind(AssertUnwindSafe(|| {
         let input = read_input()?;
-        let event: Event = serde_json::from_str(&input).with_context(not_an_event)?;
+        // Cursor runs Claude Code's hooks too, and on Windows it begins with a byte order mark.
+        let event: Event = serde_json::from_str(split_mark(&input).1).with_context(not_an_event)?;
+        if event.is_from_copilot() || (args.skip_proxied && event.begins_a_proxied_call()) {
+            return Ok(());
+        }
         if event.name != event::PRE {
             on_error = Exit::Failed;
         }
@@ -75,7 +83,7 @@ pub fn run(mut args: Args, program: &OsStr) -> Result<Exit> {
 }
 
 /// Sets what every guard of a hook has in common. The pack is the last layer, so that it cannot loosen a policy.
-fn for_hook(builder: Builder, shadow: bool, shell: bool) -> Builder {
+pub(super) fn for_hook(builder: Builder, shadow: bool, shell: bool) -> Builder {
     let builder = builder.runs_tools(false).shadow(shadow);
     if shell { builder.policy("--shell", "version = 1\nuse = [\"shell\"]\n") } else { builder }
 }

@@ -1,11 +1,13 @@
 //! Puts the hook into the text of Claude Code's settings, and leaves the rest of that text as its author wrote it.
 
 use anyhow::{Context, Result};
-use jsonc_parser::ParseOptions;
-use jsonc_parser::cst::{CstArray, CstInputValue, CstNode, CstObject, CstObjectProp, CstRootNode};
+use jsonc_parser::cst::{CstArray, CstInputValue, CstNode, CstObject};
 use serde::de::IgnoredAny;
 
 use super::event;
+use crate::commands::setup::file::split_mark;
+use crate::commands::setup::hooks::parse_command;
+use crate::commands::setup::json::{Document, member};
 
 /// With "block", Claude Code blocks the call when the hook cannot even start, or is killed.
 const ON_FAILURE: &str = "onFailure";
@@ -26,12 +28,12 @@ struct Installed {
 }
 
 pub fn with_hook(text: &str, command: &str, matcher: &str, fails_closed: bool) -> Result<String> {
-    let (mark, text) = text.strip_prefix('\u{feff}').map_or(("", text), |rest| ("\u{feff}", rest));
+    let (mark, text) = split_mark(text);
     let text = if text.trim().is_empty() { "{}\n" } else { text };
     // The editor also takes comments and the like, for which Claude Code may drop the whole file, hook and all.
     serde_json::from_str::<IgnoredAny>(text).context("it is not JSON")?;
-    let document = CstRootNode::parse(text, &ParseOptions::default()).context("it is not JSON")?;
-    let settings = document.object_value().context("it is not a JSON object")?;
+    let document = Document::parse(text)?;
+    let settings = document.object()?;
     let events = value_or(&settings, "hooks", object([])).and_then(|value| value.as_object());
     let events = events.context("its `hooks` is not an object")?;
     for event in [event::PRE, event::POST, event::FAILURE, event::STOP] {
@@ -81,7 +83,9 @@ impl Wanted<'_> {
 
     /// Of several, the one that already has the wanted matcher: the others are then the user's own work.
     fn installed(&self, groups: &CstArray) -> Option<Installed> {
-        let is_ours = |hook: &CstObject| string(hook, "command").is_some_and(|it| it == self.command || runs_hook(&it));
+        let is_ours = |hook: &CstObject| {
+            string(hook, "command").is_some_and(|it| it == self.command || parse_command(&it).is_some())
+        };
         let found = groups.elements().into_iter().filter_map(|group| {
             let group = group.as_object()?;
             let hooks = member(&group, "hooks")?.array_value()?.elements();
@@ -90,11 +94,6 @@ impl Wanted<'_> {
         });
         found.min_by_key(|found| !self.matches(&found.group))
     }
-}
-
-/// Of two with one name it is the last, as in JavaScript.
-fn member(object: &CstObject, name: &str) -> Option<CstObjectProp> {
-    object.properties().into_iter().rfind(|member| member.decoded_name().as_deref() == Some(name))
 }
 
 fn string(object: &CstObject, name: &str) -> Option<String> {
@@ -120,31 +119,4 @@ fn value_or(object: &CstObject, name: &str, empty: CstInputValue) -> Option<CstN
 
 fn object<const N: usize>(members: [Option<(&str, CstInputValue)>; N]) -> CstInputValue {
     CstInputValue::Object(members.into_iter().flatten().map(|(name, value)| (name.to_owned(), value)).collect())
-}
-
-/// Whether a shell command is `onceguard hook`, from whatever folder.
-fn runs_hook(command: &str) -> bool {
-    command.match_indices(" hook").any(|(at, word)| {
-        let (program, rest) = command.split_at(at);
-        let is_one_word = program.starts_with(['\'', '"']) || !program.contains(' ');
-        let name = program.trim_matches(['\'', '"']).rsplit(['/', '\\']).next();
-        is_one_word
-            && matches!(name, Some("onceguard" | "onceguard.exe"))
-            && rest.split(' ').nth(1) == Some(word.trim())
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::runs_hook;
-
-    #[test]
-    fn only_our_own_command_is_taken_for_ours() {
-        for ours in ["onceguard hook", "/opt/bin/onceguard hook --ledger x", r"'/my hooks/it'\''s/onceguard' hook"] {
-            assert!(runs_hook(ours), "{ours}");
-        }
-        for other in ["echo onceguard hook", "my-onceguard hook", "onceguard hooks", "log && /bin/onceguard hook"] {
-            assert!(!runs_hook(other), "{other}");
-        }
-    }
 }

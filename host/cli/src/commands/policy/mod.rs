@@ -10,7 +10,7 @@ mod pull;
 mod push;
 mod schema;
 mod seal;
-mod survey;
+pub(super) mod survey;
 mod test;
 
 use anyhow::Result;

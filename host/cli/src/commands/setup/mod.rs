@@ -1,0 +1,37 @@
+//! Other programs' settings, as `install`, `uninstall`, `doctor` and `hook install` find, read and change them.
+
+pub mod clients;
+pub mod config;
+pub mod entry;
+pub mod file;
+pub mod hooks;
+pub mod json;
+pub mod names;
+pub mod plan;
+pub mod program;
+pub mod receipt;
+pub mod remote;
+pub mod secrets;
+mod toml;
+pub mod wrap;
+
+use std::path::PathBuf;
+
+use sha2::{Digest, Sha256};
+
+/// An empty variable counts as none.
+pub fn folder_in(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).filter(|folder| !folder.is_empty()).map(PathBuf::from)
+}
+
+fn hex_digest(bytes: impl AsRef<[u8]>) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// The places in which two lists differ: all that lies between the start and the end that they share.
+fn differing<T: PartialEq>(old: &[T], new: &[T]) -> (std::ops::Range<usize>, std::ops::Range<usize>) {
+    let end = old.iter().rev().zip(new.iter().rev()).take_while(|(old, new)| old == new).count();
+    let most = old.len().min(new.len()) - end;
+    let start = old.iter().zip(new).take(most).take_while(|(old, new)| old == new).count();
+    (start..old.len() - end, start..new.len() - end)
+}
