@@ -42,13 +42,13 @@ fn a_hooks_server_is_explained_as_the_hook_would_treat_it() {
     let desk = Desk::new();
     desk.list_servers(CLAUDE, json!({"pay": desk.billing()}));
     desk.list_servers(CURSOR, json!({"pay": desk.billing()}));
-    desk.write("shop/p.toml", "version = 1\n[[tool]]\nname = \"create_charge\"\nkey = { arg = \"key\" }\n");
-    desk.run_in_project(&["hook", "install", "--policy", "p.toml"]).exits(0);
-    desk.install(&["--policy", "p.toml"]).exits(0);
+    // Only a proxy is given this hint.
+    desk.write("billing/tools.json", json!([{"name": "tally", "annotations": {"readOnlyHint": true}}]).to_string());
+    desk.run_in_project(&["hook", "install"]).exits(0);
+    desk.install(&[]).exits(0);
     let lines = desk.run(&["doctor", "--json"]).exits(0).json_lines();
     assert_eq!((&lines[0]["guard"], &lines[1]["guard"]), (&json!("hook"), &json!("proxy")));
-    let [hook, proxy] = [0, 1].map(|line| lines[line]["tools"][0]["after_timeout"].as_str().unwrap());
-    assert_ne!(hook, proxy);
+    assert_eq!([0, 1].map(|line| lines[line]["tools"][0]["class"] == "read"), [false, true]);
 }
 
 #[test]
@@ -110,4 +110,14 @@ fn each_fault_is_named_with_its_remedy() {
         };
         assert!(lines.iter().any(|it| has(it, "message", message) && has(it, "help", help)), "{message}\n{}", ran.out);
     }
+}
+
+#[test]
+fn a_cache_that_others_can_write_to_is_a_fault() {
+    let desk = Desk::new();
+    desk.run(&["doctor"]).exits(0).prints("0 of 0 servers guarded; 0 problems");
+    // With its policy missing, the guard is not compiled all over again.
+    desk.list_servers(CURSOR, json!({"a": proxy(&["--policy", "missing.toml", "--", "true"])}));
+    let line = "mkdir -m 777 open && ONCEGUARD_CACHE=$HOME/open onceguard doctor";
+    desk.shell(line, "").exits(1).prints("open` is not used: others can write to it").prints("ONCEGUARD_CACHE");
 }

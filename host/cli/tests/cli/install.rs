@@ -14,7 +14,7 @@ const JSONC: &str = r#"// My servers.
     "mcpServers": {
         "db": {
             "command": "uvx", // the launcher
-            "args": [
+            "args": [ // in order
                 "mcp-server-sqlite", /* pinned soon */
                 "${workspaceFolder}/caf\u00e9.db",
             ],
@@ -147,6 +147,17 @@ fn the_rest_of_a_file_is_kept_however_it_was_saved_and_so_are_later_edits() {
             assert_eq!(desk.read(file), edited(&theirs));
         }
     }
+}
+
+#[test]
+fn a_file_that_its_client_has_written_anew_is_unwrapped_in_that_layout() {
+    let desk = Desk::new();
+    desk.list_servers(CLAUDE, json!({"a": shop(), "b": {"command": "b", "args": []}, "c": {"command": "c"}}));
+    let before = desk.read(CLAUDE);
+    desk.install(&[]).exits(0);
+    desk.list_servers(CLAUDE, desk.parsed(CLAUDE)["mcpServers"].take());
+    desk.uninstall();
+    assert_eq!(desk.read(CLAUDE), before);
 }
 
 #[test]

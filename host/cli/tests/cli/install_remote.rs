@@ -73,6 +73,30 @@ fn each_clients_remote_entry_comes_back_even_with_no_stored_copy() {
 }
 
 #[test]
+fn the_comments_of_a_remote_entry_survive_both_ways() {
+    let json = r#"{"mcpServers": {"a": {
+        // one
+        "url": "https://shop.example/mcp", // two
+        "headers": {
+            "Authorization": "k" // three
+        }
+    }}}"#;
+    let toml =
+        format!("[mcp_servers.a]\n# one\nurl = '{URL}' # two\nhttp_headers = {{ Authorization = 'k' }} # three\n");
+    for (file, text) in [(CURSOR, json), (CODEX, &toml)] {
+        let desk = Desk::new();
+        desk.write(file, text);
+        let (before, has_all) =
+            (desk.entry(file, "a"), || [" one", " two", " three"].map(|it| desk.read(file).contains(it)));
+        desk.install(&[]).exits(0).prints("changed 1");
+        assert_eq!(has_all(), [true; 3]);
+        desk.write(file, desk.read(file) + "\n");
+        desk.uninstall();
+        assert_eq!((has_all(), desk.entry(file, "a")), ([true; 3], before));
+    }
+}
+
+#[test]
 fn one_that_a_proxy_might_not_reach_is_left_alone_with_what_to_do() {
     let desk = Desk::new();
     let key = json!({"X-Api-Key": "k"});

@@ -62,19 +62,17 @@ pub fn run(args: &Args) -> Result<Exit> {
         Ok(place) => examined.ledger = Some(place),
         Err(error) => examined.shared.push(Finding::of(&error, "name a ledger that you can write with `--ledger`")),
     }
+    let help = "give ONCEGUARD_CACHE a folder that only you can write to; each start compiles until then";
+    examined.shared.extend(check_cache(guard.is_ok()).err().map(|error| Finding::new(format!("{error:#}"), help)));
     match guard {
         Err(error) => {
             let help = "mend that file, with `onceguard policy check` for a policy; until then the guard cannot start";
             examined.own.push(Finding::new(format!("its guard does not load: {error:#}"), help));
         }
-        Ok(guard) => {
-            let help = "give ONCEGUARD_CACHE a folder that only you can write to; each start compiles until then";
-            examined.shared.extend(check_cache().err().map(|error| Finding::new(format!("{error:#}"), help)));
-            match args.start_within.map(|patience| explain(args, &guard, patience)).transpose() {
-                Ok(tools) => examined.tools = tools,
-                Err(error) => examined.failure = Some(secrets::hide_in(&format!("{error:#}"))),
-            }
-        }
+        Ok(guard) => match args.start_within.map(|patience| explain(args, &guard, patience)).transpose() {
+            Ok(tools) => examined.tools = tools,
+            Err(error) => examined.failure = Some(secrets::hide_in(&format!("{error:#}"))),
+        },
     }
     Out::default().json(&serde_json::to_string(&examined)?).map(|()| Exit::Done)
 }
@@ -99,10 +97,13 @@ fn check_ledger(guard: &GuardArgs) -> Result<String> {
     }
 }
 
-/// A guard has just been built, so a cache that works has been made.
-fn check_cache() -> Result<()> {
+/// Once a guard has been built, a cache that works holds it.
+fn check_cache(was_built: bool) -> Result<()> {
     let folder = folder_in("ONCEGUARD_CACHE").or_else(|| Some(dirs::cache_dir()?.join("onceguard")));
     let folder = folder.context("this user has no folder for the compile cache")?;
+    if !was_built && !folder.exists() {
+        return Ok(());
+    }
     let check = || {
         can_write(&folder)?;
         #[cfg(unix)]
@@ -112,7 +113,7 @@ fn check_cache() -> Result<()> {
             ensure!(metadata.uid() == user && metadata.mode() & 0o022 == 0, "others can write to it");
         }
         let is_compiled = |file: std::fs::DirEntry| file.path().extension().is_some_and(|it| it == "cwasm");
-        ensure!(folder.read_dir()?.flatten().any(is_compiled), "nothing could be stored in it");
+        ensure!(!was_built || folder.read_dir()?.flatten().any(is_compiled), "nothing could be stored in it");
         Ok(())
     };
     check().with_context(|| format!("the compile cache `{}` is not used", folder.display()))

@@ -17,7 +17,7 @@ use super::setup::clients::{self, Client, ConfigArg, Source};
 use super::setup::entry::{self, Entry, Fields, Wrapper};
 use super::setup::hooks::{self, Hook, SKIP_PROXIED};
 use super::setup::plan::Config;
-use super::setup::{program, wrap};
+use super::setup::{program, secrets, wrap};
 use crate::exit::Exit;
 use crate::origin::parse_period;
 use crate::terminal::Out;
@@ -200,14 +200,12 @@ impl Doctor {
         let variables = Variables { client, workspace: entry.project.as_ref().or(here).map(PathBuf::as_path) };
         let mut words = proxy.arguments();
         let is_elsewhere = entry.project.as_ref().is_some_and(|it| !self.here.contains(it));
-        let has_credential = proxy.flags.iter().any(|flag| flag.starts_with("--header-"));
-        let mut why_not = match () {
-            () if self.args.no_start || entry.is_disabled => Some(String::new()),
-            () if is_elsewhere && self.args.config.config.is_none() => Some("run `doctor` in its project".to_owned()),
-            () if proxy.server.is_empty() && !has_credential && !proxy.values("--url").iter().any(is_plain_http) => {
-                Some("it may ask you to sign in; `onceguard policy explain --url` does".to_owned())
-            }
-            () => None,
+        let mut why_not = if self.args.no_start || entry.is_disabled {
+            Some(String::new())
+        } else if is_elsewhere && self.args.config.config.is_none() {
+            Some("run `doctor` in its project".to_owned())
+        } else {
+            may_ask_to_sign_in(proxy).then(|| "it may need a sign-in; use `onceguard policy explain --url`".to_owned())
         };
         if why_not.is_none() {
             words.insert(0, format!("--start-within={}s", self.args.timeout.as_secs()));
@@ -215,7 +213,7 @@ impl Doctor {
         let launch = variables.launch(&words, fields).or_else(|error| {
             why_not.get_or_insert(format!("{error:#}"));
             let mut guard = proxy.clone();
-            ["--url", "--header-env", "--header-file"].into_iter().for_each(|flag| guard.remove(flag));
+            ["--url", "--account", "--header-env", "--header-file"].into_iter().for_each(|flag| guard.remove(flag));
             variables.launch(&unstarted(guard.flags), &Fields::new())
         });
         let server = Some(self.report.servers.len());
@@ -256,9 +254,11 @@ impl Doctor {
     }
 }
 
-/// OAuth needs TLS, so such a server opens no browser.
-fn is_plain_http(url: &&str) -> bool {
-    url.starts_with("http://")
+/// With no credential of its own, a server at a URL may open a browser.
+fn may_ask_to_sign_in(proxy: &Wrapper) -> bool {
+    let is_credential = |pair: &&str| pair.split_once('=').is_some_and(|(name, _)| secrets::names_one(name));
+    let has_credential = proxy.values("--header-env").iter().any(is_credential);
+    proxy.server.is_empty() && !has_credential && proxy.values("--header-file").is_empty()
 }
 
 /// The proxy's flags need a server, even if it is not started.

@@ -5,11 +5,11 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 use jsonc_parser::ParseOptions;
-use jsonc_parser::cst::{CstArray, CstInputValue, CstObject, CstObjectProp, CstRootNode};
+use jsonc_parser::cst::{CstArray, CstInputValue, CstNode, CstObject, CstObjectProp, CstRootNode};
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-use super::differing;
+use super::difference::{differing, rename_members};
 use super::entry::Fields;
 use super::file::split_mark;
 
@@ -81,6 +81,10 @@ pub fn member(object: &CstObject, name: &str) -> Option<CstObjectProp> {
 }
 
 fn change_object(object: &CstObject, old: &Fields, new: &Fields) {
+    let old = rename_members(old, new, |from, to| {
+        let names = object.properties().into_iter().filter(|it| it.decoded_name().as_deref() == Some(from));
+        names.filter_map(|it| it.name()?.as_string_lit()).for_each(|it| it.set_raw_value(Value::from(to).to_string()));
+    });
     // Backwards, so that a new `command` comes before a new `args`.
     for (name, value) in new.iter().rev().filter(|(name, value)| old.get(*name) != Some(value)) {
         let Some(member) = member(object, name) else {
@@ -100,11 +104,30 @@ fn change_object(object: &CstObject, old: &Fields, new: &Fields) {
     }
 }
 
+/// The library's own ways to add and remove an element would shift the spaces and the comments of the next one.
 fn change_list(list: &CstArray, old: &[Value], new: &[Value]) {
     let (gone, added) = differing(old, new);
-    list.elements().into_iter().take(gone.end).skip(gone.start).for_each(|element| element.remove());
-    for (index, value) in new.iter().enumerate().take(added.end).skip(added.start) {
-        list.insert(index, input(value));
+    let (elements, added) = (list.elements(), new.get(added).unwrap_or_default());
+    let gone_elements = elements.iter().take(gone.end).skip(gone.start);
+    let Some(next) = elements.get(gone.end).and_then(CstNode::as_string_lit) else {
+        gone_elements.for_each(|element| element.clone().remove());
+        return added.iter().zip(gone.start..).for_each(|(value, index)| drop(list.insert(index, input(value))));
+    };
+    let is_space = |node: &CstNode| node.is_whitespace() || node.is_newline();
+    let mut margin: Vec<_> = next.previous_siblings().take_while(is_space).map(|node| node.to_string()).collect();
+    margin.reverse();
+    for element in gone_elements {
+        let after: Vec<_> = element.next_siblings().take_while(|node| node.is_trivia() || node.is_comma()).collect();
+        let (spaces, commas) =
+            (after.iter().take_while(|it| !it.is_comment()), after.iter().filter(|it| it.is_comma()));
+        spaces.filter(|node| !node.is_comma()).chain(commas).for_each(|node| node.clone().remove());
+        element.as_string_lit().inspect(|text| text.set_raw_value(String::new()));
+    }
+    if !added.is_empty() {
+        // In a list of several lines, ours share one.
+        let space = Some(margin.concat()).filter(|margin| margin.contains('\n')).unwrap_or(" ".into());
+        let words: Vec<_> = added.iter().map(Value::to_string).collect();
+        next.set_raw_value(format!("{},{space}{}", words.join(", "), next.raw_value()));
     }
 }
 

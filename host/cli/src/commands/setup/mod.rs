@@ -2,6 +2,7 @@
 
 pub mod clients;
 pub mod config;
+mod difference;
 pub mod entry;
 pub mod file;
 pub mod hooks;
@@ -26,12 +27,4 @@ pub fn folder_in(variable: &str) -> Option<PathBuf> {
 
 fn hex_digest(bytes: impl AsRef<[u8]>) -> String {
     Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-/// The places in which two lists differ: all that lies between the start and the end that they share.
-fn differing<T: PartialEq>(old: &[T], new: &[T]) -> (std::ops::Range<usize>, std::ops::Range<usize>) {
-    let end = old.iter().rev().zip(new.iter().rev()).take_while(|(old, new)| old == new).count();
-    let most = old.len().min(new.len()) - end;
-    let start = old.iter().zip(new).take(most).take_while(|(old, new)| old == new).count();
-    (start..old.len() - end, start..new.len() - end)
 }

@@ -47,8 +47,7 @@ pub fn check(client: Client, fields: &Fields, is_vouched_for: bool) -> Result<()
         let sent = GivenHeaders::default().add(name, value.as_str().unwrap_or_default());
         sent.map_err(|error| format!("the proxy cannot send one of its headers: {error}"))?;
     }
-    // A header's name is that of a credential if its value would be hidden.
-    let has_credential = headers.iter().any(|(name, _)| !secrets::hide_in(&format!("{name}: x")).ends_with('x'));
+    let has_credential = headers.iter().any(|(name, _)| secrets::names_one(name));
     let doubt = if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
         "it is on this machine, and may be a `proxy --listen` already; if not, name it with `--remote`"
     } else if !has_credential {

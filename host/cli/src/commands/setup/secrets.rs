@@ -31,10 +31,16 @@ pub fn hide_in(word: &str) -> String {
     parts.collect()
 }
 
+/// Whether a header of this name carries a credential.
+pub fn names_one(name: &str) -> bool {
+    SECRET_FLAG.as_ref().is_some_and(|flag| flag.is_match(&format!("-{name}")))
+}
+
 pub fn hide(words: &[String]) -> Vec<String> {
     let before = [""].into_iter().chain(words.iter().map(String::as_str));
     let shown = words.iter().zip(before).map(|(word, before)| match (before, word.split_once(['=', ':'])) {
         ("-e" | "--env" | "-H" | "--header" | "--headers", Some((name, _))) => format!("{}={HIDDEN}", hide_in(name)),
+        ("--header-env", _) => word.clone(),
         ("-p" | "-k" | "-t", _) if !word.starts_with('-') => HIDDEN.to_owned(),
         _ if SECRET_FLAG.as_ref().is_none_or(|flag| flag.is_match(before)) => HIDDEN.to_owned(),
         _ => hide_in(word),

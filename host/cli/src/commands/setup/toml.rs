@@ -5,9 +5,9 @@ use std::fmt;
 
 use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
-use toml_edit::{Array, DocumentMut, Item, TableLike};
+use toml_edit::{Array, DocumentMut, Item, Key, TableLike};
 
-use super::differing;
+use super::difference::{differing, rename_members};
 use super::entry::Fields;
 use super::file::split_mark;
 
@@ -28,7 +28,8 @@ impl<'a> Document<'a> {
     }
 }
 
-/// The editor ends every line with a line feed, the last too. Here each gets back the end that it had.
+/// The editor ends every line with a line feed, the last too. Here each gets back the end that it had, and a new
+/// one that of the line above.
 impl fmt::Display for Document<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let (mark, old) = split_mark(self.text);
@@ -40,7 +41,7 @@ impl fmt::Display for Document<'_> {
         let (mut new, mut end) = (mark.to_owned(), "");
         for line in self.root.to_string().lines() {
             new.extend([end, line]);
-            end = ends.get_mut(line).and_then(VecDeque::pop_front).unwrap_or(usual);
+            end = ends.get_mut(line).and_then(VecDeque::pop_front).unwrap_or(if end.is_empty() { usual } else { end });
         }
         write!(formatter, "{new}{}", if old.ends_with('\n') { end } else { "" })
     }
@@ -57,6 +58,11 @@ pub fn read(text: &str) -> Result<Value> {
 }
 
 fn change_table(table: &mut dyn TableLike, old: &Fields, new: &Fields) {
+    let old = rename_members(old, new, |from, to| {
+        let comments = table.key(from).map(|key| key.leaf_decor().clone()).unwrap_or_default();
+        let item = table.remove(from).unwrap_or_default();
+        table.entry_format(&Key::new(to).with_leaf_decor(comments)).or_insert(item);
+    });
     for name in old.keys().filter(|name| !new.contains_key(*name)) {
         table.remove(name);
     }
