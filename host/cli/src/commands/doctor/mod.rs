@@ -23,6 +23,8 @@ use crate::origin::parse_period;
 use crate::terminal::Out;
 
 const SERVERS_AT_ONCE: usize = 8;
+const NOT_STARTED: &str = "run its command by hand to see its messages; give `--timeout` if it is slow, or \
+                           `--trust-project` if it must start in this folder";
 const UNTRUSTED: &str = "not examined, since a project's file can run anything; give `--trust-project` if you trust it";
 
 #[derive(clap::Args)]
@@ -244,8 +246,7 @@ impl Doctor {
         for Case { subject, server, launch } in &self.cases {
             let found = launches.iter().zip(&results).find(|(examined, _)| **examined == launch);
             let Examined { ledger, own, shared, tools, failure } = found.map(|it| it.1.clone()).unwrap_or_default();
-            let help = "run its command by hand to see its messages, or give a slow server a longer `--timeout`";
-            let own = own.into_iter().chain(failure.map(|failure| Finding::new(failure, help)));
+            let own = own.into_iter().chain(failure.map(|failure| Finding::new(failure, NOT_STARTED)));
             own.map(|finding| finding.about(subject)).chain(shared).for_each(|finding| self.report.add(finding));
             if let Some(server) = server.and_then(|index| self.report.servers.get_mut(index)) {
                 (server.ledger, server.tools) = (ledger, tools);

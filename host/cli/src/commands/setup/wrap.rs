@@ -33,10 +33,9 @@ fn local_command(fields: &Fields) -> Result<Vec<String>, Obstacle> {
     let words = entry::words(fields).ok_or("its `command` is not a text, or its `args` not a list of texts")?;
     let program = words.first().map_or("", String::as_str);
     let place = ["experimental_environment", "environment_id"].into_iter().find_map(|key| entry::text(fields, key));
-    let is_a_line = program.contains(' ') && !program.contains('$') && !Path::new(program).is_file();
     let obstacle = if program.is_empty() {
         "its `command` is empty"
-    } else if is_a_line || program.starts_with('~') {
+    } else if is_a_command_line(program) || program.starts_with('~') {
         "its `command` needs a shell; give the program alone, with no `~`, and the rest in `args`"
     } else if fields.get("sandboxEnabled") == Some(&true.into()) {
         "its sandbox would keep the proxy from the ledger; allow that folder, and add the proxy by hand"
@@ -48,6 +47,13 @@ fn local_command(fields: &Fields) -> Result<Vec<String>, Obstacle> {
         return Ok(words);
     };
     Err(obstacle.into())
+}
+
+/// Cursor takes `npx -y shop` for a command. The space in `C:\Program Files\nodejs\npx` is only a folder's.
+fn is_a_command_line(program: &str) -> bool {
+    let path = Path::new(program);
+    let name = path.file_name().filter(|_| path.parent().is_some_and(Path::is_dir)).unwrap_or(path.as_os_str());
+    name.to_string_lossy().contains(' ') && !program.contains('$') && !path.is_file()
 }
 
 /// `earlier` is the entry before it was wrapped, if that is known. It only chooses between spellings.
