@@ -105,12 +105,13 @@ fn it_finds_every_client_does_nothing_the_second_time_and_is_undone_to_the_byte(
     desk.run_in_project(&["install"]).exits(0).prints("guarded already").prints("nothing to change");
     assert_eq!(files.iter().map(|file| desk.read(file)).collect::<Vec<_>>(), installed);
 
-    let copies = desk.shell("find . -path '*onceguard/installed*' | wc -l; find . -path '*/installed*' -perm /077", "");
+    let copies =
+        desk.shell("find . -path '*onceguard/installed-v1*' | wc -l; find . -path '*/installed*' -perm /077", "");
     assert_eq!(copies.out.trim(), "16");
     // From another folder, it still knows of the project's files.
     desk.run(&["uninstall", "--yes"]).exits(0);
     files.iter().for_each(|file| assert_eq!(desk.read(file), original(file)));
-    assert_eq!(desk.shell("find . -path '*onceguard/installed/*'", "").out, "");
+    assert_eq!(desk.shell("find . -path '*onceguard/installed-v1/*'", "").out, "");
 }
 
 #[test]

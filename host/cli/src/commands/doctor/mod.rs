@@ -1,6 +1,7 @@
 //! Says what is guarded, and what is wrong. It calls no tool, and changes no client's file and no ledger.
 
 mod examine;
+mod faults;
 mod launch;
 mod report;
 
@@ -15,7 +16,7 @@ use self::launch::{Launch, Variables};
 use self::report::{Finding, Guarding, Report, Server};
 use super::setup::clients::{self, Client, ConfigArg, Source};
 use super::setup::entry::{self, Entry, Fields, Wrapper};
-use super::setup::hooks::{self, Hook, SKIP_PROXIED};
+use super::setup::hooks::{self, Hook};
 use super::setup::plan::Config;
 use super::setup::{program, secrets, wrap};
 use crate::exit::Exit;
@@ -90,9 +91,9 @@ pub fn run(args: Args, program: &OsStr) -> Result<Exit> {
     doctor.examine(&program::locate(program)?);
     let (report, mut out) = (doctor.report, Out::default());
     if doctor.args.json {
-        report.print_json(&mut out)?
+        report.print_json(&mut out)?;
     } else {
-        report.print(&mut out)?
+        report.print(&mut out)?;
     }
     Ok(if report.problems.is_empty() { Exit::Done } else { Exit::Refused })
 }
@@ -106,16 +107,7 @@ impl Doctor {
 
     fn see_hook(&mut self, hook: &Hook, all: &[Hook]) {
         let subject = format!("the hook in `{}`", hook.settings.display());
-        self.check_program(&subject, &hook.program, "run `onceguard hook install` again, with the same flags");
-        // Claude Code runs equal commands once.
-        let is_rival = |other: &&Hook| {
-            let is_near = other.project.is_none() || other.project == hook.project;
-            is_near && other.settings != hook.settings && (&other.program, &other.flags) != (&hook.program, &hook.flags)
-        };
-        if let Some(other) = all.iter().take_while(|other| !std::ptr::eq(*other, hook)).find(is_rival) {
-            let message = format!("calls are guarded twice, since `{}` has one too", other.settings.display());
-            self.report.add(Finding::new(message, "delete the four entries from one of them").about(&subject));
-        }
+        faults::of_hook(hook, all).for_each(|fault| self.report.add(fault.about(&subject)));
         if self.trusts(hook.project.as_deref()) {
             self.see_guard(&subject, hook_flags(hook), hook.project.as_deref());
         }
@@ -135,22 +127,7 @@ impl Doctor {
             Some(hook) => (Guarding::Hook, Some(*hook)),
             None => (if proxies > 0 { Guarding::Shadow } else { Guarding::None }, None),
         };
-        if proxies > 1 {
-            self.report.add(Finding::new("it is guarded twice, by two proxies", "remove one of them").about(&subject));
-        }
-        if let Some(hook) = hooks.iter().find(|hook| guard == Guarding::Proxy && !hook.has(SKIP_PROXIED)) {
-            let message = format!("it is guarded twice, by the proxy and the hook in `{}`", hook.settings.display());
-            let help = "run `onceguard hook install` again, and the hook will leave it to the proxy";
-            self.report.add(Finding::new(message, help).about(&subject));
-        }
-        if let Some(proxy) = &proxy {
-            let help = match (proxy.is_installed(), Path::new(&proxy.program).is_absolute()) {
-                (true, true) => "run `onceguard install` again",
-                (_, true) => "put the path of `onceguard` in its `command`",
-                (_, false) => "put `onceguard` on PATH",
-            };
-            self.check_program(&subject, &proxy.program, help);
-        }
+        faults::of_entry(&entry.fields, &hooks).into_iter().for_each(|fault| self.report.add(fault.about(&subject)));
         let mut notes = Vec::new();
         if guard == Guarding::Hook && source.client == Client::Several {
             notes.push("only in Claude Code, and not in the other clients that read this file".to_owned());
@@ -221,13 +198,6 @@ impl Doctor {
         let server = Some(self.report.servers.len());
         self.cases.extend(launch.ok().map(|launch| Case { subject, server, launch }));
         why_not.filter(|why| !why.is_empty()).map(|why| format!("its tools were not listed: {why}"))
-    }
-
-    fn check_program(&mut self, subject: &str, program: &str, help: &str) {
-        let is_findable = Path::new(program).is_absolute() || !program.contains(['/', '\\', '$']);
-        if is_findable && program::find(Path::new(program)).is_none() {
-            self.report.add(Finding::new(format!("the program `{program}` is missing"), help).about(subject));
-        }
     }
 
     /// A server that several clients start alike is started once.

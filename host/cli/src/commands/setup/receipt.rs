@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{folder_in, hex_digest};
 
-const VERSION: u32 = 1;
+/// Another version of the format would have another folder.
+const FOLDER: &str = "installed-v1";
 
 #[derive(Serialize, Deserialize)]
 pub struct Receipt {
-    version: u32,
     path: PathBuf,
     pub before: String,
     /// The SHA-256 of what `install` wrote.
@@ -37,7 +37,7 @@ pub fn keep(path: &Path, before: &str, after: &str) -> Result<()> {
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
     builder.recursive(true).create(&folder)?;
-    let receipt = Receipt { version: VERSION, path: path.to_owned(), before: before.into(), after: hex_digest(after) };
+    let receipt = Receipt { path: path.to_owned(), before: before.into(), after: hex_digest(after) };
     // A temporary file is made for its owner alone.
     let draft = tempfile::NamedTempFile::new_in(folder)?;
     fs::write(&draft, serde_json::to_vec(&receipt)?)?;
@@ -61,7 +61,7 @@ pub fn paths() -> Vec<PathBuf> {
 }
 
 fn read(place: &Path) -> Option<Receipt> {
-    serde_json::from_slice(&fs::read(place).ok()?).ok().filter(|receipt: &Receipt| receipt.version == VERSION)
+    serde_json::from_slice(&fs::read(place).ok()?).ok()
 }
 
 fn place(path: &Path) -> Option<PathBuf> {
@@ -70,5 +70,5 @@ fn place(path: &Path) -> Option<PathBuf> {
 
 fn folder() -> Option<PathBuf> {
     let state = folder_in("ONCEGUARD_STATE").or_else(|| Some(dirs::data_local_dir()?.join("onceguard")));
-    Some(state?.join("installed"))
+    Some(state?.join(FOLDER))
 }
