@@ -106,6 +106,7 @@ func Open(options Options) (*Guard, error) {
 	if options.HookTimeout < 0 || options.MaxMemoryBytes < 0 || options.MaxPolicyBytes < 0 {
 		return nil, errors.New("a limit cannot be negative")
 	}
+	options.Logger = cmp.Or(options.Logger, slog.Default())
 	g := &Guard{
 		setup: engine.Setup{Ledger: options.Ledger, HookTimeout: cmp.Or(options.HookTimeout, defaultHookTimeout)},
 		options: configuration{
@@ -115,7 +116,7 @@ func Open(options Options) (*Guard, error) {
 		},
 		// In shadow the guard makes no request of its own.
 		learns:    options.Learn && !options.Shadow,
-		logger:    cmp.Or(options.Logger, slog.Default()),
+		logger:    options.Logger,
 		engines:   map[string]*engine.Engine{},
 		functions: map[string]function{},
 	}
@@ -175,6 +176,10 @@ func load(options Options) (compiled *guest.Component, revision string, err erro
 			cache = ""
 		}
 		compiled, err = guest.Compile(component, cmp.Or(options.MaxMemoryBytes, defaultMaxMemoryBytes), cache)
+		if err == nil && cache != "" && !compiled.IsCached {
+			options.Logger.Warn("onceguard: the cache of compiled code could not be used, which slows the start; "+
+				"it must be a folder that this user alone can write to", "folder", cache)
+		}
 	}
 	if err != nil {
 		return nil, "", fmt.Errorf("cannot use %s: %w", name, err)

@@ -20,6 +20,8 @@ import (
 // InMemory names a ledger that ends with its process. It is for tests.
 const InMemory = ":memory:"
 
+const lastSeq = "SELECT coalesce(max(seq), 0) FROM log"
+
 // Closing any descriptor of a file drops the process's POSIX locks on it, so none is made while another Open locks it.
 var creating sync.Mutex
 
@@ -67,16 +69,19 @@ func (l *Ledger) Close() error {
 
 type store struct {
 	path string
-	// The file that was opened, under its name with no link in it, and its write-ahead log. SQLite never locks the log.
-	realPath      string
-	file, logFile os.FileInfo
-	log           *os.File
+	// The name with no link in it, and the files that were opened, by name.
+	realPath string
+	opened   map[string]os.FileInfo
+	// The write-ahead log is the one file that SQLite never locks, and so the one that we may open.
+	log *os.File
 
 	// Whoever has put an element in turn may use the connection and ended.
 	turn chan struct{}
 	*connection
 	// Once the ledger is closed, or found damaged, newer or gone, nothing more is written to it.
 	ended error
+	// The highest number that the audit log has had. Its last entry is never deleted.
+	lastSeq int64
 
 	// Flushes are numbered from 1, and one runs at a time.
 	flushing  sync.Mutex
@@ -95,12 +100,12 @@ func (s *store) openFile() (err error) {
 	if s.realPath, err = filepath.EvalSymlinks(s.path); err != nil {
 		return err
 	}
-	switch s.file, err = os.Stat(s.realPath); {
+	switch file, err := os.Stat(s.realPath); {
 	case err != nil:
 		return err
-	case !s.file.Mode().IsRegular():
+	case !file.Mode().IsRegular():
 		return errors.New("it is not a file")
-	case s.file.Size() == 1:
+	case file.Size() == 1:
 		// SQLite would take it for an empty one.
 		return damaged("it is one byte long")
 	}
@@ -109,15 +114,24 @@ func (s *store) openFile() (err error) {
 		return err
 	}
 	if err = patiently(func() error { return s.prepare(true) }); err == nil {
-		if s.logFile, err = os.Stat(s.realPath + "-wal"); err == nil {
-			s.log, err = os.OpenFile(s.realPath+"-wal", os.O_RDWR, 0)
-		}
+		err = s.noteFiles()
 	}
 	if err != nil && noLog == nil {
 		s.closeUntouched(s.realPath)
 	} else if err != nil {
 		s.close()
 	}
+	return err
+}
+
+func (s *store) noteFiles() (err error) {
+	s.opened = map[string]os.FileInfo{}
+	for _, path := range []string{s.path, s.realPath + "-wal", s.realPath + "-shm"} {
+		if s.opened[path], err = os.Stat(path); err != nil {
+			return err
+		}
+	}
+	s.log, err = os.OpenFile(s.realPath+"-wal", os.O_RDWR, 0)
 	return err
 }
 
@@ -155,15 +169,23 @@ func (s *store) fault(err error) error {
 
 // checkPlace fails once others would no longer see this process's writes, nor it theirs or a halt.
 func (s *store) checkPlace() error {
-	if s.log == nil {
-		return nil
-	}
-	for path, opened := range map[string]os.FileInfo{s.path: s.file, s.realPath + "-wal": s.logFile} {
-		if found, err := os.Stat(path); err != nil || !os.SameFile(found, opened) {
-			return refusal("was deleted or replaced while this process had it open; open it again")
+	for path, opened := range s.opened {
+		// A checkpoint may empty the log.
+		found, err := os.Stat(path)
+		if err != nil || !os.SameFile(found, opened) || found.Size() == 0 && path != s.log.Name() {
+			return refusal(fmt.Sprintf("takes no more writes, since `%s` was deleted, emptied or replaced while this process had it open", filepath.Base(path)))
 		}
 	}
 	return nil
+}
+
+// checkLog refuses a ledger that has gone back in time, as it does when SQLite restores a backup into it.
+func (s *store) checkLog() error {
+	seen := s.lastSeq
+	if err := s.ask(lastSeq, &s.lastSeq); err != nil || s.lastSeq >= seen {
+		return err
+	}
+	return refusal("takes no more writes, since an older copy was put in its place while this process had it open")
 }
 
 func (s *store) takeTurn() error {
@@ -203,6 +225,9 @@ func (s *store) Begin() (ledger.Transaction, error) {
 	if err == nil {
 		// A newer onceguard may have upgraded the file since we opened it.
 		err = s.checkVersion()
+	}
+	if err == nil {
+		err = s.checkLog()
 	}
 	if err = s.fault(err); err != nil {
 		transaction{s}.Rollback()
@@ -296,13 +321,18 @@ func (t transaction) Log(event string) error {
 }
 
 func (t transaction) Commit(bool) error {
-	err := t.fault(t.execute("COMMIT"))
-	if err != nil {
-		t.Rollback()
-	} else {
-		t.endTurn()
+	var logged int64
+	err := t.ask(lastSeq, &logged)
+	if err == nil {
+		err = t.execute("COMMIT")
 	}
-	return err
+	if err = t.fault(err); err != nil {
+		t.Rollback()
+		return err
+	}
+	t.lastSeq = logged
+	t.endTurn()
+	return nil
 }
 
 func (t transaction) Rollback() {

@@ -27,6 +27,8 @@ type Component struct {
 	compiled wazero.CompiledModule
 	// MemoryBytes caps the memory of each instance.
 	MemoryBytes int64
+	// IsCached is false if the next process must compile it again.
+	IsCached bool
 }
 
 type identity struct {
@@ -84,7 +86,7 @@ func compile(module []byte, memoryBytes int64, entry string) (*Component, error)
 	if err != nil {
 		return nil, fmt.Errorf("it cannot be compiled: %w", err)
 	}
-	return &Component{runtime, compiled, memoryBytes}, nil
+	return &Component{runtime, compiled, memoryBytes, entry != ""}, nil
 }
 
 func (c *Component) link() error {
