@@ -140,10 +140,11 @@ func (a *Answer) said() string {
 	if a.outcome == nil {
 		return ""
 	}
+	shown := returned(Result{Value: a.Value}).outcome.Value
 	// A string is shown without its quotes, and null as nothing.
 	var text string
-	if decode(a.outcome.Value, &text) != nil {
-		return a.outcome.Value
+	if decode(shown, &text) != nil {
+		return shown
 	}
 	return text
 }

@@ -198,10 +198,11 @@ func (d *driver) answer(reply guest.Reply) *Answer {
 	for _, end := range d.own {
 		switch {
 		case end.request.Number != d.ownNumber:
-		case end.silence != "":
-			answer.Err = end.err
-		case reply.Body == guest.AsReturned:
+		case end.silence == "" && reply.Body == guest.AsReturned:
 			answer.takeOwn(end)
+		case end.silence != "" || end.outcome.Kind == guest.NotSent:
+			// The guard's notice quotes no tool, and the program must still learn the cause.
+			answer.Err = end.err
 		}
 	}
 	return answer

@@ -14,6 +14,7 @@ type object = map[string]any
 var errBrokenText = errors.New("it holds text that is not UTF-8")
 
 // encode fails on a value that has no faithful JSON form, since two such values could share one text.
+// If only its text is at fault, it also gives the JSON with that mended.
 func encode(value any) (string, error) {
 	var written strings.Builder
 	encoder := json.NewEncoder(&written)
@@ -24,7 +25,7 @@ func encode(value any) (string, error) {
 	text := strings.TrimSuffix(written.String(), "\n")
 	// encoding/json writes this escape in place of each byte that is not UTF-8, and says nothing.
 	if !utf8.ValidString(text) || strings.Contains(text, `\ufffd`) && holdsBrokenText(reflect.ValueOf(value)) {
-		return "", errBrokenText
+		return strings.ToValidUTF8(text, "\uFFFD"), errBrokenText
 	}
 	return text, nil
 }

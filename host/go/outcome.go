@@ -61,7 +61,7 @@ func runTool(ctx context.Context, run runner, request *Request, hear func(ending
 
 func returned(result Result) ending {
 	text, err := encode(result.Value)
-	if err != nil {
+	if text == "" {
 		// The write has happened, so nothing about its result may hide that.
 		text = mustEncode(fmt.Sprintf("(%T)", result.Value))
 	}

@@ -303,7 +303,15 @@ func (t *Toolbox) factsOf(ctx context.Context, call Call, catalog *catalog) obje
 // pass runs a read as it is. It does not see the key of a write that it happens to run inside.
 func (t *Toolbox) pass(ctx context.Context, request *Request) (*Answer, error) {
 	answer := &Answer{Code: "pass"}
-	runTool(ctx, t.server.Run, request, answer.takeOwn)
+	// The guard never sees this result, so it is kept from being encoded.
+	var result Result
+	run := func(ctx context.Context, request *Request) (_ Result, err error) {
+		result, err = t.server.Run(ctx, request)
+		return Result{}, err
+	}
+	if runTool(ctx, run, request, answer.takeOwn); answer.Err == nil {
+		answer.Value = result.Value
+	}
 	t.guard.warnOfPanic(request.Tool, answer.Err)
 	if answer.IsError = answer.Err != nil; answer.IsError && ctx.Err() != nil {
 		return nil, ctx.Err()

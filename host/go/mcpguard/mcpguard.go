@@ -38,7 +38,7 @@ type Middleware struct {
 	options Options
 
 	mutex    sync.Mutex
-	sessions map[*mcp.ClientSession]*onceguard.Toolbox
+	sessions map[*mcp.ClientSession]*server
 	// The ticket of each call that stopped for input, by what its continuation will look like.
 	suspended map[[sha256.Size]byte]string
 }
@@ -47,7 +47,7 @@ type Middleware struct {
 func Install(client *mcp.Client, guard *onceguard.Guard, options Options) *Middleware {
 	m := &Middleware{
 		guard: guard, options: options,
-		sessions: map[*mcp.ClientSession]*onceguard.Toolbox{}, suspended: map[[sha256.Size]byte]string{},
+		sessions: map[*mcp.ClientSession]*server{}, suspended: map[[sha256.Size]byte]string{},
 	}
 	client.AddSendingMiddleware(m.sending)
 	client.AddReceivingMiddleware(m.receiving)
@@ -56,6 +56,14 @@ func Install(client *mcp.Client, guard *onceguard.Guard, options Options) *Middl
 
 // Toolbox gives a session's tools, to reconcile, undo or read in the background with.
 func (m *Middleware) Toolbox(session *mcp.ClientSession) (*onceguard.Toolbox, error) {
+	server, err := m.serverOf(session)
+	if err != nil {
+		return nil, err
+	}
+	return server.toolbox, nil
+}
+
+func (m *Middleware) serverOf(session *mcp.ClientSession) (*server, error) {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	if known := m.sessions[session]; known != nil {
@@ -73,7 +81,7 @@ func (m *Middleware) Toolbox(session *mcp.ClientSession) (*onceguard.Toolbox, er
 	if err != nil {
 		return nil, err
 	}
-	m.sessions[session] = toolbox
+	server.toolbox, m.sessions[session] = toolbox, server
 	go func() {
 		_ = session.Wait()
 		server.isClosed.Store(true)
@@ -83,18 +91,18 @@ func (m *Middleware) Toolbox(session *mcp.ClientSession) (*onceguard.Toolbox, er
 		defer m.mutex.Unlock()
 		delete(m.sessions, session)
 	}()
-	return toolbox, nil
+	return server, nil
 }
 
 func (m *Middleware) receiving(next mcp.MethodHandler) mcp.MethodHandler {
 	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
 		if session, ok := request.GetSession().(*mcp.ClientSession); ok && method == toolsChanged {
 			m.mutex.Lock()
-			toolbox := m.sessions[session]
+			server := m.sessions[session]
 			m.mutex.Unlock()
-			if toolbox != nil {
+			if server != nil {
 				// Afterwards, since until then the SDK would answer from its own cache.
-				defer toolbox.Refresh()
+				defer server.toolbox.Refresh()
 			}
 		}
 		return next(ctx, method, request)
@@ -110,18 +118,18 @@ func (m *Middleware) sending(next mcp.MethodHandler) mcp.MethodHandler {
 		if ours, ok := ctx.Value(madeUpKey{}).(*madeUp); ok && method == callTool {
 			return ours.sendOnce(ctx, next, request)
 		}
-		toolbox, err := m.Toolbox(session)
+		server, err := m.serverOf(session)
 		if err != nil {
 			return nil, err
 		}
 		if method == listTools {
-			return list(ctx, toolbox, next, request)
+			return list(ctx, server.toolbox, next, request)
 		}
 		params, ok := request.GetParams().(*mcp.CallToolParams)
 		if !ok {
 			return nil, errors.New("onceguard cannot guard a `tools/call` whose parameters are not `*mcp.CallToolParams`")
 		}
-		return m.call(context.WithValue(ctx, callerKey{}, &caller{next, *params}), toolbox, params)
+		return m.call(context.WithValue(ctx, callerKey{}, &caller{next, *params}), server, params)
 	}
 }
 
@@ -144,7 +152,7 @@ func list(ctx context.Context, toolbox *onceguard.Toolbox, next mcp.MethodHandle
 	return page, err
 }
 
-func (m *Middleware) call(ctx context.Context, toolbox *onceguard.Toolbox, params *mcp.CallToolParams) (mcp.Result, error) {
+func (m *Middleware) call(ctx context.Context, server *server, params *mcp.CallToolParams) (mcp.Result, error) {
 	call := onceguard.Call{Tool: params.Name, Args: params.Arguments, Meta: params.Meta}
 	for _, name := range callIDs {
 		if id, _ := params.Meta[name].(string); call.ID == "" {
@@ -160,11 +168,12 @@ func (m *Middleware) call(ctx context.Context, toolbox *onceguard.Toolbox, param
 		call.Continues = m.suspended[leg(params.RequestState)]
 		m.mutex.Unlock()
 	}
-	answer, err := toolbox.Call(ctx, call)
+	answer, err := server.toolbox.Call(ctx, call)
 	if err != nil {
 		return nil, err
 	}
-	result, err := present(answer)
+	outputSchema, _ := server.outputSchemas.Load(params.Name)
+	result, err := present(answer, outputSchema)
 	if err != nil {
 		return nil, err
 	}

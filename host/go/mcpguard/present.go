@@ -6,17 +6,18 @@ import (
 	"encoding/json"
 	"errors"
 
+	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"onceguard.invalid/onceguard"
 )
 
 // present makes a result of an error that comes with a notice, since a model is shown results and may never see an error.
-func present(answer *onceguard.Answer) (*mcp.CallToolResult, error) {
+func present(answer *onceguard.Answer, outputSchema any) (*mcp.CallToolResult, error) {
 	if failed, ok := errors.AsType[*clientError](answer.Err); ok && answer.Notice == "" {
 		return nil, failed.own
 	}
-	result := bodyOf(answer)
+	result := bodyOf(answer, outputSchema)
 	if result.NeedsInput() {
 		return result, nil
 	}
@@ -40,7 +41,7 @@ func present(answer *onceguard.Answer) (*mcp.CallToolResult, error) {
 }
 
 // bodyOf gives a result that may be changed.
-func bodyOf(answer *onceguard.Answer) *mcp.CallToolResult {
+func bodyOf(answer *onceguard.Answer, outputSchema any) *mcp.CallToolResult {
 	if own, ok := answer.Value.(*mcp.CallToolResult); ok {
 		return new(*own)
 	}
@@ -56,7 +57,21 @@ func bodyOf(answer *onceguard.Answer) *mcp.CallToolResult {
 	if said := bare.Text(); said != "" {
 		result.Content = append(result.Content, &mcp.TextContent{Text: said})
 	}
+	var value any
+	if outputSchema != nil && json.Unmarshal(recorded, &value) == nil && fits(value, outputSchema) {
+		result.StructuredContent = value
+	}
 	return result
+}
+
+// fits fetches nothing for a `$ref`.
+func fits(value, outputSchema any) bool {
+	var schema jsonschema.Schema
+	if text, err := json.Marshal(outputSchema); err != nil || json.Unmarshal(text, &schema) != nil {
+		return false
+	}
+	resolved, err := schema.Resolve(nil)
+	return err == nil && resolved.Validate(value) == nil
 }
 
 func escaped(block mcp.Content, label *onceguard.Label) mcp.Content {

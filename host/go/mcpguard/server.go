@@ -18,6 +18,8 @@ import (
 	"onceguard.invalid/onceguard"
 )
 
+const rejectedByTransport = -32005
+
 type (
 	callerKey  struct{}
 	madeUpKey  struct{}
@@ -46,7 +48,10 @@ func (m *madeUp) sendOnce(ctx context.Context, next mcp.MethodHandler, request m
 
 type server struct {
 	session  *mcp.ClientSession
+	toolbox  *onceguard.Toolbox
 	isClosed atomic.Bool
+	// By the tool's name, as last listed.
+	outputSchemas sync.Map
 }
 
 func (s *server) list(ctx context.Context) (definitions []onceguard.Definition, _ error) {
@@ -64,6 +69,7 @@ func (s *server) list(ctx context.Context) (definitions []onceguard.Definition, 
 			definition.Annotations = tool.Annotations
 		}
 		definitions = append(definitions, definition)
+		s.outputSchemas.Store(tool.Name, tool.OutputSchema)
 	}
 	return definitions, nil
 }
@@ -76,11 +82,29 @@ func (s *server) run(ctx context.Context, request *onceguard.Request) (onceguard
 	if err == nil {
 		return onceguard.Result{Value: result, Suspended: result.NeedsInput(), Lossy: mayHaveLostDigits(result.StructuredContent)}, nil
 	}
-	// The SDK wraps an error response once. Deeper down, the same type stands for failures of the transport.
-	if response, ok := errors.Unwrap(err).(*jsonrpc.Error); ok {
+	if response := responseIn(err); response != nil {
 		return onceguard.Result{}, &clientError{err, &onceguard.ToolError{Type: "jsonrpc", Code: response.Code, Message: response.Message}}
 	}
 	return onceguard.Result{}, &clientError{err, onceguard.ErrNoAnswer}
+}
+
+// The SDK ends every call that is out with this "invalid request" when it is the server's message that it cannot read.
+var _, errUnreadable = jsonrpc.DecodeMessage([]byte(`{"jsonrpc":"2.0"}`))
+
+// responseIn gives the server's error response, if that is what an error is. The SDK uses the same type for failures of
+// its own, whose codes must not be taken to say that the tool never ran.
+func responseIn(err error) *jsonrpc.Error {
+	cause := errors.Unwrap(err)
+	// A response that came with an HTTP error status stands before the SDK's own note of that.
+	if pair, ok := cause.(interface{ Unwrap() []error }); ok && len(pair.Unwrap()) == 2 {
+		if note, ok := pair.Unwrap()[1].(*jsonrpc.Error); ok && note.Code == rejectedByTransport {
+			cause = pair.Unwrap()[0]
+		}
+	}
+	if response, ok := cause.(*jsonrpc.Error); ok && cause != errUnreadable {
+		return response
+	}
+	return nil
 }
 
 func (s *server) send(ctx context.Context, request *onceguard.Request) (*mcp.CallToolResult, error) {

@@ -285,6 +285,8 @@ func TestAnAgentsLoopCallsByNameAndIsOfferedTheGuardsTool(t *testing.T) {
 	status := must(guard.Call(t.Context(), onceguard.Call{Tool: guard.OwnTools()[0].Name, Args: object{"action": "certify"}}))
 	equal(t, status.Failure(), nil)
 	holds(t, status.Text(), lost.Details.Write)
+	onceguard.Tool(guard, onceguard.Definition{Name: "get_file"}, func(context.Context, object) (string, error) { return "caf\xe9", nil })
+	equal(t, must(guard.Call(t.Context(), onceguard.Call{Tool: "get_file"})).Text(), "caf\uFFFD")
 	holds(t, must(guard.Call(t.Context(), onceguard.Call{Tool: "get_nothing"})).Text(), "there is no tool `get_nothing`")
 }
 

@@ -104,6 +104,7 @@ func TestTheRealGuardOutlivesACallThatNeedsTooMuchMemory(t *testing.T) {
 }
 
 func TestWhatIsNotAPlainGuardIsRefused(t *testing.T) {
+	t.Parallel()
 	wrapped, rules := filepath.Join(t.TempDir(), "wrapped.wasm"), fixtures+"/policy.toml"
 	run(t, variable(t, "ONCEGUARD"), "policy", "seal", rules, "--wrap", variable(t, "ONCEGUARD_WRAPPER"), "-o", wrapped)
 	module := scriptedModule("")
@@ -140,9 +141,10 @@ func TestTheSealedComponentOfTheFirstReleaseRunsAndSaysWhatItLacks(t *testing.T)
 
 type signer struct{ ed25519.PrivateKey }
 
-func newSigner() signer { return signer{must2(ed25519.GenerateKey(nil))} }
-
-func must2[T, U any](_ T, value U, err error) U { return must(value, err) }
+func newSigner() signer {
+	_, key, err := ed25519.GenerateKey(nil)
+	return signer{must(key, err)}
+}
 
 func (s signer) pem() string {
 	return string(pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: must(x509.MarshalPKIXPublicKey(s.Public()))}))

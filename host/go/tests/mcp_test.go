@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -46,7 +47,8 @@ func newShop() *shop {
 }
 
 func (s *shop) addCharge(meta mcp.Meta) {
-	s.add(&mcp.Tool{Name: "charge", Meta: meta, InputSchema: json.RawMessage(`{"type":"object","properties":{"amount":{},"note":{}}}`)},
+	s.add(&mcp.Tool{Name: "charge", Meta: meta, OutputSchema: json.RawMessage(`{"type":"object","required":["amount"]}`),
+		InputSchema: json.RawMessage(`{"type":"object","properties":{"amount":{},"note":{}}}`)},
 		func(request *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 			var made charge
 			check(json.Unmarshal(request.Params.Arguments, &made))
@@ -147,6 +149,7 @@ func TestMCPChargesTwiceWithNoGuardAndOnceWithOne(t *testing.T) {
 		equal(t, []any{charges, found.IsError}, []any{1, false})
 		holds(t, texts(found)[0], `"amount":5`)
 		holds(t, texts(found)[1], "was applied")
+		equal(t, found.StructuredContent.(object)["amount"], 5.0)
 	}
 }
 
@@ -186,12 +189,31 @@ func TestMCPOffersTheGuardsToolAndReplaysByTheCallsID(t *testing.T) {
 }
 
 func TestMCPHandsOverAnErrorResponseAsItCame(t *testing.T) {
-	session := newShop().guarded(t, onceguard.Options{})
-	for _, name := range []string{"create_nothing", "get_nothing"} {
-		response, ok := errors.AsType[*jsonrpc.Error](second(session.CallTool(t.Context(), &mcp.CallToolParams{Name: name})))
-		equal(t, ok, true)
-		equal(t, response.Code, jsonrpc.CodeInvalidParams)
+	for _, version := range []string{handshake, stateless} {
+		client := newClient(nil)
+		mcpguard.Install(client, open(t, onceguard.Options{}), mcpguard.Options{})
+		session := newShop().connect(t, client, version)
+		for _, name := range []string{"create_nothing", "get_nothing"} {
+			response, ok := errors.AsType[*jsonrpc.Error](second(session.CallTool(t.Context(), &mcp.CallToolParams{Name: name})))
+			equal(t, ok, true)
+			equal(t, response.Code, jsonrpc.CodeInvalidParams)
+		}
 	}
+}
+
+func TestMCPTakesAMessageThatItCannotReadForALostAnswer(t *testing.T) {
+	shop, client, guard := newShop(), newClient(nil), open(t, onceguard.Options{Policies: policy(noReadBack)})
+	mcpguard.Install(client, guard, mcpguard.Options{})
+	near, far := net.Pipe()
+	defer far.Close()
+	shop.add(&mcp.Tool{Name: "charge"}, func(*mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		far.Write([]byte(`{"jsonrpc":"2.0","result":{}}` + "\n"))
+		return textResult("charged"), nil
+	})
+	must(shop.Connect(t.Context(), &mcp.IOTransport{Reader: far, Writer: far}, nil))
+	session := must(client.Connect(t.Context(), &mcp.IOTransport{Reader: near, Writer: near}, nil))
+	holds(t, texts(must(session.CallTool(t.Context(), chargeOf(5)))), "invalid request")
+	equal(t, must(guard.List(t.Context(), onceguard.Filter{}))[0].State, "unknown")
 }
 
 func TestMCPRetryOfACancelledCallIsNotSentAndIsReconciled(t *testing.T) {

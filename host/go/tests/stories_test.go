@@ -71,7 +71,8 @@ func tellStory(t *testing.T, story string) {
 			cancel()
 		}
 		for _, event := range events {
-			hook := strings.Trim(at(event, "hook"), `"`)
+			var hook string
+			check(json.Unmarshal([]byte(at(event, "hook")), &hook))
 			// A request that times out after 1 ms must still be seen to start before the next one.
 			if number := hooks.add(hook); strings.HasPrefix(hook, "on-timeout") {
 				until(t, func() bool { return int(awaited.Load()) >= number || t.Context().Err() != nil })
