@@ -93,7 +93,8 @@ func (t *transaction) parameters(types *pgtype.Map, flush bool) ([][]byte, error
 func exchange(wire *pgconn.PgConn, timeout time.Duration) (last []byte, refused *pgconn.PgError, err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	err = errors.Join(wire.Conn().SetWriteDeadline(time.Now().Add(timeout)), wire.Frontend().Flush(), wire.Conn().SetWriteDeadline(time.Time{}))
+	_ = wire.Conn().SetWriteDeadline(time.Now().Add(timeout))
+	err = errors.Join(wire.Frontend().Flush(), wire.Conn().SetWriteDeadline(time.Time{}))
 	for err == nil {
 		var message pgproto3.BackendMessage
 		message, err = wire.ReceiveMessage(ctx)

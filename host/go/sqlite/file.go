@@ -92,7 +92,8 @@ type connection struct {
 func connect(path, mode string) (*connection, error) {
 	if path != InMemory {
 		// As a URI, so that a `?` in the name is not taken for options.
-		path = (&url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"), RawQuery: "mode=" + mode}).String()
+		rooted := "/" + strings.TrimPrefix(filepath.ToSlash(path), "/")
+		path = (&url.URL{Scheme: "file", Path: rooted, RawQuery: "mode=" + mode}).String()
 	}
 	pool, err := sql.Open("sqlite", path)
 	if err != nil {

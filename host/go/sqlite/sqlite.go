@@ -173,7 +173,7 @@ func (s *store) checkPlace() error {
 		// A checkpoint may empty the log.
 		found, err := os.Stat(path)
 		if err != nil || !os.SameFile(found, opened) || found.Size() == 0 && path != s.log.Name() {
-			return refusal(fmt.Sprintf("takes no more writes, since `%s` was deleted, emptied or replaced while this process had it open", filepath.Base(path)))
+			return disturbed("`" + filepath.Base(path) + "` was deleted, emptied or replaced")
 		}
 	}
 	return nil
@@ -185,7 +185,11 @@ func (s *store) checkLog() error {
 	if err := s.ask(lastSeq, &s.lastSeq); err != nil || s.lastSeq >= seen {
 		return err
 	}
-	return refusal("takes no more writes, since an older copy was put in its place while this process had it open")
+	return disturbed("an older copy was put in its place")
+}
+
+func disturbed(how string) refusal {
+	return refusal("takes no more writes, since " + how + " while this process had it open")
 }
 
 func (s *store) takeTurn() error {

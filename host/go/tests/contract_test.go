@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"go/ast"
@@ -97,7 +98,8 @@ func publicNames(folder string) (names []string) {
 	add := func(words ...string) { names = append(names, found.Name+" "+strings.Join(words, " ")) }
 	addAll := func(owner string, functions []*doc.Func, values []*doc.Value) {
 		for _, function := range functions {
-			for _, parameter := range function.Decl.Type.Params.List {
+			results := cmp.Or(function.Decl.Type.Results, new(ast.FieldList))
+			for _, parameter := range slices.Concat(function.Decl.Type.Params.List, results.List) {
 				parameter.Names = slices.Repeat([]*ast.Ident{ast.NewIdent("_")}, len(parameter.Names))
 			}
 			signature := strings.NewReplacer("_, ", "_,", "_ ", "").Replace(types.ExprString(function.Decl.Type))

@@ -47,8 +47,9 @@ type Engine struct {
 	ledger   ledger.Ledger
 	// A hook takes a turn before it uses the ledger. There are fewer turns than instances, and a hook that must wait
 	// for one first gives its instance back, so a read never waits behind writes that wait for the ledger.
-	turns   *semaphore.Weighted
-	commits atomic.Uint64
+	turns *semaphore.Weighted
+	// Counts the commits that the ledger has answered.
+	answers atomic.Uint64
 }
 
 // Result is what came of a hook.
@@ -162,24 +163,26 @@ func (t *tries) once(turns int64) error {
 	t.wantsFlush = t.wantsFlush || access.flush
 	err = access.transaction.Commit(t.wantsFlush)
 	t.result.Stored = t.result.Stored || access.writtenBytes > 0 && (err == nil || errors.Is(err, ledger.ErrInDoubt))
+	if err == nil || errors.Is(err, ledger.ErrConflict) {
+		t.answers.Add(1)
+	}
 	if err != nil {
 		return LedgerError{err}
 	}
-	t.commits.Add(1)
 	return nil
 }
 
 // waitFor waits as long as the hooks ahead of this one are getting through.
 func (e *Engine) waitFor(turns int64) error {
 	for turns > 0 {
-		before := e.commits.Load()
+		before := e.answers.Load()
 		ctx, cancel := context.WithTimeout(context.Background(), ledger.Patience)
 		err := e.turns.Acquire(ctx, turns)
 		cancel()
 		if err == nil {
 			break
 		}
-		if e.commits.Load() == before {
+		if e.answers.Load() == before {
 			return LedgerError{fmt.Errorf("the ledger has taken no write for %v", ledger.Patience)}
 		}
 	}
