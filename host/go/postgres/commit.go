@@ -22,7 +22,7 @@ import (
 
 const (
 	commitHook = "SELECT onceguard.commit_hook($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)"
-	// How long a caller waits for a cancel request to leave.
+	// How long a caller waits for a cancel request to leave, since its process may be about to end.
 	cancelWait = 200 * time.Millisecond
 )
 
@@ -46,10 +46,7 @@ func (t *transaction) commit(flush bool) error {
 		send("COMMIT")
 		wire.Frontend().SendSync(&pgproto3.Sync{})
 		if changed, refused, err = exchange(wire, t.timeout); err != nil {
-			// A session that waits for a standby does not notice that its client has gone, and keeps its locks.
-			ctx, cancel := context.WithTimeout(context.Background(), cancelWait)
-			defer cancel()
-			_ = wire.CancelRequest(ctx)
+			cancelWork(wire, t.timeout)
 		}
 		return err
 	})
@@ -64,6 +61,19 @@ func (t *transaction) commit(flush bool) error {
 		return verdict{ledger.ErrConflict}
 	}
 	return nil
+}
+
+// cancelWork is for a session that waits for a standby. It does not notice that its client has gone, and keeps its locks.
+func cancelWork(wire *pgconn.PgConn, timeout time.Duration) {
+	ctx, done := context.WithTimeout(context.Background(), timeout)
+	go func() {
+		defer done()
+		_ = wire.CancelRequest(ctx)
+	}()
+	select {
+	case <-ctx.Done():
+	case <-time.After(cancelWait):
+	}
 }
 
 func (t *transaction) parameters(types *pgtype.Map, flush bool) ([][]byte, error) {

@@ -204,7 +204,7 @@ func TestACommitWhoseAnswerIsLostIsFoundOut(t *testing.T) {
 	equal(t, bank.charges.count(), 1)
 }
 
-func TestACommitWhoseWaitForAStandbyIsCancelledLicensesNoSend(t *testing.T) {
+func TestACommitThatNoStandbyConfirmsLicensesNoSend(t *testing.T) {
 	database := newDatabase()
 	bank := newBank(open(t, onceguard.Options{Ledger: database.open(t)}), nil)
 	standbys := func(names string) {
@@ -222,5 +222,24 @@ func TestACommitWhoseWaitForAStandbyIsCancelledLicensesNoSend(t *testing.T) {
 		return ctx.Err() != nil
 	})
 	holds(t, fails(t, err, onceguard.ErrGuardFailed), "did not confirm a commit")
+	equal(t, bank.charges.count(), 0)
+
+	// If nobody cancels the wait, the host gives up, and leaves no session behind that holds locks.
+	hasty := openURL(t, strings.Replace(database.url(), "connect_timeout=60", "connect_timeout=3", 1))
+	var waiting ledger.Transaction
+	until(t, func() bool { waiting, err = hasty.Begin(); return err == nil })
+	equal(t, errors.Is(waiting.Commit(true), ledger.ErrInDoubt), true)
+	until(t, func() bool {
+		return database.sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'") == "0"
+	})
+}
+
+func TestAServerThatNeverAnswersIsOutOfReach(t *testing.T) {
+	t.Parallel()
+	silent := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer silent.Close()
+	store := openURL(t, "postgres://ledger@"+silent.Addr().String()+"/ops?connect_timeout=1")
+	bank := newBank(open(t, onceguard.Options{Ledger: store}), nil)
+	holds(t, fails(t, bank.pay(t.Context(), 5), onceguard.ErrGuardFailed), "is out of reach")
 	equal(t, bank.charges.count(), 0)
 }
