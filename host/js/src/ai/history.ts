@@ -1,7 +1,6 @@
 // What the messages of a run say about one tool call.
 
 import type { ModelMessage } from "ai";
-import { sha256 } from "../node/wasm/cache.js";
 
 function parts(message: ModelMessage | undefined) {
   return typeof message?.content === "string"
@@ -26,30 +25,28 @@ export function approvedAt(toolCallId: string, messages: ModelMessage[]): number
 }
 
 /**
- * Some models give every call one id, so the id also names the point in the conversation: what the user has said and
- * which calls came before. Results and the model's prose are left out, since they differ when a run is replayed.
+ * Some models give every call one id, so a call is also known by its point in the conversation: what the user has said
+ * and which calls came before. Results and the model's prose are left out, since they differ in a replay.
  */
-export function callId(toolCallId: string, messages: ModelMessage[]): string {
+export function positionOf(toolCallId: string, messages: ModelMessage[]): string[][] {
   const before = messages.slice(0, approvedAt(toolCallId, messages));
-  const landmarks = before.flatMap((message) =>
+  return before.flatMap((message) =>
     parts(message).flatMap((part) => {
       if (part.type === "tool-call") return [[part.toolCallId, part.toolName]];
       return message.role === "user" ? [[part.type === "text" ? part.text : ""]] : [];
     }),
   );
-  // Some providers pack kilobytes of their own state into an id.
-  return `${toolCallId.slice(0, 64)}@${sha256(JSON.stringify([toolCallId, landmarks])).slice(0, 24)}`;
 }
 
-/** The ids of the calls in the model's last message that a person refused. */
-export function deniedCalls(messages: ModelMessage[]): string[] {
+/** The calls in the model's last message that a person refused. */
+export function deniedCalls(messages: ModelMessage[]): { id: string; position: unknown }[] {
   const at = messages.findLastIndex((message) => message.role === "assistant");
   return messages
     .slice(at + 1)
     .flatMap((message) =>
       parts(message).flatMap((part) =>
         part.type === "tool-result" && part.output.type === "execution-denied"
-          ? callId(part.toolCallId, messages.slice(0, at))
+          ? { id: part.toolCallId, position: positionOf(part.toolCallId, messages.slice(0, at)) }
           : [],
       ),
     );

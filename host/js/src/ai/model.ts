@@ -1,9 +1,9 @@
 // The two things that no tool is told: that a person refused its call, and that the run is ending.
 
 import { type LanguageModelMiddleware, type ModelMessage, wrapLanguageModel } from "ai";
-import { APPROVER, DEFAULT_SCOPE } from "../core/core.js";
-import { OnceguardError } from "../core/errors.js";
-import { coreOf, type Guard } from "../node/guard.js";
+import { Adapter } from "../adapter/index.js";
+import { DEFAULT_SCOPE } from "../core/core.js";
+import type { Guard } from "../guard/guard.js";
 import { deniedCalls } from "./history.js";
 
 export interface GuardModelOptions {
@@ -23,27 +23,27 @@ export function guardModel(
   options: GuardModelOptions = {},
 ): ReturnType<typeof wrapLanguageModel> {
   if (typeof model !== "object") throw new TypeError("`guardModel` takes a provider's model, not a model's name");
-  const currentScope = () => options.scope ?? coreOf(guard).scopes.getStore()?.name ?? DEFAULT_SCOPE;
+  const adapter = new Adapter(guard, [], options);
   const middleware: LanguageModelMiddleware = {
     async transformParams({ params }) {
-      await rejectDenied(guard, currentScope(), params).catch(coreOf(guard).host().warn);
+      await adapter.reject(deniedCalls(params.prompt as ModelMessage[]));
       return params;
     },
     async wrapGenerate({ doGenerate, params }) {
       const result = await doGenerate();
-      const text = result.content.some(callsTool) ? undefined : await closingText(guard, currentScope(), params);
+      const text = result.content.some(callsTool) ? undefined : await closingText(adapter, undefined, params);
       return text ? { ...result, content: [...result.content, { type: "text", text }] } : result;
     },
     async wrapStream({ doStream, params }) {
       // Whoever reads the stream may be outside the scope.
-      const scope = currentScope();
+      const scope = adapter.scope() ?? DEFAULT_SCOPE;
       const result = await doStream();
       let goesOn = false;
       const stream = result.stream.pipeThrough(
         new TransformStream({
           async transform(part, controller) {
             goesOn ||= callsTool(part);
-            const delta = part.type === "finish" && !goesOn && (await closingText(guard, scope, params));
+            const delta = part.type === "finish" && !goesOn && (await closingText(adapter, scope, params));
             if (delta) {
               controller.enqueue({ type: "text-start", id: NOTICE_ID });
               controller.enqueue({ type: "text-delta", id: NOTICE_ID, delta });
@@ -63,19 +63,9 @@ function callsTool(part: { type: string; providerExecuted?: boolean }): boolean 
   return part.type === "tool-call" && !part.providerExecuted;
 }
 
-/** What to add to the answer. A guard that cannot certify says that, and the run keeps its answer. */
-async function closingText(guard: Guard, scope: string, { responseFormat }: Params): Promise<string | undefined> {
-  const { notice } = await coreOf(guard).review({ command: "certify", scope });
-  if (!notice) return undefined;
-  coreOf(guard).host().warn(new OnceguardError(notice));
+/** What to add to the answer. */
+async function closingText(adapter: Adapter, scope: string | undefined, params: Params): Promise<string | undefined> {
+  const notice = await adapter.closingNotice(scope);
   // Text after a structured answer would break its parsing.
-  return responseFormat?.type === "json" ? undefined : `\n\n${notice}`;
-}
-
-async function rejectDenied(guard: Guard, scope: string, { prompt }: Params): Promise<void> {
-  const denied = deniedCalls(prompt as ModelMessage[]);
-  if (denied.length === 0) return;
-  for (const { id, state, call_id } of await guard.list({ scope, open: true })) {
-    if (state === "waiting" && denied.includes(call_id as string)) await guard.reject(id, { by: APPROVER });
-  }
+  return notice && params.responseFormat?.type !== "json" ? `\n\n${notice}` : undefined;
 }

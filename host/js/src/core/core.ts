@@ -80,6 +80,13 @@ export interface Toolbox {
   reads: Reader["tools"];
 }
 
+/** The details of the `label` command. */
+export interface Label {
+  open: string;
+  close: string;
+  escapes: [from: string, to: string][];
+}
+
 export interface FunctionTool {
   server: string;
   definition: ToolDefinition;
@@ -226,6 +233,20 @@ export class Core {
   /** Gives the details of a command that was carried out. */
   async command<T>(command: object, runner?: Runner, signal?: AbortSignal): Promise<T> {
     return detailsOf(await this.review(command, runner, signal));
+  }
+
+  /** A new source label, if the policy asks for them. The ticket is not finished, since that would use the ledger. */
+  async label(server: string | undefined, tool: string, callId: string | undefined): Promise<Label | undefined> {
+    if (!this.host().engine.settings["label-sources"]) return undefined;
+    const command = { command: "label", server, tool, call_id: callId?.toWellFormed() };
+    try {
+      const step = await new Ticket(this.host()).run(JSON.stringify(command));
+      if (step.tag === "reply" && step.val.code === "ok") return JSON.parse(step.val.details);
+      throw new OnceguardError((step.tag === "reply" && step.val.notice) || "the guard gave none");
+    } catch (error) {
+      this.warnOf(`a result of \`${tool}\` has no source label: ${(error as Error).message}`);
+      return undefined;
+    }
   }
 
   /** All the pages of the `list` command. */

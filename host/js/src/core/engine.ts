@@ -17,6 +17,7 @@ export interface Settings {
   fallback: string;
   "policy-digest": string;
   "max-value-bytes": number;
+  "label-sources"?: boolean;
 }
 
 export type Hook<T> = (exports: Exports) => T;

@@ -8,7 +8,7 @@ import { type Dispatch, TOO_LATE } from "../core/driver.js";
 import { NotSentError } from "../core/errors.js";
 import { isObject } from "../core/json.js";
 import { type Own, type Result, raised, returned, type Silence } from "../core/outcome.js";
-import { type CallParams, type Client, isErrorResponse, silenceIn } from "./sdk.js";
+import { type CallParams, type Client, isErrorResponse, kindOf, silenceIn } from "./sdk.js";
 
 /** The server refused the request for its headers before any tool ran, and version 2 sends it again with new ones. */
 const HEADER_MISMATCH = -32020;
@@ -72,10 +72,4 @@ export async function send(
   if (silence && !(heard.error instanceof NotSentError)) return { silence, error: heard.error };
   const type = exchange.response && isErrorResponse(heard.error) ? "jsonrpc" : undefined;
   return { outcome: raised(heard.error, type).outcome, own };
-}
-
-function kindOf(result: unknown): "returned" | "suspended" | "accepted" {
-  if (!isObject(result)) return "returned";
-  if (result.resultType === "input_required") return "suspended";
-  return result.resultType === "task" || (isObject(result.task) && "taskId" in result.task) ? "accepted" : "returned";
 }

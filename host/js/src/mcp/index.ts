@@ -1,16 +1,18 @@
 // The adapter for the MCP TypeScript client: `@modelcontextprotocol/sdk` 1 and `@modelcontextprotocol/client` 2.
 
+import { isFromTool } from "../adapter/answer.js";
+import { Wording } from "../adapter/wording.js";
 import { throwOwnError } from "../core/answer.js";
 import type { Core } from "../core/core.js";
 import type { Dispatch } from "../core/driver.js";
 import { decodeForWire, encode } from "../core/json.js";
 import type { Offers } from "../core/offers.js";
 import type { Result, Silence } from "../core/outcome.js";
+import { sha256 } from "../core/sha256.js";
 import type { CallContext, ToolDefinition } from "../core/types.js";
-import { coreOf, type Guard } from "../node/guard.js";
-import { sha256 } from "../node/wasm/cache.js";
+import { coreOf, type Guard } from "../guard/guard.js";
 import { send, watch } from "./exchange.js";
-import { present } from "./present.js";
+import { present, worded } from "./present.js";
 import { afterParams, type CallParams, type Client, optionsIn, type RequestOptions, type ToolResult } from "./sdk.js";
 
 export interface GuardClientOptions {
@@ -162,13 +164,16 @@ class GuardedClient {
     const answer = await this.#core.call({ ...arrival, reads: () => this.#reads() }, (dispatch) =>
       dispatch.forAgent ? this.#send(dispatch, params, rest) : this.sendMadeUp(dispatch, meta ?? {}, options),
     );
-    if (!answer) return this.#client.callTool(params, ...rest);
+    const isOwnTool = this.#core.host(server).engine.settings.tools.some(({ name }) => name === tool);
+    const label = () => (isOwnTool ? undefined : this.#core.label(server, tool, id));
+    if (!answer) return worded(await this.#client.callTool(params, ...rest), new Wording(await label()));
     if (answer.outcome?.kind === "suspended") {
       this.#suspended.set(leg(JSON.parse(answer.outcome.value).requestState), answer.ticket);
       if (this.#suspended.size > MAX_SUSPENDED) this.#suspended.delete(this.#suspended.keys().next().value ?? "");
     }
     throwOwnError(answer, (notice) => this.#core.warnOf(notice));
-    return present(answer, this.#client, definition?.outputSchema);
+    const wording = new Wording(isFromTool(answer) ? await label() : undefined, answer.notice);
+    return present(answer, wording, this.#client, definition?.outputSchema);
   }
 
   /** It keeps whatever in the caller's `_meta` tells the server who is asking. */

@@ -1,9 +1,10 @@
 // Turns the guard's answer into a tool's result. The words are the guard's; only their place is chosen here.
 
+import type { Wording } from "../adapter/wording.js";
 import { errorText, isError } from "../core/answer.js";
 import type { Answer } from "../core/driver.js";
-import { isObject } from "../core/json.js";
-import { type Client, type ToolResult, validatorOf } from "./sdk.js";
+import { encode, isObject } from "../core/json.js";
+import { type Client, kindOf, type ToolResult, validatorOf } from "./sdk.js";
 
 /** Members that servers use to wrap a bare result. Under any other name, text would pass for a fact such as an id. */
 const WRAPPERS = ["result", "content", "text", "message", "output", "value", "data"];
@@ -11,9 +12,11 @@ const WRAPPERS = ["result", "content", "text", "message", "output", "value", "da
 const block = (text: string) => ({ type: "text", text });
 
 /** An error that comes with a notice becomes a result, since a model is shown results and may never see a throw. */
-export async function present(answer: Answer, client: Client, outputSchema: object | undefined): Promise<ToolResult> {
+export async function present(answer: Answer, wording: Wording, client: Client, outputSchema: object | undefined): Promise<ToolResult> {
   const { own, outcome, notice, details } = answer;
-  if (isError(answer)) return { content: [block(errorText(answer))], isError: true };
+  if (isError(answer)) {
+    return { content: [block(wording.show(errorText({ ...answer, notice: undefined }) || undefined))], isError: true };
+  }
   const value: unknown = own && "value" in own ? own.value : JSON.parse(outcome?.value ?? "null");
   if (outcome && outcome.kind !== "returned") return value as ToolResult;
 
@@ -25,7 +28,16 @@ export async function present(answer: Answer, client: Client, outputSchema: obje
     const structured = shapes(outputSchema, value, text ?? notice ?? "").find(accepts);
     if (structured !== undefined) result.structuredContent = structured;
   }
-  return notice === undefined ? result : { ...result, content: [...(result.content as unknown[]), block(notice)] };
+  return worded(result, wording);
+}
+
+/** A task's handle or a request for input is left as it is. */
+export function worded<Result extends ToolResult>(result: Result, wording: Wording): Result {
+  if (wording.isPlain || kindOf(result) !== "returned") return result;
+  const given = Array.isArray(result.content) ? result.content : [];
+  // Some harnesses show the structured content only where there is no other, and a label would then hide it.
+  const isHidden = given.length === 0 && result.structuredContent !== undefined && wording.notice === undefined;
+  return { ...result, content: wording.showParts(isHidden ? [block(encode(result.structuredContent).text)] : given) };
 }
 
 /** The natural shapes of a result that the guard built, best first. With no value, `text` is all there is to show. */

@@ -1,5 +1,6 @@
 // What differs between the two versions of the MCP TypeScript client. Neither is imported until it is needed.
 
+import { isObject } from "../core/json.js";
 import type { ToolDefinition } from "../core/types.js";
 
 export interface CallParams {
@@ -68,4 +69,10 @@ export function isErrorResponse(error: unknown): boolean {
     /^(Mcp|Protocol)Error$/.test(error.name) &&
     Number.isInteger((error as { code?: unknown }).code)
   );
+}
+
+export function kindOf(result: unknown): "returned" | "suspended" | "accepted" {
+  if (!isObject(result)) return "returned";
+  if (result.resultType === "input_required") return "suspended";
+  return result.resultType === "task" || (isObject(result.task) && "taskId" in result.task) ? "accepted" : "returned";
 }

@@ -1,22 +1,4 @@
-// A tool's output on its way to the model.
-
-import type { Tool } from "ai";
-
-export type ModelOutput = Awaited<ReturnType<NonNullable<Tool["toModelOutput"]>>>;
-
-/** What the SDK shows for a tool that has no `toModelOutput`. */
-export function plainOutput(output: unknown): ModelOutput {
-  if (typeof output === "string") return { type: "text", value: output };
-  return { type: "json", value: JSON.parse(JSON.stringify(output) ?? "null") };
-}
-
-/** The notice comes after the tool's own output. */
-export function withNotice(output: ModelOutput | undefined, notice: string): ModelOutput {
-  if (output?.type === "content") return { ...output, value: [...output.value, { type: "text", text: notice }] };
-  if (!output || output.type === "execution-denied") return { type: "text", value: notice };
-  const text = output.type === "text" || output.type === "error-text" ? output.value : JSON.stringify(output.value);
-  return { type: output.type.startsWith("error") ? "error-text" : "text", value: `${text}\n\n${notice}` };
-}
+// Tools that give several outputs while they work.
 
 /** A tool that streams gives its result last. */
 export async function lastOutput(output: unknown, onOutput?: (output: unknown) => void): Promise<unknown> {
