@@ -1,4 +1,4 @@
-// Fills dist/: the compiled source, the component, and its bindings, so that the built-in guard starts without jco.
+// Fills dist/ with the compiled source and with what it takes from the Rust host, all as modules that bundlers follow.
 
 import { execFileSync } from "node:child_process";
 import { copyFileSync, readFileSync, rmSync, writeFileSync } from "node:fs";
@@ -7,8 +7,9 @@ process.chdir(import.meta.dirname);
 rmSync("dist", { recursive: true, force: true });
 execFileSync(process.execPath, ["node_modules/typescript/bin/tsc"], { stdio: "inherit" });
 copyFileSync("../../LICENSE", "LICENSE");
-copyFileSync("../rust/guard.wasm", "dist/guard.wasm");
 
-const { cachedBindings } = await import("./dist/node/wasm/cache.js");
-const bindings = await cachedBindings(readFileSync("dist/guard.wasm"), "../../target/js-bindings");
-writeFileSync("dist/guard.bindings.json", JSON.stringify(bindings));
+const { prepare } = await import("./dist/node/wasm/prepare.js");
+const { emit } = await import("./dist/node/wasm/emit.js");
+await emit(await prepare("../rust/guard.wasm", undefined, "../../target/js-bindings"), "dist/built-in");
+const schema = readFileSync("../rust/src/ledger/postgres/schema.sql", "utf8");
+writeFileSync("dist/built-in/schema.js", `export default ${JSON.stringify(schema)};\n`);

@@ -16,6 +16,7 @@ export {
   RefusedError,
   RetryStoppedError,
 } from "./core/errors.js";
+export { currentRequest } from "./core/request.js";
 export type {
   CallContext,
   Certificate,
@@ -45,6 +46,5 @@ export {
   type SettlementOptions,
   type ShowOptions,
   type ToolOptions,
-} from "./node/guard.js";
-export type { GuardOptions } from "./node/options.js";
-export { currentRequest } from "./node/request.js";
+} from "./guard/guard.js";
+export type { GuardOptions } from "./guard/options.js";

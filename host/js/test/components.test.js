@@ -2,8 +2,11 @@ import assert from "node:assert/strict";
 import { chmodSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
+import { gunzipSync } from "node:zlib";
 import { parse } from "@bytecodealliance/jco-transpile/wasm-tools";
 import { ComponentError, GuardFailedError } from "onceguard";
+import builtIn from "../dist/built-in/node.js";
+import { sections } from "../dist/node/wasm/binary.js";
 import { sha256 } from "../dist/node/wasm/cache.js";
 import { failure, folder, open, REPOSITORY } from "./support/world.js";
 
@@ -13,8 +16,12 @@ const SCRIPTED = readFileSync(join(REPOSITORY, "host/rust/tests/host/support/scr
 const load = async (t, wat, options) => open(t, undefined, { guard: await parse(wat), cache: false, ...options });
 
 test("the package holds the Rust host's component", () => {
-  const [ours, theirs] = ["js/dist", "rust"].map((host) => readFileSync(join(REPOSITORY, "host", host, "guard.wasm")));
-  assert.ok(ours.length > 0 && ours.equals(theirs));
+  const component = readFileSync(join(REPOSITORY, "host/rust/guard.wasm"));
+  const forNode = gunzipSync(Buffer.from(Object.values(builtIn.modules)[0], "base64"));
+  assert.ok(forNode.equals(readFileSync(join(REPOSITORY, "host/js/dist/built-in/core0.wasm"))));
+  // Its memory section differs, which has been given a maximum.
+  const parts = [...sections(forNode)].filter(({ id }) => id !== 5);
+  assert.ok(forNode.length > 0.9 * component.length && parts.every(({ body }) => component.includes(body)));
 });
 
 test("G6: a broken guest sends nothing, and the next call gets a fresh instance", async (t) => {

@@ -5,8 +5,8 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { CallError, NotSentError, OutcomeUnknownError } from "onceguard";
+import { coreOf } from "../dist/guard/guard.js";
 import { systemClock } from "../dist/node/clock.js";
-import { coreOf } from "../dist/node/guard.js";
 import { SqliteLedger } from "../dist/node/sqlite/ledger.js";
 import { openWithStory, REPOSITORY, until } from "./support/world.js";
 

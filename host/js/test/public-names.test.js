@@ -33,7 +33,7 @@ function membersOf(entry, name) {
 test("the names are those that are pinned", async () => {
   const found = [];
   for (const [path, file] of Object.entries(JSON.parse(read("package.json")).exports)) {
-    if (!file.endsWith(".js")) continue;
+    if (path.startsWith("./internal/") || !file.endsWith(".js")) continue;
     const [entry, types] = [join("onceguard", path), file.replace(/js$/, "d.ts")];
     const names = exportsOf(types);
     for (const value of Object.keys(await import(entry))) assert.ok(names.includes(value), `${value} has no type`);

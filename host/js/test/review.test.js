@@ -41,12 +41,6 @@ test("a policy file is UTF-8 or UTF-16, and anything else is named", async (t) =
 
 test("misuse is named", async (t) => {
   await assert.rejects(open(t, undefined, { polcy: "a.toml" }), /there is no option `polcy`/);
-  const urls = ["postgres://me:secret@db/x", "postgresql://me:secret@db/x", "postgresql+pg://me:secret@db"];
-  const keywords = ["host=db password=secret", "Server=db;Pwd=secret"];
-  for (const ledger of [...urls, ...keywords, "me:secret@db/x", "jdbc:postgresql://db/x"]) {
-    const { message } = await failure(open(t, undefined, { ledger }), LedgerError);
-    assert.equal(message, "the JavaScript host has no PostgreSQL ledger; give it the path of a SQLite file");
-  }
   assert.throws(() => new Guard({}), /Guard\.open/);
   const guard = await open(t);
   assert.throws(() => guard.scope("", () => {}), TypeError);

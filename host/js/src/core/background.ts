@@ -9,12 +9,14 @@ import type { Host } from "./ticket.js";
 import type { Write } from "./types.js";
 
 /** The guard wants no read sooner than this after a call. */
-const FIRST_PAUSE_MS = 2000;
+export const FIRST_PAUSE_MS = 2000;
 const IDLE_MS = 30_000;
 /** Each holds on to the context of a call. */
 const MAX_FOLLOWED = 1000;
 /** A read that has been due for so long, and that no sweep was given, needs a tool that is not here. */
 const OVERDUE_MS = 10 * 60_000;
+/** An alarm or a scheduled function has only so long, so one `once` leaves the rest to the next. */
+const MAX_TURNS = 100;
 
 /** One tenant's tools. They run in the asynchronous context in which they were handed over. */
 export interface Reader {
@@ -59,13 +61,7 @@ export class Background {
     const { tenant, scope } = reader;
     const followed = async (command: Command) => {
       if (write) return command<Write>({ command: "peek", id: write }).then(Array.of<Write>, noneIfPruned);
-      const writes: Write[] = [];
-      let page: { writes: Write[]; next: string | null } | undefined;
-      do {
-        page = await command({ command: "list", scope, server, open: true, after: page?.next });
-        writes.push(...(page?.writes ?? []));
-      } while (page?.next);
-      return writes.filter((each) => each.tenant === tenant);
+      return listed(command, { scope, server, open: true }, tenant);
     };
     this.#add(this.#following, JSON.stringify([tenant, scope, server, write]), FIRST_PAUSE_MS, reader, followed);
     for (const [name, oldest] of this.#following) {
@@ -73,6 +69,24 @@ export class Background {
       oldest.stop.abort();
       this.#following.delete(name);
     }
+  }
+
+  /** Makes the reads that are due. Gives the instant at which to do so again, or nothing if no write needs that. */
+  async once(reader: Reader, signal: AbortSignal): Promise<number | undefined> {
+    const { clock } = this.#host;
+    const command: Command = (given) => this.#command(given, reader, signal);
+    const places = new Map<string, string>();
+    for (let turn = 0; turn < MAX_TURNS; turn++) {
+      const { nextAt, hasRead } = await this.#sweep(command, reader, places);
+      if (hasRead || places.size > 0 || nextAt <= clock.now()) continue;
+      const { scope, tenant } = reader;
+      const open = await listed(command, { scope, open: true }, tenant);
+      // Its host may yet die, or its tool time out.
+      if (open.some(({ state }) => state === "in-flight")) return nextAt;
+      const first = firstDue([...open, ...(await listed(command, { scope, flagged: true }, tenant))], clock.now());
+      return first === Infinity ? undefined : Math.max(nextAt, first);
+    }
+    return clock.now();
   }
 
   #add(
@@ -110,8 +124,7 @@ export class Background {
         const { nextAt, hasRead } = await this.#sweep(command, reader, places);
         loop.due = nextAt;
         if (followed && !hasRead && places.size === 0) {
-          const due = (await followed(command)).flatMap(({ sweep_at: at }) => at ?? []);
-          const first = Math.min(...due.filter((at) => at > clock.now() - OVERDUE_MS));
+          const first = firstDue(await followed(command), clock.now());
           if (first === Infinity) return;
           loop.due = Math.max(nextAt, first);
         }
@@ -171,6 +184,21 @@ export class Background {
     this.#stop();
     await Promise.allSettled(this.#commands);
   }
+}
+
+async function listed(command: Command, filter: object, tenant: string): Promise<Write[]> {
+  const writes: Write[] = [];
+  let page: { writes: Write[]; next: string | null } | undefined;
+  do {
+    page = await command({ ...filter, command: "list", after: page?.next });
+    writes.push(...(page?.writes ?? []));
+  } while (page?.next);
+  return writes.filter((each) => each.tenant === tenant);
+}
+
+function firstDue(writes: Write[], now: number): number {
+  const due = writes.flatMap(({ sweep_at: at }) => at ?? []).filter((at) => at > now - OVERDUE_MS);
+  return due.reduce((first, at) => Math.min(first, at), Infinity);
 }
 
 function noneIfPruned(error: unknown): Write[] {

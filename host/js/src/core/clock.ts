@@ -13,3 +13,11 @@ export interface Clock {
 export function inBackground(clock: Clock): Clock {
   return { now: () => clock.now(), sleep: (ms, signal) => clock.sleep(ms, signal, { background: true }) };
 }
+
+/**
+ * In real time, whatever the guard's clock.
+ * @internal
+ */
+export function pause(ms: number): Promise<void> {
+  return new Promise((resolve) => setTimeout(resolve, ms));
+}

@@ -11,11 +11,13 @@ import { decode, encode, isObject, restore } from "./json.js";
 import type { Ledger } from "./ledger.js";
 import { type Offers, Surveyor } from "./offers.js";
 import { notSent, type Result, raised, returned } from "./outcome.js";
+import { withRequest } from "./request.js";
+import { Scopes } from "./scopes.js";
 import { settlement } from "./settlement.js";
+import { sha256 } from "./sha256.js";
 import { type Host, Ticket } from "./ticket.js";
 import type { CallContext, ListFilter, ToolDefinition, ToolRequest, Write } from "./types.js";
 import type { Call, Document, Step } from "./wit.js";
-import type { Witness } from "./witness.js";
 
 export const DEFAULT_SCOPE = "default";
 /** Who the audit log says answered a question that the application put. */
@@ -26,22 +28,7 @@ export const FUNCTION_DROPS = ["meta", "unread-headers"];
 /** Asks a person. True approves the write, false rejects it, and nothing leaves it waiting. */
 export type Approver = (question: string) => boolean | undefined | Promise<boolean | undefined>;
 
-export interface Scope {
-  name: string;
-  context: CallContext;
-}
-
-/** What the language's standard library lacks, and the runtime must give. */
-export interface Platform {
-  /** Holds a scope for all the asynchronous work that starts inside `run`. */
-  scopes: { run<T>(scope: Scope, work: () => T): T; getStore(): Scope | undefined };
-  /** Does the same for the request that a tool is running for. */
-  withRequest<T>(request: ToolRequest, witness: Witness, work: () => T): T;
-  /** In hexadecimal. */
-  sha256(text: string): string;
-}
-
-export interface Setup extends Platform {
+export interface Setup {
   component: Component;
   ledger: Ledger;
   policies: Document[];
@@ -87,7 +74,7 @@ export interface FunctionTool {
 }
 
 export class Core {
-  readonly scopes: Platform["scopes"];
+  readonly scopes = new Scopes();
   /** The toolbox behind each thing that an adapter gave out. */
   readonly toolboxes = new WeakMap<object, Toolbox>();
   readonly surveyor: Surveyor;
@@ -103,14 +90,13 @@ export class Core {
 
   constructor(setup: Setup) {
     this.#setup = setup;
-    this.scopes = setup.scopes;
     this.surveyor = new Surveyor(this.host(), setup.learns);
     this.#background = new Background(this.host(), this.#closing.signal);
   }
 
   /** Each server's catalog gets a tool of the guard's under its own name, since some clients reject equal names. */
   host(catalog = ""): Host {
-    const { component, ledger, policies, options, clock, warn, sha256 } = this.#setup;
+    const { component, ledger, policies, options, clock, warn } = this.#setup;
     let host = this.#hosts.get(catalog);
     if (!host) {
       const named = catalog ? { ...options, "tool-suffix": sha256(catalog).slice(0, 6) } : options;
@@ -177,20 +163,34 @@ export class Core {
     this.#background.follow({ tenant, scope, tools, run }, server, write);
   }
 
-  /** With no toolbox, the tools are the registered functions. */
   readInBackground(toolbox: Toolbox | undefined, signal: AbortSignal | undefined): void {
-    const tenant = { ...this.scopes.getStore()?.context, ...toolbox?.owner.context }.tenant ?? "";
-    if (typeof tenant !== "string") throw new TypeError("a tenant is a string");
+    const reader = this.#reader(toolbox);
     if (toolbox && !this.#names.has(toolbox)) this.#names.set(toolbox, crypto.randomUUID());
+    this.#background.start(JSON.stringify([reader.tenant, toolbox && this.#names.get(toolbox)]), reader, signal);
+  }
+
+  async sweep(toolbox: Toolbox | undefined, signal: AbortSignal | undefined): Promise<number | undefined> {
+    const nextAt = await this.#background.once(this.#reader(toolbox), this.#untilClosed(signal));
+    if (nextAt !== undefined) await this.#setup.ledger.wakeBy?.(nextAt);
+    return nextAt;
+  }
+
+  /** With no toolbox, the tools are the registered functions. */
+  #reader(toolbox: Toolbox | undefined): Reader {
+    const tenant = { ...this.scopes.known()?.context, ...toolbox?.owner.context }.tenant ?? "";
+    if (typeof tenant !== "string") throw new TypeError("a tenant is a string");
     const registered = async () =>
       new Map([...this.#functions.values()].map((it) => [it.server, this.namesOn(it.server)]));
     const run = toolbox?.run ?? ((dispatch: Dispatch) => this.runRegistered(dispatch));
-    const reader = { tenant, scope: toolbox?.owner.scope, tools: toolbox?.reads ?? registered, run };
-    this.#background.start(JSON.stringify([tenant, toolbox && this.#names.get(toolbox)]), reader, signal);
+    return { tenant, scope: toolbox?.owner.scope, tools: toolbox?.reads ?? registered, run };
+  }
+
+  #untilClosed(signal: AbortSignal | undefined): AbortSignal {
+    return AbortSignal.any([this.#closing.signal, signal ?? []].flat());
   }
 
   settlement(id: string, timeoutMs: number, signal: AbortSignal | undefined): Promise<Write> {
-    return settlement(this.host(), id, timeoutMs, AbortSignal.any([this.#closing.signal, signal ?? []].flat()));
+    return settlement(this.host(), id, timeoutMs, this.#untilClosed(signal));
   }
 
   /** Whether this call needs a person's approval. Only then does it leave a trace, as a write that waits. */
@@ -205,7 +205,7 @@ export class Core {
   }
 
   #encode({ scope, id = "", server, tool, args, context }: Arrival): { call: Call; loss?: string } {
-    const around = this.scopes.getStore();
+    const around = this.scopes.getStore(scope);
     const whole = encode({ ...around?.context, ...context });
     if (whole.loss) throw new TypeError(`in the call's context, ${whole.loss}`);
     const name = scope ?? around?.name ?? DEFAULT_SCOPE;
@@ -282,7 +282,7 @@ export class Core {
     const request = witness.watchingKey({ key, headers, signal });
     try {
       const args = restore(decode(dispatch.args), original);
-      return returned(await this.#setup.withRequest(request, witness, () => run(args, request)));
+      return returned(await withRequest(request, witness, () => run(args, request)));
     } catch (error) {
       if (dispatch.forAgent && !witness.hasSeenRequests && showsRetries(error)) {
         this.warnOfRetries(`the tool \`${dispatch.tool}\``, "each try may write; turn that off, or pass the key on");

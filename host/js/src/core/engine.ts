@@ -19,7 +19,8 @@ export interface Settings {
   "max-value-bytes": number;
 }
 
-export type Hook<T> = (exports: Exports) => T;
+/** `now` is the ledger's time, if it keeps one. */
+export type Hook<T> = (exports: Exports, now?: number) => T;
 
 /** One hook's use of the ledger. */
 interface Access {
@@ -71,11 +72,11 @@ export class Engine {
 
   /**
    * Runs a hook, commits it, and flushes if it asked. If `keep` says no to its result, nothing is committed.
-   * A `FlushError` means that it was committed all the same.
+   * A `FlushError` means that it may have been committed all the same.
    */
   async run<T>(hook: Hook<T>, keep: (result: T) => boolean = () => true): Promise<T> {
     const { result, flush } = await this.#ledger.transact(
-      () => this.#runOnce(hook),
+      (now) => this.#runOnce((exports) => hook(exports, now)),
       (ran) => keep(ran.result),
     );
     if (flush && keep(result)) await this.#flush();

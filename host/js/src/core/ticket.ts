@@ -128,7 +128,7 @@ export class Ticket {
 
   #runNow<T>(hook: TimedHook<T>, keep?: (result: T) => boolean): Promise<T> {
     const { engine, clock } = this.#host;
-    return engine.run((exports) => hook(exports, BigInt(Math.floor(clock.now()))), keep);
+    return engine.run((exports, now = clock.now()) => hook(exports, BigInt(Math.floor(now))), keep);
   }
 
   #inTurn<T>(work: () => Promise<T>): Promise<T> {

@@ -1,6 +1,6 @@
 // Whom a key belongs to. The digests are those of the `onceguard` command, so that both can serve one ledger.
 
-import { sha256 } from "../node/wasm/cache.js";
+import { sha256 } from "../core/sha256.js";
 import type { Sender } from "./sdk.js";
 
 /** In the order of their names. */
@@ -50,7 +50,8 @@ function subjectIn(claims: Record<string, unknown> | undefined): string | undefi
 /** Whom a JSON Web Token says that it is for. Nothing here proves it. */
 function subjectOfToken(token: string): string | undefined {
   try {
-    return subjectIn(JSON.parse(Buffer.from(token.split(".")[1] ?? "", "base64url").toString()));
+    const claims = atob((token.split(".")[1] ?? "").replaceAll("-", "+").replaceAll("_", "/"));
+    return subjectIn(JSON.parse(new TextDecoder().decode(Uint8Array.from(claims, (byte) => byte.charCodeAt(0)))));
   } catch {
     return undefined;
   }

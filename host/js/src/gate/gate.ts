@@ -1,5 +1,6 @@
 import { ComponentError, PolicyError } from "../core/errors.js";
-import { type GuardOptions, openCore } from "../node/options.js";
+import { FOLLOWS_AWAIT } from "../core/variable.js";
+import { type GuardOptions, openCore } from "../guard/options.js";
 import type { CallerOf } from "./caller.js";
 import { type KeyTable, rowsOf } from "./keys/table.js";
 import { Recorder } from "./recorder.js";
@@ -7,7 +8,7 @@ import { serverIn } from "./sdk.js";
 import { GatedServer, type Shared } from "./server.js";
 
 /** These are about an agent's own conduct, and mean nothing in front of a service. */
-const AGENTS_OPTIONS = ["shadow", "repeat", "learn", "ask"] as const;
+const AGENTS_OPTIONS = ["shadow", "repeat", "learn", "ask", "alarm"] as const;
 
 export interface GateOptions extends Omit<GuardOptions, (typeof AGENTS_OPTIONS)[number]> {
   /** Part of each key's identity, so that services on one ledger stay apart. The default is `"gate"`. */
@@ -42,6 +43,8 @@ export class Gate implements AsyncDisposable {
     }
     if (recorded.length > 0 && !keys)
       throw new TypeError("`recorded` needs `keys`, the table that its tools record in");
+    // A tool would lose its key at its first `await`, and commit its effect with none.
+    if (keys && !FOLLOWS_AWAIT) throw new TypeError("`keys` needs `AsyncLocalStorage`; turn on `nodejs_compat`");
     const rows = keys && rowsOf(keys);
 
     const gate = { protocol: "mcp", "require-key": requireKey, retention, timeout };

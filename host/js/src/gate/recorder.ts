@@ -1,9 +1,9 @@
 // Tells a running tool which key it is to record, and answers the guard's questions about what was recorded.
 
-import { AsyncLocalStorage } from "node:async_hooks";
 import { messageOf, OnceguardError } from "../core/errors.js";
 import { decode, isObject } from "../core/json.js";
 import { notSent, type Result, raised, returned } from "../core/outcome.js";
+import { newVariable } from "../core/variable.js";
 import { type Rows, VERSION } from "./keys/rows.js";
 
 /** The read that the guard asks of its host. No client can call it. */
@@ -14,7 +14,7 @@ interface Recording {
   isDone: boolean;
 }
 
-const running = new AsyncLocalStorage<(() => Recording | undefined) | undefined>();
+const running = newVariable<(() => Recording | undefined) | undefined>();
 
 /** What the calling code is to record, if anything. */
 export function currentRecording(): Recording | undefined {

@@ -6,8 +6,7 @@ import { isAbsolute, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { messageOf, PolicyError } from "../core/errors.js";
 import type { Document } from "../core/wit.js";
-
-export type Path = string | URL;
+import type { Path } from "../guard/options.js";
 
 export function pathOf(path: Path): string {
   return typeof path === "string" ? path : fileURLToPath(path);

@@ -5,7 +5,8 @@ import { access, mkdir, readdir, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { ComponentError, messageOf } from "../core/errors.js";
 import type { Document } from "../core/wit.js";
-import { dataFolder, flushFolder, type Path, readDocument } from "./files.js";
+import type { Path } from "../guard/options.js";
+import { dataFolder, flushFolder, readDocument } from "./files.js";
 
 /** The id of a custom section, its size, and its name after the name's length. */
 const HEADER = Buffer.from("\x00\x7d\x13onceguard-signature");

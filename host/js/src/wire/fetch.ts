@@ -4,8 +4,8 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import { subscribe } from "node:diagnostics_channel";
 import type { Exchange } from "../core/exchange.js";
 import { isObject } from "../core/json.js";
+import { currentWitness } from "../core/request.js";
 import type { Witness } from "../core/witness.js";
-import { currentWitness } from "../node/request.js";
 import { neverConnected, outgoing, STREAM } from "./outgoing.js";
 
 const BODY_READERS = ["arrayBuffer", "blob", "bytes", "json", "text"] as const;

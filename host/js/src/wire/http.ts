@@ -4,8 +4,8 @@
 import { subscribe } from "node:diagnostics_channel";
 import type { ClientRequest, IncomingMessage } from "node:http";
 import type { Exchange } from "../core/exchange.js";
+import { currentWitness } from "../core/request.js";
 import type { Witness } from "../core/witness.js";
-import { currentWitness } from "../node/request.js";
 import { isInWatchedFetch } from "./fetch.js";
 import { bytesOf, neverConnected, outgoing, STREAM } from "./outgoing.js";
 

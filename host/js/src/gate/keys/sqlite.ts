@@ -1,8 +1,8 @@
 // The table of keys through `node:sqlite`.
 
-import { setTimeout } from "node:timers/promises";
+import { pause } from "../../core/clock.js";
 import { OnceguardError } from "../../core/errors.js";
-import { isBusy } from "../../node/sqlite/schema.js";
+import { isBusy } from "../../node/sqlite/codes.js";
 import {
   definitionWith,
   INTO,
@@ -74,7 +74,7 @@ export class SqliteRows implements Rows {
 
   /** The connection is the application's. In a tool's transaction, a fence would be rolled back with it. */
   async #whenFree<T>(work: () => T): Promise<T | undefined> {
-    for (const deadline = performance.now() + MAX_WAIT_MS; performance.now() < deadline; await setTimeout(POLL_MS)) {
+    for (const deadline = performance.now() + MAX_WAIT_MS; performance.now() < deadline; await pause(POLL_MS)) {
       try {
         if (!this.#database.isTransaction) return this.#withoutWaiting(work);
       } catch (error) {

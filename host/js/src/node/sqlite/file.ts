@@ -5,6 +5,7 @@ import { dirname } from "node:path";
 import { DatabaseSync } from "node:sqlite";
 import { setTimeout } from "node:timers/promises";
 import { flushFolder } from "../files.js";
+import { isBusy } from "./codes.js";
 import * as schema from "./schema.js";
 
 /** How long a hook waits for the lock before the write is refused. */
@@ -17,7 +18,7 @@ export async function patiently<T>(attempt: () => T): Promise<T> {
     try {
       return attempt();
     } catch (error) {
-      if (!schema.isBusy(error) || performance.now() > deadline) throw error;
+      if (!isBusy(error) || performance.now() > deadline) throw error;
     }
     await setTimeout(1);
   }

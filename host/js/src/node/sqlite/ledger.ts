@@ -5,11 +5,12 @@ import { resolve } from "node:path";
 import type { StatementSync } from "node:sqlite";
 import { promisify } from "node:util";
 import { ComponentError, LedgerError, messageOf } from "../../core/errors.js";
-import { FlushError, type Ledger } from "../../core/ledger.js";
+import { boundsOf, FlushError, type Ledger } from "../../core/ledger.js";
+import { isBusy } from "./codes.js";
 import { type Connection, closeUntouched, connect, connectInMemory, MAX_WAIT_MS, patiently } from "./file.js";
-import { checkVersion, isBusy, refusalIn, scalar } from "./schema.js";
+import { checkVersion, refusalIn, scalar } from "./schema.js";
 
-export const IN_MEMORY = ":memory:";
+const IN_MEMORY = ":memory:";
 
 function describe(path: string, cause: unknown): LedgerError {
   if (cause instanceof LedgerError) return cause;
@@ -43,6 +44,10 @@ export class SqliteLedger implements Ledger {
   private constructor(path: string, connection: Connection) {
     this.path = path;
     this.#connection = connection;
+  }
+
+  get location(): string | undefined {
+    return this.path === IN_MEMORY ? undefined : this.path;
   }
 
   #statement(sql: string): StatementSync {
@@ -84,10 +89,8 @@ export class SqliteLedger implements Ledger {
   }
 
   scan(prefix: string, after: string | undefined, limit: number): [string, string][] {
-    // Keys are printable ASCII, so the least key after `after` is that with a space added.
-    const start = after !== undefined && after >= prefix ? `${after} ` : prefix;
     const query = this.#statement("SELECT key, value FROM kv WHERE key >= ? AND key < ? ORDER BY key LIMIT ?");
-    return query.all(start, `${prefix}\x7f`, limit).map((row) => [row.key as string, row.value as string]);
+    return query.all(...boundsOf(prefix, after), limit).map((row) => [row.key as string, row.value as string]);
   }
 
   put(key: string, value: string | undefined): void {

@@ -2,6 +2,7 @@
 
 import type { DatabaseSync } from "node:sqlite";
 import { messageOf } from "../../core/errors.js";
+import { primaryCode, SQLITE_CORRUPT, SQLITE_ERROR, SQLITE_NOTADB } from "./codes.js";
 
 /** "once" in ASCII. */
 const APPLICATION_ID = 0x6f6e6365;
@@ -9,21 +10,11 @@ const VERSION = 1;
 /** A ledger of up to this size is checked whole when it is opened. A larger one would slow every start. */
 const MAX_CHECKED_BYTES = 1 << 20;
 
-const [SQLITE_ERROR, SQLITE_BUSY, SQLITE_LOCKED, SQLITE_CORRUPT, SQLITE_NOTADB] = [1, 5, 6, 11, 26];
-
 /** The file must never be written to. The message completes "the ledger ...". */
 export class Refusal extends Error {}
 
 export function damaged(reason: string): Refusal {
   return new Refusal(`is damaged or is not a ledger (${reason}), and was left untouched`);
-}
-
-function primaryCode(error: unknown): number {
-  return ((error as { errcode?: number }).errcode ?? 0) & 0xff;
-}
-
-export function isBusy(error: unknown): boolean {
-  return [SQLITE_BUSY, SQLITE_LOCKED].includes(primaryCode(error));
 }
 
 export function refusalIn(error: unknown): Refusal | undefined {

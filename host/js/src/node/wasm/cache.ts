@@ -5,18 +5,16 @@
 
 import { createHash, randomUUID } from "node:crypto";
 import type { Stats } from "node:fs";
-import { mkdir, open, readdir, readFile, rename, rm, stat, writeFile } from "node:fs/promises";
+import { mkdir, open, readdir, rename, rm, stat, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
-import { type Bindings, transpile } from "./transpile.js";
+import { type Bindings, RECIPE, transpile } from "./transpile.js";
 
 const PREFIX = "bindings-v1-";
 const MAX_ENTRIES = 32;
 
 export async function cachedBindings(component: Buffer, folder: string | false): Promise<Bindings> {
   if (folder === false || !(await isUsable(folder).catch(() => false))) return transpile(component);
-  // The manifest gives our version and pins jco's.
-  const manifest = await readFile(new URL("../../../package.json", import.meta.url));
-  const path = join(folder, PREFIX + sha256(manifest, component));
+  const path = join(folder, PREFIX + sha256(RECIPE, component));
   const cached = await load(path).catch(() => undefined);
   if (cached) return cached;
   const bindings = await transpile(component);

@@ -8,25 +8,29 @@ export interface Bindings {
   modules: Record<string, [start: number, end: number] | string>;
 }
 
+// It is over 100 MB, and cannot be bundled. A name that is not written in the `import` keeps bundlers from trying.
+const JCO = "@bytecodealliance/jco-transpile";
+const JCO_VERSION = "0.25.0";
+const OPTIONS = {
+  name: "guard",
+  instantiation: "sync",
+  emitTypescriptDeclarations: false,
+  nodejsCompat: false,
+  perfSyncFastPath: true,
+  // A composed component's adapters copy between memories, which Node 22 can do by itself.
+  multiMemory: true,
+} as const;
+
+/** With the component, all that the bindings depend on. */
+export const RECIPE = JSON.stringify([JCO_VERSION, OPTIONS]);
+
 export async function transpile(component: Buffer): Promise<Bindings> {
-  const jco = await import("@bytecodealliance/jco-transpile").catch((cause: unknown) => {
-    throw new Error("a component of your own needs the optional dependency `@bytecodealliance/jco-transpile`", {
-      cause,
-    });
+  const jco: typeof import("@bytecodealliance/jco-transpile") = await import(JCO).catch((cause: unknown) => {
+    throw new Error(`a component of your own needs a transpiler; run \`npm install ${JCO}@${JCO_VERSION}\``, { cause });
   });
-  const { files, exports } = await jco
-    .transpileBytes(component, {
-      name: "guard",
-      instantiation: "sync",
-      emitTypescriptDeclarations: false,
-      nodejsCompat: false,
-      perfSyncFastPath: true,
-      // A composed component's adapters copy between memories, which Node 22 can do by itself.
-      multiMemory: true,
-    })
-    .catch((cause: unknown) => {
-      throw new Error(`it is not valid: ${messageOf(cause)}`, { cause });
-    });
+  const { files, exports } = await jco.transpileBytes(component, OPTIONS).catch((cause: unknown) => {
+    throw new Error(`it is not valid: ${messageOf(cause)}`, { cause });
+  });
   for (const wanted of ["hooks", "review"]) {
     if (!exports.some(([name]) => name.startsWith(`onceguard:guard/${wanted}@0.1.`))) {
       throw new Error(`it is not a guard of this version: it does not export \`onceguard:guard/${wanted}@0.1.0\``);
