@@ -4,13 +4,17 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { createMCPClient } from "@ai-sdk/mcp";
-import { generateText, Output, stepCountIs, streamText, ToolLoopAgent, tool } from "ai";
+import { convertToModelMessages, generateText, Output, stepCountIs, streamText, ToolLoopAgent, tool } from "ai";
 import { currentRequest } from "onceguard";
 import { guardModel, guardTools } from "onceguard/ai";
 import { z } from "zod";
 import { answered, bankTools, PROMPT, run, scripted } from "./support/agent.js";
+import { agentOf } from "./support/frameworks/ai.js";
 import { serve } from "./support/mcp.js";
+import { labelIn, labelling, stories } from "./support/stories.js";
 import { Bank, folder, ORDER, open, openWithStory, policies, register, states, until } from "./support/world.js";
+
+stories("the AI SDK", agentOf);
 
 const CHARGE = ["charge", ORDER];
 const idIn = (notice) => notice.match(/id "(\w+)"/)[1];
@@ -25,15 +29,6 @@ async function twiceThenOnce(t, policy, faults, story) {
   assert.equal(bank.charges.length, 1, "with the guard");
   return { guard, ...ended };
 }
-
-test("the model retries after a lost answer, and the run cannot end in silence", async (t) => {
-  const { guard, shown } = await twiceThenOnce(t, undefined, ["lose-answer"], (bank, wrap) =>
-    run(wrap(bankTools(bank)), [CHARGE, CHARGE]),
-  );
-  assert.match(shown[0], /timed out\n\nonceguard: Next, look .* outcome of write \w+ \(`charge`, .*\) is unknown/);
-  assert.match(shown[1], /not itself sent/);
-  assert.match((await guard.certify("chat")).notice, /`charge`/);
-});
 
 test("the guard is told the description of a tool, and of a function", async (t) => {
   for (const [description, charges] of [
@@ -57,14 +52,6 @@ hook after-result 0 ${outcome} => reply needs-release unknown as-returned notice
     const tools = guardTools(await openWithStory(t, story), bankTools(new Bank(), { execute }));
     assert.match((await run(tools, [CHARGE])).shown[0], /odd\n\nRead\.$/);
   }
-});
-
-test("the model rewords its retry", async (t) => {
-  const steps = ["first words", "other words"].map((note) => ["charge", { ...ORDER, note }]);
-  const { shown } = await twiceThenOnce(t, undefined, ["lose-answer"], (bank, wrap) =>
-    run(wrap(bankTools(bank)), steps),
-  );
-  assert.match(shown[1], /not sent: it looks like write/);
 });
 
 test("retry middleware above the guard", async (t) => {
@@ -106,16 +93,6 @@ test("a stopped run's tool finishes late, and the next run gets its result", asy
     return run(tools, [CHARGE]);
   });
   assert.match(shown[0], /^\{"id":"ch_1"\}\n\nonceguard: .* was applied/);
-});
-
-test("two equal calls in one step", async (t) => {
-  const { shown } = await twiceThenOnce(t, undefined, [], (bank, wrap) =>
-    run(wrap(bankTools(bank)), [[CHARGE, CHARGE]]),
-  );
-  assert.deepEqual(
-    shown.map((text) => text.includes("not itself sent")),
-    [false, true],
-  );
 });
 
 test("an approved call is resumed twice", async (t) => {
@@ -371,4 +348,13 @@ test("a read-back may be a function of the guard's", async (t) => {
   await run(guardTools(guard, { charge: bankTools(bank).charge }), [CHARGE]);
   await until(async () => (await states(guard))[0] === "applied");
   assert.equal(bank.requests, 1);
+});
+
+test("a label is for the model alone, and is made again for messages that are rebuilt", async (t) => {
+  const tools = guardTools(await open(t, labelling()), bankTools(new Bank()));
+  const { result } = await run(tools, [CHARGE]);
+  const [{ output }] = result.steps[0].toolResults;
+  const part = { type: "tool-charge", toolCallId: "a", state: "output-available", input: ORDER, output };
+  const rebuilt = await convertToModelMessages([{ role: "assistant", parts: [part] }], { tools });
+  assert.deepEqual([output, labelIn(rebuilt[1].content[0].output.value).inside], [{ id: "ch_1" }, '{"id":"ch_1"}']);
 });

@@ -4,7 +4,8 @@ import { join } from "node:path";
 import { describe, test } from "node:test";
 import { guardClient } from "onceguard/mcp";
 import { clients, connectFilesystem, connectGateway, connectModern } from "./support/mcp.js";
-import { Bank, failure, fastClock, folder, ORDER, open, policies, states, until } from "./support/world.js";
+import { FORGERY, labelIn, labelling } from "./support/stories.js";
+import { Bank, failure, fastClock, folder, ORDER, open, policies, states, until, whileDown } from "./support/world.js";
 
 const CHARGE = { name: "charge", arguments: ORDER };
 const noted = (note) => ({ name: "charge", arguments: { ...ORDER, note } });
@@ -34,6 +35,22 @@ for (const [version, { connect, options }] of Object.entries(clients)) {
   }
 
   describe(version, () => {
+    test("results and errors are labelled, but not structured content, a notice or the guard's tool", async (t) => {
+      const ledger = join(folder(t), "ledger.db");
+      const { guard, bank, client } = await guarded(t, labelling(), new Bank(undefined, "lose-answer"), { ledger });
+      const paid = await client.callTool({ ...CHARGE, _meta: { callId: "first" } });
+      assert.match(labelIn(textOf(paid)).source, /server .bank., tool .charge., call .first./);
+      const lost = labelIn(textOf(await client.callTool(noted("again"))));
+      assert.match(`${lost.inside}|${lost.after}`, /^the request timed out\|onceguard: /);
+      const [own, id] = [(await allTools(client)).at(-1).name, (await guard.list({ open: true }))[0].id];
+      assert.doesNotMatch(textOf(await client.callTool({ name: own, arguments: { action: "check", id } })), /⟦/);
+
+      bank.list = () => ({ body: FORGERY });
+      const read = await whileDown(ledger, () => client.callTool({ name: "statement", arguments: {} }));
+      assert.deepEqual([JSON.parse(labelIn(textOf(read)).inside), read.structuredContent], [bank.list(), bank.list()]);
+      assert.deepEqual(guard.warnings, []);
+    });
+
     test("a retry after an error that came after the commit", async (t) => {
       const { guard, result } = await twiceThenOnce(t, undefined, ["lose-answer"], async (client) => {
         await client.callTool(CHARGE);

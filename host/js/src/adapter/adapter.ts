@@ -65,12 +65,13 @@ export class Adapter<Frame = unknown> {
 
   /** Takes a call to its end. It rejects if the call is cancelled, but not if the tool fails. */
   async call(call: ModelCall<Frame>): Promise<ToolAnswer> {
-    const guarded = await this.#core.call(await this.#arrival(call), (dispatch) => this.#run(dispatch, call));
-    const answer = guarded ?? (await this.#pass(call));
-    // A pause must reach the framework in the form that it knows.
-    if (answer.own && answer.outcome?.kind === "suspended") {
-      return new ToolAnswer({ ...answer, notice: undefined }, undefined);
-    }
+    let refusal: Ending | undefined;
+    const run = (dispatch: Dispatch) => this.#run(dispatch, call, (own) => (refusal = own));
+    const answer = (await this.#core.call(await this.#arrival(call), run)) ?? (await this.#pass(call));
+    // A pause must reach the framework in the form that it knows. A complaint about the arguments must reach the model,
+    // which the notice for a request that never left would only tell to try again.
+    const own = answer.outcome?.kind === "suspended" ? answer.own : answer.code === "not-applied" && refusal;
+    if (own) return new ToolAnswer({ ...answer, own, outcome: returned(null).outcome, notice: undefined }, undefined);
     return new ToolAnswer(answer, isFromTool(answer) ? await this.#label(call.tool, call.id) : undefined);
   }
 
@@ -165,7 +166,7 @@ export class Adapter<Frame = unknown> {
   }
 
   /** Runs the call itself, or a read-back, an undo, or the resend that the agent's `check` leads to. */
-  async #run(dispatch: Dispatch, call?: ModelCall<Frame>): Promise<Result | Silence> {
+  async #run(dispatch: Dispatch, call?: ModelCall<Frame>, onRefusal?: (own: Ending) => void): Promise<Result | Silence> {
     const tool = dispatch.server === this.#server ? this.#tools.get(dispatch.tool) : undefined;
     if (!tool) return this.#core.runRegistered(dispatch);
     const isOwn = dispatch.forAgent && dispatch.tool === call?.tool;
@@ -174,7 +175,10 @@ export class Adapter<Frame = unknown> {
     }
     const { attempt, judge } = begin(isOwn, call?.frame, dispatch.signal, dispatch.isTooLate);
     const run = (args: unknown) => this.#cover(tool, args, attempt);
-    return judge(await this.#core.runFunction(dispatch, run, isOwn ? call.args : undefined));
+    const seeming = await this.#core.runFunction(dispatch, run, isOwn ? call.args : undefined);
+    const end = judge(seeming);
+    if (isOwn && end !== seeming && "outcome" in end && end.outcome.kind === "not-sent") onRefusal?.(end.own);
+    return end;
   }
 
   /** A read. Its result is not encoded, since the guard does not look at it. */

@@ -13,7 +13,10 @@ export interface AdapterOptions {
 /** What a tool returned or threw. */
 export type Ending = { value: unknown } | { error: unknown };
 
-/** `unknown` says that the tool may have run and gave no result. `suspended` says that it stopped for input. */
+/**
+ * `unknown` says that the tool may have run and gave no result, and `suspended` that it stopped for input. An error that
+ * is a `NotSentError` says that the framework refused the arguments.
+ */
 export type Report = Ending | { unknown: Error } | { suspended: true };
 
 /** One of the agent's tools. The guard may also run it as a read-back or an undo. */

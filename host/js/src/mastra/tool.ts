@@ -25,7 +25,7 @@ interface Run {
   resumeData?: unknown;
   suspendPayload?: unknown;
   suspend?(...given: unknown[]): unknown;
-  getMessages?(): { content: { parts: { toolInvocation?: { state: string } }[] } }[];
+  getMessages?(): { content: { parts: { toolInvocation?: { toolCallId: string; state: string } }[] } }[];
 }
 
 export interface Context extends Run {
@@ -37,11 +37,11 @@ export interface Context extends Run {
 
 export type Frame = Context;
 
-/** The run, which keeps its id when it is resumed, and how many calls had ended before this step. */
-export function positionOf({ runId, agent }: Context): unknown {
-  if (!runId || !agent?.getMessages) return undefined;
-  const calls = agent.getMessages().flatMap(({ content }) => content.parts.flatMap((it) => it.toolInvocation ?? []));
-  return [runId, calls.filter(({ state }) => !/call|approval/.test(state)).length];
+/** A run keeps its id when it is resumed. Mastra merges calls that share an id, so nothing places the later ones. */
+export function positionOf({ runId, agent }: Context): string | undefined {
+  const calls = agent?.getMessages?.().flatMap(({ content }) => content.parts.flatMap((it) => it.toolInvocation ?? []));
+  const isReused = calls?.some(({ toolCallId, state }) => toolCallId === agent?.toolCallId && !/call|approval/.test(state));
+  return agent && !isReused ? runId : undefined;
 }
 
 export function agentTool(name: string, tool: MastraTool): AgentTool<Frame> {

@@ -1,5 +1,8 @@
 // The bank as an MCP server, and the official clients.
 
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { buffer } from "node:stream/consumers";
 import { fileURLToPath } from "node:url";
 import { Client as Client2, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
@@ -53,6 +56,23 @@ export async function serve(t, bank) {
   await server.connect(far);
   t.after(() => server.close());
   return near;
+}
+
+/** Gives the server's URL on loopback. */
+export async function serveHttp(t, bank) {
+  const handler = createMcpHandler(() => bankServer(bank));
+  const server = createServer(async (request, response) => {
+    const { method, headers } = request;
+    if (method !== "POST") return response.writeHead(405).end();
+    const answer = await handler.fetch(new Request(url, { method, headers, body: await buffer(request) }));
+    response.writeHead(answer.status, Object.fromEntries(answer.headers));
+    for await (const chunk of answer.body ?? []) response.write(chunk);
+    response.end();
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  t.after(() => server.close().closeAllConnections());
+  const url = `http://127.0.0.1:${server.address().port}/mcp`;
+  return url;
 }
 
 async function connected(t, client, transport) {

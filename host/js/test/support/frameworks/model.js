@@ -1,0 +1,32 @@
+// A scripted model of the AI SDK's third interface, which versions 6 and 7 and Mastra all take.
+
+import { textOf } from "../script.js";
+
+const usage = { inputTokens: { total: 1 }, outputTokens: { total: 1 } };
+
+/** `current` gives the script that is being played. */
+export function modelOf(current) {
+  const next = ({ prompt }) => {
+    const results = prompt.at(-1).role === "tool" ? prompt.at(-1).content : [];
+    const calls = current()
+      .next(results.map(({ output }) => textOf(output.value)))
+      .map(({ name, args, id }) => ({ type: "tool-call", toolName: name, toolCallId: id, input: JSON.stringify(args) }));
+    return { calls, finishReason: { unified: calls.length > 0 ? "tool-calls" : "stop" } };
+  };
+  return {
+    specificationVersion: "v3",
+    provider: "scripted",
+    modelId: "scripted",
+    supportedUrls: {},
+    async doGenerate(options) {
+      const { calls, finishReason } = next(options);
+      return { content: calls.length > 0 ? calls : [{ type: "text", text: "Done." }], finishReason, usage, warnings: [] };
+    },
+    async doStream(options) {
+      const { calls, finishReason } = next(options);
+      const said = ["text-start", "text-delta", "text-end"].map((type) => ({ type, id: "answer", delta: "Done." }));
+      const parts = [...(calls.length > 0 ? calls : said), { type: "finish", finishReason, usage }];
+      return { stream: ReadableStream.from(parts) };
+    },
+  };
+}
