@@ -31,13 +31,14 @@ test("Claude Code retries a tool of this process, one that it timed out, and one
 
   const ledger = join(folder(t), "ledger.db");
   const guard = await open(t, undefined, { ledger, clock: hurriedClock() });
-  const { charges, shown, heard, session } = await tell(guard, [required("ONCEGUARD"), "hook", "--ledger", ledger]);
+  const { charges, shown, requests, session } = await tell(guard, [required("ONCEGUARD"), "hook", "--ledger", ledger]);
   assert.deepEqual(charges, [1, 1, 1]);
   assert.match(shown[1], /not itself sent/);
   assert.match(shown[3], /ch_1.*was applied/s);
   const writes = await guard.list({ scope: session });
   assert.deepEqual(writes.map(({ server, state }) => `${server} ${state}`).sort(), ["bank unknown", "remote unknown", "slow applied"]);
-  assert.equal(heard.split((await guard.certify(session)).notice).length, 2, "the agent is told once to own up");
+  const { notice } = await guard.certify(session);
+  assert.equal(requests.filter((text) => text.includes(notice)).length, 1, "the agent is told once to own up");
 });
 
 test("Claude Code shows the labels, of structured content and of another server's result too", async (t) => {

@@ -2,6 +2,7 @@
 // tools, a `ToolNode` takes none, and a retry middleware listed after it would retry below the guard.
 
 import { AIMessage, type BaseMessage, ToolMessage } from "@langchain/core/messages";
+import { ensureConfig, type RunnableConfig } from "@langchain/core/runnables";
 import { DynamicStructuredTool, type StructuredToolInterface, type ToolRunnableConfig } from "@langchain/core/tools";
 import type { AgentMiddleware } from "langchain";
 import { Adapter, type AdapterOptions, type ToolAnswer } from "../adapter/index.js";
@@ -36,8 +37,8 @@ export function guardTools(
 /** Middleware for `createAgent` that adds the certificate's notice, if it has one, to the agent's answer. */
 export function closingNotice(guard: Guard, options: Pick<AdapterOptions, "scope"> = {}): AgentMiddleware {
   const adapter = new Adapter(guard, [], options);
-  const afterAgent = async (state: { messages: BaseMessage[] }, runtime: Configured) => {
-    const notice = await adapter.closingNotice(threadOf(runtime));
+  const afterAgent = async (state: { messages: BaseMessage[] }) => {
+    const notice = await adapter.closingNotice(threadOf(ensureConfig()));
     if (!notice) return undefined;
     const last = state.messages.at(-1);
     // Text after a structured answer would break its parsing.
@@ -53,11 +54,7 @@ export function closingNotice(guard: Guard, options: Pick<AdapterOptions, "scope
   return { name: "onceguard", afterAgent } as AgentMiddleware;
 }
 
-interface Configured {
-  configurable?: Record<string, unknown>;
-}
-
-function threadOf({ configurable }: Configured): string | undefined {
+function threadOf({ configurable }: RunnableConfig): string | undefined {
   return configurable?.thread_id == null ? undefined : String(configurable.thread_id);
 }
 

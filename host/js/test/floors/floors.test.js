@@ -10,7 +10,7 @@ import project from "./package.json" with { type: "json" };
 import "../mcp.test.js";
 
 test("the frameworks are the floors, and not the newest versions", () => {
-  const beside = createRequire(import.meta.resolve("onceguard/ai"));
+  const beside = createRequire(import.meta.resolve("../../dist/ai/index.js"));
   assert.equal(beside("ai/package.json").version, project.dependencies.ai);
 });
 

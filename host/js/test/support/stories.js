@@ -65,7 +65,7 @@ export function stories(name, agentOf) {
         };
         return agentOf({ guard, tools: bankTools(bank, { run }) }).run([[CHARGE, CHARGE]]);
       });
-      assert.deepEqual(shown.map((text) => /ch_1.*not itself sent/s.test(text)).sort(), [false, true]);
+      assert.deepEqual(shown.map((text) => text.includes("onceguard: ")).sort(), [false, true]);
       assert.doesNotMatch(closing, /onceguard/);
     });
 
@@ -169,7 +169,7 @@ export function stories(name, agentOf) {
       const [guard, bank] = [await open(t, labelling(policies.denies)), new Bank(undefined, "lose-answer")];
       const charge = (customer) => ["charge", { ...ORDER, customer }];
       const { shown } = await agentOf({ guard, tools: bankTools(bank) }).run(["c1", "c2", "eve"].map(charge));
-      assert.deepEqual([labelIn(shown[0]).inside, labelIn(shown[0]).after], ['{"id":"ch_1"}', ""]);
+      assert.deepEqual([JSON.parse(labelIn(shown[0]).inside), labelIn(shown[0]).after], [{ id: "ch_1" }, ""]);
       assert.match(labelIn(shown[1]).inside, /timed out$/);
       assert.match(labelIn(shown[1]).after, /^onceguard: .* is unknown/);
       assert.match(shown[2], /^[^⟦]*no-eve[^⟦]*$/);

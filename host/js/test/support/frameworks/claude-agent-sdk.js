@@ -43,18 +43,18 @@ export function agentOf({ guard, tools }) {
   return { run, through: bank };
 }
 
-/** Gives the results that the model was shown, and the text of its last request. */
+/** Gives the results that the model was shown, and the text of each request. */
 export async function converse(t, steps, options) {
   const playing = script(steps);
   const seen = new Set();
-  let heard = "";
+  const requests = [];
   const api = createServer(async (request, response) => {
     if (!/^\/v1\/messages(\?|$)/.test(request.url)) return response.writeHead(404).end();
     const { messages, tools = [], model } = await json(request);
     const blocks = messages.flatMap(({ content }) => content);
     const results = blocks.filter((it) => it.type === "tool_result" && !seen.has(it.tool_use_id));
     for (const result of results) seen.add(result.tool_use_id);
-    if (tools.length > 0) heard = blocks.map((it) => textOf(it.content ?? it)).join("\n");
+    if (tools.length > 0) requests.push(blocks.map((it) => textOf(it.content ?? it)).join("\n"));
     const calls = tools.length > 0 ? playing.next(results.map(({ content }) => textOf(content))) : [];
     const send = (type, data) => response.write(`event: ${type}\ndata: ${JSON.stringify({ type, ...data })}\n\n`);
     const usage = { input_tokens: 1, output_tokens: 1 };
@@ -93,5 +93,5 @@ export async function converse(t, steps, options) {
   const allowedTools = Object.keys(options.mcpServers).map((name) => `mcp__${name}`);
   const settings = { env, cwd: home, tools: [], allowedTools, settingSources: [], permissionMode: "default" };
   const messages = await Array.fromAsync(query({ prompt: "Go on.", options: { ...settings, ...options } }));
-  return { shown: playing.shown, heard, session: messages.at(-1).session_id };
+  return { shown: playing.shown, requests, session: messages.at(-1).session_id };
 }

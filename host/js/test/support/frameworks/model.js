@@ -7,7 +7,7 @@ const usage = { inputTokens: { total: 1 }, outputTokens: { total: 1 } };
 /** `current` gives the script that is being played. */
 export function modelOf(current) {
   const next = ({ prompt }) => {
-    const results = prompt.at(-1).role === "tool" ? prompt.at(-1).content : [];
+    const results = prompt.flatMap(({ role, content }) => (role === "tool" ? content : [])).slice(current().shown.length);
     const calls = current()
       .next(results.map(({ output }) => textOf(output.value)))
       .map(({ name, args, id }) => ({ type: "tool-call", toolName: name, toolCallId: id, input: JSON.stringify(args) }));
