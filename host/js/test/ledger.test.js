@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import fs from "node:fs";
 import { join } from "node:path";
-import { DatabaseSync } from "node:sqlite";
+import { backup, DatabaseSync } from "node:sqlite";
 import { test } from "node:test";
 import { promisify } from "node:util";
 import { GuardFailedError, LedgerError, OutcomeUnknownError } from "onceguard";
@@ -104,6 +104,42 @@ test("a ledger upgraded while open gets no more writes, and its log is not folde
   await guard.close();
   await failure(open(t, undefined, { ledger }), LedgerError);
   assert.deepEqual(files(), before);
+});
+
+for (const [what, disturb, reason] of [
+  ["deleted", (path) => fs.rmSync(path), /since it was deleted or replaced/],
+  ["deleted with its folder", (path) => fs.rmSync(join(path, ".."), { recursive: true }), /deleted or replaced/],
+  ["replaced by a backup", (path, saved) => fs.renameSync(saved, path), /since it was deleted or replaced/],
+  ["overwritten by a backup", (path, saved) => fs.copyFileSync(saved, path), /since it was overwritten/],
+  ["restored by SQLite", (path, saved) => backup(new DatabaseSync(saved), path), /an older copy was put in its place/],
+  ["emptied", (path) => fs.truncateSync(path), /since it was emptied/],
+  ["robbed of its -wal", (path) => fs.rmSync(`${path}-wal`), /`-wal` file was deleted/],
+  ["robbed of its -shm", (path) => fs.rmSync(`${path}-shm`), /`-shm` file was deleted/],
+]) {
+  test(`a ledger that is ${what} while it is open takes no more writes`, async (t) => {
+    const { ledger, guard, bank, charge } = await onDisk(t);
+    const saved = join(folder(t), "saved.db");
+    sql(ledger, `VACUUM INTO '${saved}'`);
+    const copy = fs.readFileSync(saved);
+    await charge(ORDER);
+    await disturb(ledger, saved);
+    assert.match((await failure(charge({ amount: 2 }), GuardFailedError)).cause.message, reason);
+    assert.deepEqual([await guard.call("list_charges", { customer: "c2" }), bank.requests], [{ data: [] }, 1]);
+    await guard.close();
+    if (what.endsWith("a backup")) assert.ok(fs.readFileSync(ledger).equals(copy));
+    if (what.startsWith("robbed")) assert.deepEqual(await states(await open(t, undefined, { ledger })), ["applied"]);
+  });
+}
+
+test("another connection's checkpoints and vacuum disturb nothing", async (t) => {
+  const { ledger, bank, charge } = await onDisk(t);
+  const modes = ["PASSIVE", "TRUNCATE", "TRUNCATE", "FULL", "RESTART"].map((mode) => `PRAGMA wal_checkpoint(${mode})`);
+  const chores = [...modes, `VACUUM; ${modes[1]}`, `INSERT INTO log (event) VALUES ('{}'); ${modes[1]}`];
+  for (const [amount, chore] of [...chores, ...chores].entries()) {
+    sql(ledger, chore);
+    await charge({ amount });
+  }
+  assert.equal(bank.requests, 2 * chores.length);
 });
 
 test("G6: whichever ledger operation fails, a sent write's result is handed over and a retry makes no second", async (t) => {

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { readFileSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { folder, REPOSITORY } from "./support/world.js";
@@ -24,6 +24,18 @@ test("the tarball installs outside the checkout, and runs the README's example",
   assert.equal(run(project, "node", "-p", "typeof require('onceguard/mcp').guardClient"), "function\n");
   // Neither an SDK nor a database's driver is installed here.
   assert.equal(run(project, "node", "-p", "typeof require('onceguard/gate').Gate.open"), "function\n");
+
+  const installed = readdirSync(join(project, "node_modules"), { recursive: true });
+  const bytes = installed.reduce((sum, name) => sum + statSync(join(project, "node_modules", name)).size, 0);
+  t.diagnostic(`installed: ${bytes} bytes`);
+  assert.ok(bytes < 8e6);
+  const refusal = (options) =>
+    run(project, "node", "-e", `require("onceguard").Guard.open(${options}).catch((it) => console.log(it.message))`);
+  const { peerDependencies } = JSON.parse(readFileSync(join(PACKAGE, "package.json"), "utf8"));
+  const jco = "@bytecodealliance/jco-transpile";
+  const component = JSON.stringify(join(REPOSITORY, "host/rust/guard.wasm"));
+  assert.ok(refusal(`{ guard: ${component}, cache: false }`).includes(`npm install ${jco}@${peerDependencies[jco]}`));
+  assert.match(refusal(`{ ledger: "postgres:///db?host=${project}" }`), /run `npm install pg`/);
 });
 
 function typeCheck(...args) {
@@ -34,7 +46,7 @@ function typeCheck(...args) {
   }
 }
 
-test("core/ compiles alone and without Node's types, so it uses no `node:` module, no `Buffer` and no other folder", () => {
+test("what a Worker runs compiles without Node's types, so it uses no `node:` module and no `Buffer`", () => {
   typeCheck("--project", "tsconfig.core.json");
 });
 

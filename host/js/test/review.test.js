@@ -8,7 +8,6 @@ import {
   CommandError,
   Guard,
   HeldError,
-  LedgerError,
   PolicyError,
   RefusedError,
 } from "onceguard";

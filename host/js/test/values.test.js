@@ -1,7 +1,9 @@
 import assert from "node:assert/strict";
+import { createHash } from "node:crypto";
 import { test } from "node:test";
 import { OutcomeUnknownError, RefusedError } from "onceguard";
 import { cutToFit, raised, returned } from "../dist/core/outcome.js";
+import { sha256 } from "../dist/core/sha256.js";
 import { failure, open, policies } from "./support/world.js";
 
 const cycle = {};
@@ -125,4 +127,11 @@ test("an oversized outcome keeps what the guard judges by", () => {
     message: "😀😀",
   });
   assert.equal(cutToFit(returned(long).outcome, 80).lossy, true);
+});
+
+test("the portable digest is SHA-256, at every length around a block's end", () => {
+  const texts = Array.from({ length: 200 }, (_, length) => "abc".repeat(70).slice(0, length));
+  for (const text of [...texts, "é😀\ud800".repeat(1000)]) {
+    assert.equal(sha256(text), createHash("sha256").update(text).digest("hex"));
+  }
 });

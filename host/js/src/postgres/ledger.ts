@@ -3,6 +3,7 @@
 import { type Clock, pause } from "../core/clock.js";
 import { LedgerError } from "../core/errors.js";
 import { FlushError, type Ledger, type Work } from "../core/ledger.js";
+import { readAhead } from "./ahead.js";
 import { moment } from "./clock.js";
 import { ConnectFault, Database, GLANCE_MS, type Server } from "./database.js";
 import { conflict, Fault } from "./fault.js";
@@ -184,7 +185,7 @@ export class PostgresLedger implements Ledger {
         task.wanted = [...run.reads.values()].map(({ range }) => range);
         return { run, result: result() };
       }
-      ranges = [...run.misses.values()];
+      ranges = [...run.misses.values(), ...readAhead(run, fetched)];
       [rows = []] = await session.run([sql.read(ranges)]);
     }
     throw new Fault("refused", `was asked for more than ${MAX_ROUNDS} rounds of rows by one hook`);

@@ -16,6 +16,10 @@ export interface Stored {
   version: string;
 }
 
+export function rangeOf(key: string): Range {
+  return { low: key, high: successorOf(key), limit: 1 };
+}
+
 const nameOf = ({ low, high, limit }: Range) => `${limit}\n${low}\n${high}`;
 
 /** PostgreSQL's text holds no NUL. The next character sorts in the same place among printable keys. */
@@ -26,7 +30,7 @@ export class Fetched {
 
   add(range: Range, rows: Stored[]): void {
     this.#ranges.set(nameOf(range), rows);
-    for (const row of rows) this.#ranges.set(nameOf({ low: row.key, high: successorOf(row.key), limit: 1 }), [row]);
+    for (const row of rows) this.#ranges.set(nameOf(rangeOf(row.key)), [row]);
   }
 
   get(range: Range): Stored[] | undefined {
@@ -60,7 +64,7 @@ export class Run {
     if (this.writes.has(key)) return this.writes.get(key);
     const low = withoutNul(key);
     this.gets.add(low);
-    return this.#read({ low, high: successorOf(low), limit: 1 })[0]?.value;
+    return this.#read(rangeOf(low))[0]?.value;
   }
 
   scan(prefix: string, after: string | undefined, limit: number): [string, string][] {

@@ -1,5 +1,6 @@
 // A shop's database, in PostgreSQL or SQLite, behind the few calls that its tool makes.
 
+import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { join } from "node:path";
@@ -9,13 +10,18 @@ import pg from "pg";
 import { ORDER_TOOL, resultOf } from "./shop.js";
 import { REPOSITORY } from "./world.js";
 
+/** `tell` takes a command of tests/support/postgres-server. */
 export async function startPostgres() {
   const server = spawn(join(REPOSITORY, "tests/support/postgres-server"), { stdio: ["pipe", "pipe", "inherit"] });
   const ended = once(server, "exit");
-  const [line] = await Promise.race([once(createInterface(server.stdout), "line"), ended]);
-  if (typeof line !== "string") throw new Error("PostgreSQL did not start");
+  const lines = createInterface(server.stdout)[Symbol.asyncIterator]();
+  const [port, folder] = (await lines.next()).value?.split(" ") ?? assert.fail("PostgreSQL did not start");
+  async function tell(command) {
+    server.stdin.write(`${command}\n`);
+    assert.equal((await lines.next()).value, "ok");
+  }
   const stop = () => server.stdin.end() && ended;
-  return { url: `postgres://ledger:hunter2@127.0.0.1:${line.split(" ")[0]}/postgres`, stop };
+  return { url: `postgres://ledger:hunter2@127.0.0.1:${port}/postgres`, port: Number(port), folder, tell, stop };
 }
 
 /** `place` is a URL or a file. `handle` is what a table of keys is opened on. */

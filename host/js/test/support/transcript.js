@@ -1,10 +1,9 @@
-// Tells a transcript to the guard, as tests/contract/transcripts/README.md says.
+// Tells a transcript to the guard, as tests/contract/transcripts/README.md says. It runs in a Worker too.
 
 import assert from "node:assert/strict";
 import { Engine } from "../../dist/core/engine.js";
 import { decode, encode } from "../../dist/core/json.js";
-import { SqliteLedger } from "../../dist/node/sqlite/ledger.js";
-import { builtInComponent } from "../../dist/node/wasm/component.js";
+import { observeLog } from "./observe.js";
 
 const START = 1767225600000;
 
@@ -52,11 +51,7 @@ class Story {
 
   constructor(component, ledger) {
     Object.assign(this, { component, ledger });
-    const append = ledger.log.bind(ledger);
-    ledger.log = (event) => {
-      this.log.push(event);
-      append(event);
-    };
+    observeLog(ledger, (events) => this.log.push(...events));
   }
 
   substitute(line) {
@@ -169,10 +164,11 @@ class Story {
   }
 }
 
-export async function tell(text) {
+/** The ledger is empty, and is closed at the end. */
+export async function tell(text, component, ledger) {
   const [version, ...lines] = text.replaceAll("\n    ", "").split("\n");
   assert.equal(version, "transcript 1");
-  const story = new Story(await builtInComponent(), await SqliteLedger.open(":memory:"));
+  const story = new Story(component, ledger);
   const meaningful = lines.filter((line) => line !== "" && !line.startsWith("#"));
   while (meaningful.length > 0) {
     const line = meaningful.shift();

@@ -9,6 +9,8 @@ import { DatabaseSync } from "node:sqlite";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Guard } from "onceguard";
 
+export { until } from "./observe.js";
+
 export const REPOSITORY = join(import.meta.dirname, "../../../..");
 
 const contract = (rest) => `version = 1\n[[tool]]\nname = "charge"\neffect = "write"\n${rest}`;
@@ -142,13 +144,6 @@ export async function failure(promise, kind) {
   return error;
 }
 
-export async function until(isTrue) {
-  for (const deadline = Date.now() + 60_000; !(await isTrue()); ) {
-    assert.ok(Date.now() < deadline, `never: ${isTrue}`);
-    await new Promise((resolve) => setTimeout(resolve, 5));
-  }
-}
-
 export async function states(guard) {
   return (await guard.list()).map((write) => write.state);
 }
@@ -159,11 +154,15 @@ export function required(variable) {
 
 let builtStoryGuard;
 
-/** A guard that answers as a driver story says. */
-export function openWithStory(t, story, options = {}) {
+/** The file of a guard that answers as a driver story says. */
+export function storyGuard() {
   const build = join(REPOSITORY, "guest/build");
   builtStoryGuard ??= execFileSync(build, ["--wrapper", "story-guard"], { encoding: "utf8" }).trim();
-  return open(t, story, { guard: builtStoryGuard, cache: join(REPOSITORY, "target/js-bindings"), ...options });
+  return builtStoryGuard;
+}
+
+export function openWithStory(t, story, options = {}) {
+  return open(t, story, { guard: storyGuard(), cache: join(REPOSITORY, "target/js-bindings"), ...options });
 }
 
 export function cli(...args) {

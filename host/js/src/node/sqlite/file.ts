@@ -7,6 +7,7 @@ import { setTimeout } from "node:timers/promises";
 import { flushFolder } from "../files.js";
 import { isBusy } from "./codes.js";
 import * as schema from "./schema.js";
+import { Watch } from "./watch.js";
 
 /** How long a hook waits for the lock before the write is refused. */
 export const MAX_WAIT_MS = 4000;
@@ -31,6 +32,7 @@ export interface Connection {
    * POSIX locks on it, and this is the one file that SQLite never locks.
    */
   wal?: number;
+  watch?: Watch;
 }
 
 export function connectInMemory(): Connection {
@@ -50,10 +52,14 @@ export async function connect(path: string): Promise<Connection> {
   if (stats.size === 1) throw schema.damaged("it is one byte long");
   const hadLog = existsSync(`${real}-wal`);
   const database = new DatabaseSync(real);
+  let wal: number | undefined;
   try {
     await patiently(() => prepare(database));
-    return { database, wal: openSync(`${real}-wal`, "r+") };
+    const opened = openSync(`${real}-wal`, "r+");
+    wal = opened;
+    return { database, wal, watch: await patiently(() => new Watch(database, path, real, opened)) };
   } catch (error) {
+    if (wal !== undefined) closeSync(wal);
     if (hadLog) closeUntouched(database);
     else database.close();
     throw error;

@@ -9,11 +9,13 @@ import { boundsOf, FlushError, type Ledger } from "../../core/ledger.js";
 import { isBusy } from "./codes.js";
 import { type Connection, closeUntouched, connect, connectInMemory, MAX_WAIT_MS, patiently } from "./file.js";
 import { checkVersion, refusalIn, scalar } from "./schema.js";
+import { Overwritten } from "./watch.js";
 
 const IN_MEMORY = ":memory:";
 
 function describe(path: string, cause: unknown): LedgerError {
   if (cause instanceof LedgerError) return cause;
+  if (cause instanceof Overwritten) return new LedgerError(`the ledger \`${path}\` ${cause.message}`, { cause });
   const fault = isBusy(cause)
     ? `stayed locked for ${MAX_WAIT_MS / 1000} seconds`
     : `cannot be used: ${messageOf(cause)}`;
@@ -25,8 +27,10 @@ export class SqliteLedger implements Ledger {
   readonly path: string;
   readonly #connection: Connection;
   readonly #statements = new Map<string, StatementSync>();
-  /** Once the ledger is closed, or found damaged or newer, nothing more is written to it. */
+  /** Once the ledger is closed, or found damaged, disturbed or newer, nothing more is written to it. */
   #ended?: LedgerError;
+  /** The number of the last entry that the open transaction has logged. */
+  #logged = 0;
   #lastFlush: Promise<void> = Promise.resolve();
   /** The flush that has not begun yet, which covers every commit so far. */
   #nextFlush?: Promise<void>;
@@ -78,10 +82,15 @@ export class SqliteLedger implements Ledger {
   }
 
   begin(): void {
-    if (!this.#ended && this.#connection.database.isTransaction) return;
+    if (this.#ended) throw this.#ended;
+    const { database, watch } = this.#connection;
+    if (database.isTransaction) return;
+    watch?.checkFiles();
     this.#statement("BEGIN IMMEDIATE").run();
+    this.#logged = 0;
     // A newer onceguard may have upgraded the file since we opened it.
     checkVersion(this.#statement("PRAGMA user_version").get()?.user_version);
+    watch?.checkLog();
   }
 
   get(key: string): string | undefined {
@@ -100,15 +109,17 @@ export class SqliteLedger implements Ledger {
   }
 
   log(event: string): void {
-    this.#statement("INSERT INTO log (event) VALUES (?)").run(event);
+    this.#logged = Number(this.#statement("INSERT INTO log (event) VALUES (?)").run(event).lastInsertRowid);
   }
 
   /** Does nothing outside a transaction. */
   end(how: "COMMIT" | "ROLLBACK"): void {
-    if (!this.#ended && this.#connection.database.isTransaction) this.#statement(how).run();
+    if (this.#ended || !this.#connection.database.isTransaction) return;
+    this.#statement(how).run();
+    if (how === "COMMIT") this.#connection.watch?.sawLogged(this.#logged);
   }
 
-  /** Names a fault, and gives up the file for good if it is damaged or newer. */
+  /** Names a fault, and gives up the file for good if it is damaged, disturbed or newer. */
   #explain(fault: unknown): LedgerError {
     const error = describe(this.path, fault);
     if (refusalIn(fault) && !this.#ended) {
@@ -146,8 +157,14 @@ export class SqliteLedger implements Ledger {
   async close(): Promise<void> {
     this.#ended ??= new LedgerError(`the ledger \`${this.path}\` is closed`);
     await this.#lastFlush.catch(() => {});
-    const { database, wal } = this.#connection;
+    const { database, wal, watch } = this.#connection;
     this.#connection.wal = undefined;
+    try {
+      if (database.isOpen) watch?.checkFiles();
+    } catch {
+      // An idle host has not looked at the files, and its last checkpoint would ruin a backup that was copied there.
+      closeUntouched(database);
+    }
     if (wal !== undefined) fs.closeSync(wal);
     if (database.isOpen) database.close();
   }

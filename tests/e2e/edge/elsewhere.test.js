@@ -1,0 +1,63 @@
+// One story on a file ledger: on Bun and Deno, and on Node once the program has been bundled or traced and moved.
+
+import assert from "node:assert/strict";
+import { cpSync, readdirSync, statSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+import { nodeFileTrace } from "@vercel/nft";
+import { build } from "esbuild";
+import { Bank, cli, folder, policies, REPOSITORY } from "../../../host/js/test/support/world.js";
+import { HERE, inProject, PROJECT, run, serveBank } from "./support/project.js";
+
+const AGENT = inProject("programs/agent.js");
+const tool = (name) => join(HERE, "node_modules/.bin", name);
+
+/** The charge is made and its answer is lost. A second life, which can read charges back, is told of it. */
+async function tellStory(t, program, args, cwd) {
+  const service = await serveBank({ bank: new Bank("lose-answer") });
+  const { bank } = service;
+  const LEDGER = join(folder(t), "ledger.db");
+  const POLICY = policies.readBack.replace("[tool.read_back]", 'max_wait = "100ms"\n$&');
+  const live = async () => JSON.parse(await run(program, args, { cwd, env: { BANK: service.address, LEDGER, POLICY } }));
+  const { list } = bank;
+  bank.list = () => ({ data: [] });
+  assert.equal(await live(), "OutcomeUnknownError");
+  bank.list = list;
+  assert.deepEqual([await live(), bank.requests], [{ id: "ch_1", amount: 500 }, 1]);
+
+  const [{ id }] = JSON.parse(cli("list", "--scope", "run-1", "--ledger", LEDGER, "--json")).writes;
+  assert.match(cli("show", id, "--ledger", LEDGER, "--json"), /"account": ?18446744073709551617\b/);
+}
+
+test("Bun", (t) => tellStory(t, tool("bun"), ["--no-install", AGENT]));
+
+test("Deno", (t) => tellStory(t, tool("deno"), ["run", "--cached-only", "-R", "-W", "-E", "-S", "-N=127.0.0.1", AGENT]));
+
+for (const [format, name] of [
+  ["esm", "agent.mjs"],
+  ["cjs", "agent.cjs"],
+]) {
+  test(`bundled by esbuild into one file of ${format}, with no node_modules in reach`, async (t) => {
+    const away = folder(t);
+    const outfile = join(away, name);
+    const { warnings } = await build({ entryPoints: [AGENT], outfile, bundle: true, platform: "node", format, minify: true });
+    assert.deepEqual([warnings, readdirSync(away)], [[], [name]]);
+    t.diagnostic(`bundled: ${statSync(outfile).size} bytes`);
+    await tellStory(t, process.execPath, [name], away);
+  });
+}
+
+test("traced by @vercel/nft, with only the files that it found", async (t) => {
+  const away = folder(t);
+  const { fileList } = await nodeFileTrace([AGENT], { base: PROJECT });
+  for (const file of fileList) cpSync(join(PROJECT, file), join(away, file));
+  await tellStory(t, process.execPath, ["agent.js"], away);
+});
+
+test("where the driver and the transpiler are installed, a bundle takes the first and leaves the second", async () => {
+  const nodePaths = [join(REPOSITORY, "host/js/node_modules")];
+  const options = { entryPoints: [AGENT], bundle: true, platform: "node", nodePaths, metafile: true, write: false };
+  const inputs = Object.keys((await build(options)).metafile.inputs).join();
+  assert.match(inputs, /node_modules\/pg\//);
+  assert.doesNotMatch(inputs, /jco-transpile/);
+});
