@@ -8,6 +8,7 @@
 #   use_chromium                     Debian's Chromium, named by CHROMIUM, unless there is one on PATH
 #   use_node                         Node 22 and its npm
 #   use_postgres                     PostgreSQL's programs; tests/support/postgres-server runs one
+#   use_pgbouncer                    Debian's PgBouncer, unless there is one on PATH
 #   use_python NAME REQUIREMENTS     a virtual environment; add to it with `uv pip install`
 #   use_npm FOLDER                   FOLDER/package-lock.json, linked as FOLDER/node_modules
 
@@ -96,6 +97,11 @@ use_postgres() {
         TOOLS=/var/cache/onceguard-tests
     fi
     use_conda postgres pg_ctl postgresql=18.6
+}
+
+use_pgbouncer() {
+    command -v pgbouncer >/dev/null && return
+    use_debian pgbouncer pgbouncer && PATH=$TOOLS/pgbouncer/usr/sbin:$PATH
 }
 
 use_uv() {

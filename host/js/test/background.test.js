@@ -321,3 +321,22 @@ test("a sealed 0.1.0 guard says that it is too old", async (t) => {
     assert.match(message, /too old/);
   assert.deepEqual([await add({}), (await guard.show((await guard.list())[0].id)).state], ["added", "applied"]);
 });
+
+test("`sweep` makes the reads that are due for its tenant, and says when to come back until nothing needs it", async (t) => {
+  const { bank, clock, ...it } = world(t);
+  const [first, scheduled] = [await it.guard(), await it.guard()];
+  register(scheduled, bank);
+  const sweep = () => scheduled.scope("cron", () => scheduled.sweep(), { tenant: "acme" });
+  assert.equal(await sweep(), undefined);
+  await first.scope("chat", () => lose(register(first, bank)), { tenant: "acme" });
+  assert.equal(await scheduled.sweep(), undefined, "it is another tenant's");
+
+  const reads = bank.reads.length;
+  await clock.pass((await sweep()) - clock.now());
+  assert.equal(bank.reads.length, reads);
+  const nextAt = await sweep();
+  assert.deepEqual([bank.reads.length, await states(first)], [reads + 1, ["unknown"]]);
+  bank.land();
+  await clock.pass(nextAt - clock.now());
+  assert.deepEqual([await sweep(), await states(first), bank.charges.length], [undefined, ["applied"], 1]);
+});

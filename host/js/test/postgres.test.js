@@ -142,6 +142,30 @@ test("the program's own pool is left open and as it was, whatever its defaults",
   assert.deepEqual([(await pool.query(session)).rows, bank.requests], [before, 3]);
 });
 
+test("behind PgBouncer in transaction mode, racing guards write once and leave nothing on its connections", async (t) => {
+  await dropLedger();
+  const [port] = await server.tell("pooler 2");
+  const ledger = PATIENT.replace(server.port, port);
+  const bank = new Bank();
+  const charges = [];
+  for (const _ of [1, 2]) charges.push(register(await open(t, policies.declared, { ledger, clock: undefined }), bank));
+  const amounts = [...Array(10).keys()];
+  await Promise.all(charges.flatMap((charge) => amounts.map((amount) => charge({ amount }, { id: `call-${amount}` }))));
+  assert.deepEqual(bank.charges.map(({ amount }) => amount).sort(), amounts);
+
+  const others = [1, 2].map(() => new pg.Client(ledger.split("?")[0]));
+  t.after(() => Promise.all(others.map((other) => other.end())));
+  for (const other of others) {
+    await other.connect();
+    // Its transaction keeps one of the server's two connections from the next.
+    await other.query("BEGIN");
+    const { rows: left } = await other.query(`
+      SELECT name FROM pg_settings WHERE source = 'session' AND name <> 'application_name'
+      UNION ALL SELECT name FROM pg_prepared_statements UNION ALL SELECT mode FROM pg_locks WHERE locktype = 'advisory'`);
+    assert.deepEqual(left, []);
+  }
+});
+
 test("G1: the commit before a send waits for the disk, the others do not, and a read needs no server", async (t) => {
   const link = await linkTo(t, server.port);
   const { guard, charge } = await fresh(t, through(link));
@@ -167,7 +191,11 @@ test("rows are fetched together, so a long list takes few round trips", async (t
   const { guard } = await fresh(t, through(link));
   const send = guard.tool("send", () => Promise.reject(new Error("the request timed out")));
   for (let index = 0; index < 60; index++) await failure(send({ to: `customer-${index}` }), OutcomeUnknownError);
-  for (const look of [() => guard.list({ open: true }), () => guard.list(), async () => (await guard.certify()).unknown]) {
+  for (const look of [
+    () => guard.list({ open: true }),
+    () => guard.list(),
+    async () => (await guard.certify()).unknown,
+  ]) {
     let trips = 0;
     link.fate = (text) => void (text.includes("unnest") && trips++);
     assert.equal((await look()).length, 60);
@@ -287,12 +315,17 @@ test("`sslmode` means what it does to the command", async (t) => {
   ]) {
     if (ledger.includes("certified")) await admin.query("CREATE ROLE certified LOGIN SUPERUSER");
     const guard = await open(t, undefined, { ledger });
-    const seen = () => rows("SELECT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'tls'");
+    const seen = () =>
+      rows("SELECT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'tls'");
     assert.deepEqual(await seen(), [[isEncrypted]], ledger);
     await guard.close();
     await until(async () => (await seen()).length === 0);
   }
-  for (const query of [`sslmode=verify-full&${root("ca")}`, `sslmode=require&${root("other")}`, "sslmode=verify-full"]) {
+  for (const query of [
+    `sslmode=verify-full&${root("ca")}`,
+    `sslmode=require&${root("other")}`,
+    "sslmode=verify-full",
+  ]) {
     assert.match((await failure(open(t, undefined, { ledger: at("127.0.0.1", query) }), LedgerError)).message, /cert/);
   }
 
@@ -347,7 +380,11 @@ test("two gates on one ledger make a key's write once", async (t) => {
     const client = new Client({ name: "test", version: "1" });
     await Promise.all([shop.connect(far), client.connect(near)]);
     t.after(() => Promise.all([client.close(), gate.close()]));
-    const result = await client.callTool({ name: "create_order", arguments: {}, _meta: { "onceguard/idempotency-key": "k1" } });
+    const result = await client.callTool({
+      name: "create_order",
+      arguments: {},
+      _meta: { "onceguard/idempotency-key": "k1" },
+    });
     return result.content[0].text;
   }
   assert.deepEqual([await order(PATIENT), await order(admin), orders], ["order 1", "order 1", 1]);

@@ -1,4 +1,4 @@
-// One story on a file ledger: on Bun and Deno, and on Node once the program has been bundled or traced and moved.
+// One story: on Bun and Deno, and on Node once the program has been bundled or traced and moved.
 
 import assert from "node:assert/strict";
 import { cpSync, readdirSync, statSync } from "node:fs";
@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { nodeFileTrace } from "@vercel/nft";
 import { build } from "esbuild";
+import { startPostgres } from "../../../host/js/test/support/database.js";
 import { Bank, cli, folder, policies, REPOSITORY } from "../../../host/js/test/support/world.js";
 import { HERE, inProject, PROJECT, run, serveBank } from "./support/project.js";
 
@@ -13,25 +14,30 @@ const AGENT = inProject("programs/agent.js");
 const tool = (name) => join(HERE, "node_modules/.bin", name);
 
 /** The charge is made and its answer is lost. A second life, which can read charges back, is told of it. */
-async function tellStory(t, program, args, cwd) {
+async function tellStory(t, program, args, cwd, LEDGER = join(folder(t), "ledger.db")) {
   const service = await serveBank({ bank: new Bank("lose-answer") });
   const { bank } = service;
-  const LEDGER = join(folder(t), "ledger.db");
   const POLICY = policies.readBack.replace("[tool.read_back]", 'max_wait = "100ms"\n$&');
-  const live = async () => JSON.parse(await run(program, args, { cwd, env: { BANK: service.address, LEDGER, POLICY } }));
+  const live = async () =>
+    JSON.parse(await run(program, args, { cwd, env: { BANK: service.address, LEDGER, POLICY } }));
   const { list } = bank;
   bank.list = () => ({ data: [] });
   assert.equal(await live(), "OutcomeUnknownError");
   bank.list = list;
   assert.deepEqual([await live(), bank.requests], [{ id: "ch_1", amount: 500 }, 1]);
 
-  const [{ id }] = JSON.parse(cli("list", "--scope", "run-1", "--ledger", LEDGER, "--json")).writes;
+  const { id } = JSON.parse(cli("list", "--scope", "run-1", "--ledger", LEDGER, "--json"));
   assert.match(cli("show", id, "--ledger", LEDGER, "--json"), /"account": ?18446744073709551617\b/);
 }
 
-test("Bun", (t) => tellStory(t, tool("bun"), ["--no-install", AGENT]));
+const RUNTIMES = {
+  Bun: [tool("bun"), "--no-install"],
+  Deno: [tool("deno"), "run", "--cached-only", "-R", "-W", "-E", "-S", "-N=127.0.0.1"],
+};
 
-test("Deno", (t) => tellStory(t, tool("deno"), ["run", "--cached-only", "-R", "-W", "-E", "-S", "-N=127.0.0.1", AGENT]));
+for (const [name, [program, ...flags]] of Object.entries(RUNTIMES)) {
+  test(name, (t) => tellStory(t, program, [...flags, AGENT]));
+}
 
 for (const [format, name] of [
   ["esm", "agent.mjs"],
@@ -40,7 +46,14 @@ for (const [format, name] of [
   test(`bundled by esbuild into one file of ${format}, with no node_modules in reach`, async (t) => {
     const away = folder(t);
     const outfile = join(away, name);
-    const { warnings } = await build({ entryPoints: [AGENT], outfile, bundle: true, platform: "node", format, minify: true });
+    const { warnings } = await build({
+      entryPoints: [AGENT],
+      outfile,
+      bundle: true,
+      platform: "node",
+      format,
+      minify: true,
+    });
     assert.deepEqual([warnings, readdirSync(away)], [[], [name]]);
     t.diagnostic(`bundled: ${statSync(outfile).size} bytes`);
     await tellStory(t, process.execPath, [name], away);
@@ -54,10 +67,23 @@ test("traced by @vercel/nft, with only the files that it found", async (t) => {
   await tellStory(t, process.execPath, ["agent.js"], away);
 });
 
-test("where the driver and the transpiler are installed, a bundle takes the first and leaves the second", async () => {
+test("a bundle takes `pg` and leaves the transpiler, and reaches PostgreSQL from each runtime", async (t) => {
+  const away = folder(t);
   const nodePaths = [join(REPOSITORY, "host/js/node_modules")];
-  const options = { entryPoints: [AGENT], bundle: true, platform: "node", nodePaths, metafile: true, write: false };
-  const inputs = Object.keys((await build(options)).metafile.inputs).join();
-  assert.match(inputs, /node_modules\/pg\//);
-  assert.doesNotMatch(inputs, /jco-transpile/);
+  const outfile = join(away, "agent.cjs");
+  const { metafile } = await build({
+    entryPoints: [AGENT],
+    outfile,
+    bundle: true,
+    platform: "node",
+    nodePaths,
+    metafile: true,
+  });
+  assert.doesNotMatch(Object.keys(metafile.inputs).join(), /jco-transpile/);
+  const server = await startPostgres();
+  t.after(server.stop);
+  for (const [program, ...flags] of [[process.execPath], ...Object.values(RUNTIMES)]) {
+    await server.tell("sql postgres DROP SCHEMA IF EXISTS onceguard CASCADE");
+    await tellStory(t, program, [...flags, outfile], away, `${server.url}?connect_timeout=60`);
+  }
 });

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, test } from "node:test";
-import { Bank, cli, ORDER, policies, until } from "../../../host/js/test/support/world.js";
+import { Bank, cli, ORDER, policies, REPOSITORY, until } from "../../../host/js/test/support/world.js";
 import { inProject, PROJECT, run, serveBank, transpile } from "./support/project.js";
 import { bundle, serve } from "./support/workerd.js";
 
@@ -32,6 +32,19 @@ async function shop({ text = policies.declared, ...options } = {}, ...faults) {
   await worker.ask(name, "configure", { policy: { name: "test.toml", text }, ...options });
   return (method, ...args) => worker.ask(name, method, ...args);
 }
+
+test("the manual's example recovers a charge whose answer is lost", async (t) => {
+  const [, example] = readFileSync(join(REPOSITORY, "docs/edge.md"), "utf8").match(/```js\n(.*?)```/s);
+  writeFileSync(at("example.js"), `${example}export { default } from "./route.js";`);
+  writeFileSync(at("onceguard.toml"), policies.readBack);
+  const itsOwn = await serve(await bundle(at("example.js")), "Conversation", service.address);
+  t.after(itsOwn.kill);
+  service.bank = new Bank("lose-answer");
+  assert.deepEqual(
+    [await itsOwn.ask("chat", "charge", ORDER), service.bank.requests],
+    [{ id: "ch_1", amount: 500 }, 1],
+  );
+});
 
 test("a charge whose answer is lost is not sent again, even after workerd is killed", async () => {
   const ask = await shop({}, "lose-answer");
@@ -126,7 +139,8 @@ test("a call after an `await` never lands in another's scope, and `nodejs_compat
   assert.match(await ask("call", "charge", ORDER), /^TypeError: .* none are open/);
   assert.deepEqual([(await ask("standing")).states.length, service.bank.requests], [4, 0]);
 
-  await restart(["nodejs_compat"]);
+  // At this compatibility date, it is on unless it is turned off.
+  await restart([]);
   ask = await shop();
   assert.deepEqual(await ask("converse", ["e", "f"]), ["e of e's", "f of f's"]);
 });

@@ -10,7 +10,7 @@ import pg from "pg";
 import { ORDER_TOOL, resultOf } from "./shop.js";
 import { REPOSITORY } from "./world.js";
 
-/** `tell` takes a command of tests/support/postgres-server. */
+/** `tell` takes a command of tests/support/postgres-server, and gives the lines that it printed. */
 export async function startPostgres() {
   const server = spawn(join(REPOSITORY, "tests/support/postgres-server"), { stdio: ["pipe", "pipe", "inherit"] });
   const ended = once(server, "exit");
@@ -18,7 +18,12 @@ export async function startPostgres() {
   const [port, folder] = (await lines.next()).value?.split(" ") ?? assert.fail("PostgreSQL did not start");
   async function tell(command) {
     server.stdin.write(`${command}\n`);
-    assert.equal((await lines.next()).value, "ok");
+    const printed = [];
+    for (let line = await lines.next(); line.value !== "ok"; line = await lines.next()) {
+      assert.ok(!line.done && line.value !== "failed", command);
+      printed.push(line.value);
+    }
+    return printed;
   }
   const stop = () => server.stdin.end() && ended;
   return { url: `postgres://ledger:hunter2@127.0.0.1:${port}/postgres`, port: Number(port), folder, tell, stop };

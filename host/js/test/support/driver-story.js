@@ -88,4 +88,3 @@ async function follow(story, guard, hooks, caller) {
   await new Promise((resolve) => setTimeout(resolve));
   assert.deepEqual([hooks, started.length], [expectedHooks, running.size]);
 }
-

@@ -1,4 +1,4 @@
-// One life of an agent with a file ledger. It makes one charge inside a scope, and prints what came of it.
+// One life of an agent. It makes one charge inside a scope, and prints what came of it.
 
 import { Guard } from "onceguard";
 

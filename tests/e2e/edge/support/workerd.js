@@ -23,7 +23,7 @@ export async function bundle(entry, alias) {
     platform: "browser",
     conditions: ["workerd", "worker"],
     external: ["cloudflare:workers"],
-    loader: { ".wasm": "copy" },
+    loader: { ".wasm": "copy", ".toml": "text" },
     alias,
     // For the frameworks, which the project has not installed.
     nodePaths: [join(REPOSITORY, "host/js/node_modules")],
@@ -51,7 +51,7 @@ export async function serve(folder, name, bankAddress, flags = NO_NODE) {
           compatibilityDate = "2026-12-01",
           compatibilityFlags = ${JSON.stringify(flags)},
           globalOutbound = "bank",
-          bindings = [(name = "OBJECTS", durableObjectNamespace = "${name}")],
+          bindings = [(name = "OBJECTS", durableObjectNamespace = "${name}"), (name = "BANK", text = "http://bank")],
           durableObjectNamespaces = [(className = "${name}", uniqueKey = "objects", enableSql = true)],
           durableObjectStorage = (localDisk = "storage"),
         )),

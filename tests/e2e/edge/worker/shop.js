@@ -24,7 +24,8 @@ export class Shop extends DurableObject {
 
   #guard() {
     this.#opening ??= this.ctx.storage.get("options").then(async ({ isSealed, ...options } = {}) => {
-      const guard = await Guard.open({ ledger: this.ctx.storage, ...options, guard: isSealed ? sealed : undefined });
+      const ledger = this.ctx.storage;
+      const guard = await Guard.open({ ledger, onWarning() {}, ...options, guard: isSealed ? sealed : undefined });
       guard.tool("charge", (args) => bank("charge", args));
       guard.tool("list_charges", (args) => bank("list", args));
       guard.tool("echo", (args) => args);
@@ -73,7 +74,9 @@ export class Shop extends DurableObject {
   async throughGate(args) {
     const gate = await Gate.open({ ledger: this.ctx.storage });
     const server = gate.install(new McpServer({ name: "shop", version: "1" }));
-    server.registerTool("charge", {}, async () => ({ content: [{ type: "text", text: (await bank("charge", args)).id }] }));
+    server.registerTool("charge", {}, async () => ({
+      content: [{ type: "text", text: (await bank("charge", args)).id }],
+    }));
     const [near, far] = InMemoryTransport.createLinkedPair();
     const client = new Client({ name: "test", version: "1" });
     await Promise.all([server.connect(far), client.connect(near)]);
