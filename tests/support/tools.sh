@@ -8,6 +8,7 @@
 #   use_chromium                     Debian's Chromium, named by CHROMIUM, unless there is one on PATH
 #   use_node                         Node 22 and its npm
 #   use_postgres                     PostgreSQL's programs; tests/support/postgres-server runs one
+#   use_pgbouncer                    Debian's PgBouncer, unless there is one on PATH
 #   use_python NAME REQUIREMENTS     a virtual environment; add to it with `uv pip install`
 #   use_npm FOLDER                   FOLDER/package-lock.json, linked as FOLDER/node_modules
 
@@ -24,14 +25,18 @@ tool_error() {
 
 # install_once FOLDER PINS COMMAND...
 # Runs COMMAND to fill FOLDER, unless it was filled from the same PINS. The stamp is written last, so an
-# interrupted install starts again.
+# interrupted install starts again. The lock is for two suites that need one tool at the same time.
 install_once() {
     local folder=$1 stamp
     stamp=$(cksum <<<"$2")
     shift 2
-    [[ -f $folder/.pins && $(<"$folder/.pins") == "$stamp" ]] && return
-    echo "installing ${folder#"$ROOT"/}" >&2
-    rm -rf "$folder" && mkdir -p "$(dirname "$folder")" && "$@" >&2 && echo "$stamp" >"$folder/.pins"
+    mkdir -p "$(dirname "$folder")" || return
+    (
+        flock 9 || exit
+        [[ -f $folder/.pins && $(<"$folder/.pins") == "$stamp" ]] && exit
+        echo "installing ${folder#"$ROOT"/}" >&2
+        rm -rf "$folder" && "$@" >&2 && echo "$stamp" >"$folder/.pins"
+    ) 9>"$folder.lock"
 }
 
 # Without micromamba, a PROGRAM on PATH will do if it has the major version of the first SPEC.
@@ -92,6 +97,11 @@ use_postgres() {
         TOOLS=/var/cache/onceguard-tests
     fi
     use_conda postgres pg_ctl postgresql=18.6
+}
+
+use_pgbouncer() {
+    command -v pgbouncer >/dev/null && return
+    use_debian pgbouncer pgbouncer && PATH=$TOOLS/pgbouncer/usr/sbin:$PATH
 }
 
 use_uv() {
