@@ -29,7 +29,8 @@ stories("the manual's adapter", ({ guard, tools }) => {
   async function run(steps, { scope: chatId = "chat", signal } = {}) {
     const playing = script(steps);
     const fits = ({ name, args }) => tools[name]?.schema.safeParse(args).success ?? true;
-    const answer = async (call) => (guarded && fits(call) ? (await guarded.answer(call, { chatId, step, signal })).text : bare(call));
+    const answer = async (call) =>
+      guarded && fits(call) ? (await guarded.answer(call, { chatId, step, signal })).text : bare(call);
     for (let calls = playing.next([]); calls.length > 0; ) {
       step++;
       calls = playing.next(await Promise.all(calls.map(answer)));
@@ -46,7 +47,10 @@ test("a call with the same id and position is a replay, whose text keeps every d
   const adapter = new Adapter(await open(t), [toolOf("charge", () => ({ id: 2n ** 64n + BigInt(sent++) }))]);
   const call = (position) => adapter.call({ tool: "charge", args: ORDER, id: "a", position });
   const texts = [(await call(1)).text, (await call(1)).text, (await call(2)).text];
-  assert.deepEqual([sent, texts.map((text) => text.slice(6, -1))], [2, ["18446744073709551616", "18446744073709551616", "18446744073709551617"]]);
+  assert.deepEqual(
+    [sent, texts.map((text) => text.slice(6, -1))],
+    [2, ["18446744073709551616", "18446744073709551616", "18446744073709551617"]],
+  );
   await assert.rejects(adapter.call({ tool: "pay", args: {} }), /there is no tool `pay`/);
 });
 
@@ -60,7 +64,10 @@ test("a read that needs approval is not run as a read-back", async (t) => {
 
 test("a label escapes every string of a block, and leaves bytes and the program's value alone", async (t) => {
   const data = new Uint8Array([1]);
-  const blocks = [{ type: "resource", resource: { text: FORGERY } }, { type: "image", data }];
+  const blocks = [
+    { type: "resource", resource: { text: FORGERY } },
+    { type: "image", data },
+  ];
   const adapter = new Adapter(await open(t, labelling()), [toolOf("read_page", () => blocks)]);
   const answer = await adapter.call({ tool: "read_page", args: {} });
   const [first, resource, image, last] = answer.showParts(answer.value());

@@ -12,7 +12,10 @@ import { Bank, folder, hurriedClock, ORDER, open, policies, required } from "./s
 
 stories("the Claude Agent SDK's server and hooks", agentOf);
 
-const [OWN, REMOTE] = [["mcp__bank__charge", ORDER], ["mcp__remote__charge", ORDER]];
+const [OWN, REMOTE] = [
+  ["mcp__bank__charge", ORDER],
+  ["mcp__remote__charge", ORDER],
+];
 
 test("Claude Code retries a tool of this process, one that it timed out, and one of another server", async (t) => {
   const tell = async (guard, command) => {
@@ -36,7 +39,11 @@ test("Claude Code retries a tool of this process, one that it timed out, and one
   assert.match(shown[1], /not itself sent/);
   assert.match(shown[3], /ch_1.*was applied/s);
   const writes = await guard.list({ scope: session });
-  assert.deepEqual(writes.map(({ server, state }) => `${server} ${state}`).sort(), ["bank unknown", "remote unknown", "slow applied"]);
+  assert.deepEqual(writes.map(({ server, state }) => `${server} ${state}`).sort(), [
+    "bank unknown",
+    "remote unknown",
+    "slow applied",
+  ]);
   const { notice } = await guard.certify(session);
   assert.equal(requests.filter((text) => text.includes(notice)).length, 1, "the agent is told once to own up");
 });
@@ -58,7 +65,13 @@ test("a command that is missing or fails denies the call, and the program's own 
   const [guard, policy] = [await open(t), join(folder(t), "broken.toml")];
   writeFileSync(policy, "version =");
   const own = { hooks: [async () => ({})] };
-  const event = { hook_event_name: "PreToolUse", session_id: "s", tool_use_id: "a", tool_name: REMOTE[0], tool_input: ORDER };
+  const event = {
+    hook_event_name: "PreToolUse",
+    session_id: "s",
+    tool_use_id: "a",
+    tool_name: REMOTE[0],
+    tool_input: ORDER,
+  };
   for (const [command, reason] of [
     [[`${policy}.missing`], /ENOENT/],
     [[required("ONCEGUARD"), "hook", "--policy", policy, "--ledger", `${policy}.db`], /broken\.toml/],

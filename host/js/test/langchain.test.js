@@ -44,7 +44,10 @@ test("a checkpoint from before the call is resumed", async (t) => {
     const saver = graph.checkpointer;
     const [put, putWrites] = [saver.put, saver.putWrites];
     // As if the process had died once the tool had run: nothing more is saved.
-    const whileAlive = (save) => (...given) => (bank.requests > 0 ? Promise.reject(new Error("died")) : save.apply(saver, given));
+    const whileAlive =
+      (save) =>
+      (...given) =>
+        bank.requests > 0 ? Promise.reject(new Error("died")) : save.apply(saver, given);
     Object.assign(saver, { put: whileAlive(put), putWrites: whileAlive(putWrites) });
     await assert.rejects(run([CHARGE], { durability: "sync" }), /died/);
     Object.assign(saver, { put, putWrites });
@@ -72,10 +75,14 @@ test("a rule's question interrupts the graph, and each call gets its own answer"
     let { state } = await run([[large("ann"), large("eve")]]);
     assert.equal(bank.requests, 0);
     while (state.__interrupt__) {
-      for (const { value } of state.__interrupt__) await guard[value.args.customer === "ann" ? "approve" : "reject"](value.write);
+      for (const { value } of state.__interrupt__)
+        await guard[value.args.customer === "ann" ? "approve" : "reject"](value.write);
       ({ state } = await run([], { input: null }));
     }
-    assert.deepEqual([bank.charges.map(({ customer }) => customer), (await states(guard)).sort()], [["ann"], ["applied", "rejected"]]);
+    assert.deepEqual(
+      [bank.charges.map(({ customer }) => customer), (await states(guard)).sort()],
+      [["ann"], ["applied", "rejected"]],
+    );
   }
 });
 
@@ -92,12 +99,18 @@ test("a tool's own interrupt, and the framework's approvals, are resumed", async
 
 test("an artifact is untouched, a command's message is labelled, and a program gets the result itself", async (t) => {
   const [guard, bank] = [await open(t, labelling()), new Bank()];
-  const tools = bankTools(bank, { run: () => ["paid", { mark: "⟦" }], extra: { responseFormat: "content_and_artifact" } });
+  const tools = bankTools(bank, {
+    run: () => ["paid", { mark: "⟦" }],
+    extra: { responseFormat: "content_and_artifact" },
+  });
   tools.refund.run = (_, { toolCall }) =>
     new Command({ update: { messages: [new ToolMessage({ content: "refunded", tool_call_id: toolCall.id })] } });
   const { run, through } = agentOf({ guard, tools });
   const { shown, state } = await run([CHARGE, ["refund", { charge: "ch_1" }]]);
-  assert.deepEqual([shown.map((text) => labelIn(text).inside), state.messages[2].artifact], [["paid", "refunded"], { mark: "⟦" }]);
+  assert.deepEqual(
+    [shown.map((text) => labelIn(text).inside), state.messages[2].artifact],
+    [["paid", "refunded"], { mark: "⟦" }],
+  );
   assert.deepEqual(await through[1].invoke({ customer: ORDER.customer }), { data: [] });
 });
 
@@ -106,7 +119,12 @@ test("the tools of `@langchain/mcp-adapters`: errors, hints, dropped keys and re
     const more = await loadMcpTools("bank", await clients["version 2"].connect(t, bank));
     return agentOf({ guard, tools: {}, more, options: { server: "bank" } }).run(steps);
   };
-  const { guard } = await twiceThenOnce(t, policies.meta, ["lose-answer"], tell([["statement", { customer: "c1" }], CHARGE, CHARGE]));
+  const { guard } = await twiceThenOnce(
+    t,
+    policies.meta,
+    ["lose-answer"],
+    tell([["statement", { customer: "c1" }], CHARGE, CHARGE]),
+  );
   assert.deepEqual(await states(guard), ["unknown"]);
   const { shown } = await tell([CHARGE])(new Bank("lose-answer"), await reading(t));
   assert.match(shown[0], /ch_1.*a read-back/s);

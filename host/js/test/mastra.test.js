@@ -17,7 +17,8 @@ stories("Mastra", agentOf);
 function storedAgent(setup) {
   const made = agentOf(setup);
   new Mastra({ agents: { clerk: made.agent }, storage: new InMemoryStore(), logger: false });
-  const resume = ({ runId }, data) => made.run([], { start: (it) => made.agent.resumeGenerate(data, { ...it, runId }) });
+  const resume = ({ runId }, data) =>
+    made.run([], { start: (it) => made.agent.resumeGenerate(data, { ...it, runId }) });
   return { ...made, resume };
 }
 
@@ -45,7 +46,10 @@ test("equal calls in later steps are sent, even under one id", async (t) => {
 });
 
 test("a rule's question suspends the run, and only the guard takes its answer", async (t) => {
-  for (const [decision, charges] of [["approve", 1], ["reject", 0]]) {
+  for (const [decision, charges] of [
+    ["approve", 1],
+    ["reject", 0],
+  ]) {
     const [guard, bank] = [await open(t, policies.asks), new Bank()];
     const { run, resume } = storedAgent({ guard, tools: bankTools(bank), options: { approvals: true } });
     const first = await run([["charge", { ...ORDER, amount: 5000 }]]);
@@ -53,14 +57,18 @@ test("a rule's question suspends the run, and only the guard takes its answer", 
     assert.deepEqual([result.finishReason, bank.requests], ["suspended", 0]);
     await guard[decision](result.suspendPayload.suspendPayload.onceguard.write);
     const ended = await resume(result, {});
-    assert.deepEqual([ended.result.finishReason, bank.charges.length, (await states(guard)).length], ["stop", charges, 1]);
+    assert.deepEqual(
+      [ended.result.finishReason, bank.charges.length, (await states(guard)).length],
+      ["stop", charges, 1],
+    );
   }
 });
 
 test("a tool's own suspension, and Mastra's own approval, are resumed", async (t) => {
   for (const method of ["generate", "stream"]) {
     const [guard, bank] = [await open(t, labelling()), new Bank()];
-    const ask = (args, { agent }) => (agent.resumeData ? bank.charge({ ...args, ...agent.resumeData }) : agent.suspend({}));
+    const ask = (args, { agent }) =>
+      agent.resumeData ? bank.charge({ ...args, ...agent.resumeData }) : agent.suspend({});
     const { run, resume, agent } = storedAgent({ guard, tools: bankTools(bank, { run: ask }) });
     const { result } = await run([CHARGE], { start: (options) => agent[method]("Go on.", options) });
     const { shown } = await resume(result, { amount: 7 });
@@ -86,7 +94,9 @@ test("a workflow retries a tool that is one of its steps", async (t) => {
   await twiceThenOnce(t, undefined, ["lose-answer"], async (bank, guard) => {
     const schemas = { inputSchema: z.any(), outputSchema: z.any() };
     const { charge } = agentOf({ guard, tools: bankTools(bank, { extra: { outputSchema: z.any() } }) }).through;
-    const workflow = createWorkflow({ id: "pay", ...schemas, retryConfig: { attempts: 1 } }).then(createStep(charge)).commit();
+    const workflow = createWorkflow({ id: "pay", ...schemas, retryConfig: { attempts: 1 } })
+      .then(createStep(charge))
+      .commit();
     new Mastra({ workflows: { workflow }, logger: false });
     await (await workflow.createRun()).start({ inputData: ORDER });
   });
@@ -94,14 +104,32 @@ test("a workflow retries a tool that is one of its steps", async (t) => {
 
 test("the tools of `@mastra/mcp`: errors, hints, dropped keys, read-backs and labels", async (t) => {
   const tell = (steps) => async (bank, guard) => {
-    const client = new MCPClient({ id: crypto.randomUUID(), servers: { bank: { url: new URL(await serveHttp(t, bank)), enableServerLogs: false } } });
+    const client = new MCPClient({
+      id: crypto.randomUUID(),
+      servers: { bank: { url: new URL(await serveHttp(t, bank)), enableServerLogs: false } },
+    });
     const more = (await client.listToolsets()).bank;
     return agentOf({ guard, tools: {}, more })
       .run(steps)
       .finally(() => client.disconnect());
   };
-  const { guard } = await twiceThenOnce(t, policies.meta, ["lose-answer"], tell([["statement", { customer: "c1" }], CHARGE, CHARGE]));
+  const { guard } = await twiceThenOnce(
+    t,
+    policies.meta,
+    ["lose-answer"],
+    tell([["statement", { customer: "c1" }], CHARGE, CHARGE]),
+  );
   assert.deepEqual(await states(guard), ["unknown"]);
   const { shown } = await tell([CHARGE])(new Bank("lose-answer"), await reading(t, labelling(policies.readBack)));
   assert.match(Object.values(labelIn(shown[0])).join(), /server .bank.*ch_1.*a read-back/s);
+});
+
+test("a structured answer stays whole", async (t) => {
+  const guard = await open(t);
+  const { run, agent } = agentOf({ guard, tools: bankTools(new Bank("lose-answer")), answer: '{"paid":true}' });
+  const structuredOutput = { schema: z.object({ paid: z.boolean() }) };
+  const { result } = await run([CHARGE], {
+    start: (options) => agent.generate("Go on.", { ...options, structuredOutput }),
+  });
+  assert.deepEqual([result.object, guard.warnings], [{ paid: true }, [(await guard.certify("chat")).notice]]);
 });

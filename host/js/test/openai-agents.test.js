@@ -72,7 +72,10 @@ test("a rule's question is an interruption, and a refusal rejects its write", as
   assert.deepEqual([result.interruptions.length, bank.charges.length], [2, 1]);
   const decide = ({ customer }) => (customer === "ann" ? "approve" : "reject");
   await run([], { state: await answered(through, result.state.toString(), decide) });
-  assert.deepEqual(bank.charges.map(({ customer }) => customer), ["c1", "ann"]);
+  assert.deepEqual(
+    bank.charges.map(({ customer }) => customer),
+    ["c1", "ann"],
+  );
   assert.deepEqual((await states(guard)).sort(), ["applied", "applied", "rejected"]);
 });
 
@@ -116,7 +119,12 @@ test("MCP tools: error results, hints, dropped keys, read-backs and labels", asy
       .run(steps)
       .finally(() => server.close());
   };
-  const { guard } = await twiceThenOnce(t, policies.meta, ["lose-answer"], tell([["statement", { customer: "c1" }], CHARGE, CHARGE]));
+  const { guard } = await twiceThenOnce(
+    t,
+    policies.meta,
+    ["lose-answer"],
+    tell([["statement", { customer: "c1" }], CHARGE, CHARGE]),
+  );
   assert.deepEqual(await states(guard), ["unknown"]);
   const { shown } = await tell([CHARGE])(new Bank("lose-answer"), await reading(t, labelling(policies.readBack)));
   assert.match(Object.values(labelIn(shown[0])).join(), /server .bank.*ch_1.*a read-back/s);

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { folder, REPOSITORY } from "./support/world.js";
@@ -36,6 +36,23 @@ test("the tarball installs outside the checkout, and runs the README's example",
   const component = JSON.stringify(join(REPOSITORY, "host/rust/guard.wasm"));
   assert.ok(refusal(`{ guard: ${component}, cache: false }`).includes(`npm install ${jco}@${peerDependencies[jco]}`));
   assert.match(refusal(`{ ledger: "postgres:///db?host=${project}" }`), /run `npm install pg`/);
+});
+
+test("it installs beside any version of a framework, and says so if the AI SDK is too old", (t) => {
+  const project = folder(t);
+  const { peerDependencies } = JSON.parse(readFileSync(join(PACKAGE, "package.json"), "utf8"));
+  const frameworks = Object.keys(peerDependencies).filter((name) => !/^pg$|jco/.test(name));
+  for (const name of frameworks) {
+    mkdirSync(join(project, "old", name), { recursive: true });
+    writeFileSync(join(project, "old", name, "package.json"), JSON.stringify({ name, version: "0.0.1-beta" }));
+  }
+  const stub = "exports.asSchema = exports.jsonSchema = exports.wrapLanguageModel = () => {};";
+  writeFileSync(join(project, "old/ai/index.js"), stub);
+  const dependencies = Object.fromEntries(frameworks.map((name) => [name, `file:old/${name}`]));
+  writeFileSync(join(project, "package.json"), JSON.stringify({ dependencies }));
+  const tarball = run(PACKAGE, "npm", "pack", "--ignore-scripts", "--pack-destination", project).trim();
+  run(project, "npm", "install", "--no-audit", "--no-fund", "--offline", `./${tarball}`);
+  assert.throws(() => run(project, "node", "-e", "require('onceguard/ai').guardTools()"), /needs version 6 of `ai`/);
 });
 
 function typeCheck(...args) {

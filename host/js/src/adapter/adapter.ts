@@ -166,7 +166,11 @@ export class Adapter<Frame = unknown> {
   }
 
   /** Runs the call itself, or a read-back, an undo, or the resend that the agent's `check` leads to. */
-  async #run(dispatch: Dispatch, call?: ModelCall<Frame>, onRefusal?: (own: Ending) => void): Promise<Result | Silence> {
+  async #run(
+    dispatch: Dispatch,
+    call?: ModelCall<Frame>,
+    onRefusal?: (own: Ending) => void,
+  ): Promise<Result | Silence> {
     const tool = dispatch.server === this.#server ? this.#tools.get(dispatch.tool) : undefined;
     if (!tool) return this.#core.runRegistered(dispatch);
     const isOwn = dispatch.forAgent && dispatch.tool === call?.tool;
@@ -208,7 +212,12 @@ function nameOf({ id = "", position }: Place): string {
 }
 
 /** An attempt, and a function that puts what it reported in the place of what it seemed to give. */
-function begin<Frame>(isOwn: boolean, frame: Frame | undefined, signal: AbortSignal | undefined, isLate: () => boolean) {
+function begin<Frame>(
+  isOwn: boolean,
+  frame: Frame | undefined,
+  signal: AbortSignal | undefined,
+  isLate: () => boolean,
+) {
   let reported: Report | undefined;
   const attempt: Attempt<Frame> = {
     isOwn,

@@ -77,8 +77,9 @@ export class Hooks {
     return isSecondStop ? { systemMessage: notice } : { decision: "block", reason: notice };
   }
 
-  #callsOf({ mcp_server: server }: ToolEvent): Map<string, Meeting> | undefined {
-    const config = server && this.#servers[server.name];
+  /** An event that does not name its server still has that name in the tool's. */
+  #callsOf({ mcp_server: server, tool_name: tool }: ToolEvent): Map<string, Meeting> | undefined {
+    const config = this.#servers[server?.name ?? tool.split("__")[1] ?? ""];
     return config && "instance" in config ? meetings.get(config.instance as object) : undefined;
   }
 

@@ -44,7 +44,10 @@ export function agentTool(tool: StructuredToolInterface): AgentTool<Frame> {
     async run(args, { isOwn, frame, signal, report }) {
       const id = isOwn ? frame?.id : `${frame?.id ?? "onceguard"}/${name}`;
       try {
-        const result = await tool.invoke(id ? { type: "tool_call", id, name, args } : args, { ...frame?.config, signal });
+        const result = await tool.invoke(id ? { type: "tool_call", id, name, args } : args, {
+          ...frame?.config,
+          signal,
+        });
         if (ToolMessage.isInstance(result)) report(meaningOf(result));
         else if (isCommand(result)) report({ value: A_COMMAND });
         return result;

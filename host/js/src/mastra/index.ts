@@ -45,7 +45,11 @@ export function closingNotice(guard: Guard, options: Pick<AdapterOptions, "scope
       const notice = await adapter.closingNotice(memory?.thread?.id ?? last?.threadId);
       if (!notice || !last) return messages;
       const parts = [...last.content.parts, { type: "text" as const, text: `\n\n${notice}` }];
-      const content = { ...last.content, parts, content: last.content.content && `${last.content.content}\n\n${notice}` };
+      const content = {
+        ...last.content,
+        parts,
+        content: last.content.content && `${last.content.content}\n\n${notice}`,
+      };
       return messages.map((message) => (message === last ? { ...last, content } : message));
     },
   };

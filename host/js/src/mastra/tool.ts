@@ -40,7 +40,9 @@ export type Frame = Context;
 /** A run keeps its id when it is resumed. Mastra merges calls that share an id, so nothing places the later ones. */
 export function positionOf({ runId, agent }: Context): string | undefined {
   const calls = agent?.getMessages?.().flatMap(({ content }) => content.parts.flatMap((it) => it.toolInvocation ?? []));
-  const isReused = calls?.some(({ toolCallId, state }) => toolCallId === agent?.toolCallId && !/call|approval/.test(state));
+  const isReused = calls?.some(
+    ({ toolCallId, state }) => toolCallId === agent?.toolCallId && !/call|approval/.test(state),
+  );
   return agent && !isReused ? runId : undefined;
 }
 
@@ -81,7 +83,13 @@ export function agentTool(name: string, tool: MastraTool): AgentTool<Frame> {
 function madeUp(context: Context, abortSignal: AbortSignal | undefined): Context {
   const fresh = { resumeData: undefined, suspendPayload: undefined, suspend: undefined };
   const { agent, workflow } = context;
-  return { ...context, ...fresh, abortSignal, agent: agent && { ...agent, ...fresh }, workflow: workflow && { ...workflow, ...fresh } };
+  return {
+    ...context,
+    ...fresh,
+    abortSignal,
+    agent: agent && { ...agent, ...fresh },
+    workflow: workflow && { ...workflow, ...fresh },
+  };
 }
 
 /** A result that breaks the tool's schema comes after the write, and Mastra tells the model to try again. */

@@ -12,7 +12,12 @@ const WRAPPERS = ["result", "content", "text", "message", "output", "value", "da
 const block = (text: string) => ({ type: "text", text });
 
 /** An error that comes with a notice becomes a result, since a model is shown results and may never see a throw. */
-export async function present(answer: Answer, wording: Wording, client: Client, outputSchema: object | undefined): Promise<ToolResult> {
+export async function present(
+  answer: Answer,
+  wording: Wording,
+  client: Client,
+  outputSchema: object | undefined,
+): Promise<ToolResult> {
   const { own, outcome, notice, details } = answer;
   if (isError(answer)) {
     return { content: [block(wording.show(errorText({ ...answer, notice: undefined }) || undefined))], isError: true };

@@ -74,7 +74,12 @@ function wrap(adapter: Adapter<Frame>, plain: FunctionTool, asks: boolean): Func
     const id = details?.toolCall?.callId;
     const isApproved = asks && id !== undefined && context.isToolApproved({ toolName: nameOf(plain), callId: id });
     const frame = { context, details };
-    const answer = await adapter.call({ ...callOf(plain, args, id, context), signal: details?.signal, isApproved, frame });
+    const answer = await adapter.call({
+      ...callOf(plain, args, id, context),
+      signal: details?.signal,
+      isApproved,
+      frame,
+    });
     return present(adapter, plain, answer, frame);
   };
   // Above the guard, the tool's timeout would cut recovery short and reach the model with no notice.
@@ -128,7 +133,8 @@ function closingGuardrail(adapter: Adapter<Frame>, asks: boolean): OutputGuardra
     async execute({ context, details }) {
       // No tool is told that its call was refused.
       const refused = (asks ? (details?.output ?? []) : []).flatMap((item) =>
-        item.type === "function_call" && context.isToolApproved({ toolName: nameOf(item), callId: item.callId }) === false
+        item.type === "function_call" &&
+        context.isToolApproved({ toolName: nameOf(item), callId: item.callId }) === false
           ? { id: item.callId }
           : [],
       );

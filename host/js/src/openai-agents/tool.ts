@@ -54,7 +54,8 @@ export function isTimeout(error: unknown): error is ToolTimeoutError {
 export function partsOf(output: unknown): unknown[] | undefined {
   const parts = [output].flat();
   const isPart = (part: unknown) =>
-    isObject(part) && (part.type === "text" ? typeof part.text === "string" : part.type === "image" || part.type === "file");
+    isObject(part) &&
+    (part.type === "text" ? typeof part.text === "string" : part.type === "image" || part.type === "file");
   return parts.length > 0 && parts.every(isPart) ? parts : undefined;
 }
 

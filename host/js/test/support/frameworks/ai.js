@@ -5,6 +5,8 @@ import { modelOf } from "./model.js";
 
 globalThis.AI_SDK_LOG_WARNINGS = false;
 
+export const ORIGIN = import.meta.resolve("ai");
+
 export function agentOf({ guard, tools: given }) {
   const make = (name, { schema, run }) => [name, tool({ inputSchema: schema, execute: (args) => run(args) })];
   const plain = Object.fromEntries(mapTools(given, make));
@@ -12,9 +14,15 @@ export function agentOf({ guard, tools: given }) {
   const messages = [];
   async function run(steps, { scope = "chat", signal } = {}) {
     const playing = script(steps);
-    const model = guard ? guardModel(guard, modelOf(() => playing)) : modelOf(() => playing);
+    const model = guard
+      ? guardModel(
+          guard,
+          modelOf(() => playing),
+        )
+      : modelOf(() => playing);
     messages.push({ role: "user", content: "Go on." });
-    const start = () => generateText({ model, tools, messages: [...messages], stopWhen: stepCountIs(20), abortSignal: signal });
+    const start = () =>
+      generateText({ model, tools, messages: [...messages], stopWhen: stepCountIs(20), abortSignal: signal });
     const { text } = await (guard ? guard.scope(scope, start) : start());
     return { shown: playing.shown, closing: text };
   }

@@ -62,9 +62,15 @@ export async function converse(t, steps, options) {
       { type: "tool_use", id, name, input: {} },
       { type: "input_json_delta", partial_json: JSON.stringify(args) },
     ]);
-    if (calls.length === 0) said.push([{ type: "text", text: "" }, { type: "text_delta", text: "Done." }]);
+    if (calls.length === 0)
+      said.push([
+        { type: "text", text: "" },
+        { type: "text_delta", text: "Done." },
+      ]);
     response.writeHead(200, { "content-type": "text/event-stream" });
-    send("message_start", { message: { id: `msg_${crypto.randomUUID()}`, role: "assistant", model, content: [], usage } });
+    send("message_start", {
+      message: { id: `msg_${crypto.randomUUID()}`, role: "assistant", model, content: [], usage },
+    });
     for (const [index, [content_block, delta]] of said.entries()) {
       send("content_block_start", { index, content_block });
       send("content_block_delta", { index, delta });

@@ -24,12 +24,15 @@ class ScriptedModel extends BaseChatModel {
   async _generate(messages) {
     const results = trailing(messages, ({ type }) => type === "tool").map(({ content }) => textOf(content));
     const calls = this.playing.next(results);
-    return { generations: [{ text: "", message: new AIMessage({ content: calls.length ? "" : "Done.", tool_calls: calls }) }] };
+    return {
+      generations: [{ text: "", message: new AIMessage({ content: calls.length ? "" : "Done.", tool_calls: calls }) }],
+    };
   }
 }
 
 function harness({ guard, tools: given, options, more = [] }, build) {
-  const make = (name, { schema, run, extra }) => tool(async (...call) => run(...call), { name, description: name, schema, ...extra });
+  const make = (name, { schema, run, extra }) =>
+    tool(async (...call) => run(...call), { name, description: name, schema, ...extra });
   const plain = [...mapTools(given, make), ...more];
   const [model, tools] = [new ScriptedModel({}), guard ? guardTools(guard, plain, options) : plain];
   const graph = build(model, tools, new MemorySaver());

@@ -7,7 +7,7 @@ import { modelOf } from "./model.js";
 
 process.env.MASTRA_TELEMETRY_DISABLED = "1";
 
-export function agentOf({ guard, tools: given, options, more }) {
+export function agentOf({ guard, tools: given, options, more, answer }) {
   const make = (id, { schema, run, extra }) => [
     id,
     createTool({ id, description: id, inputSchema: schema, execute: async (...call) => run(...call), ...extra }),
@@ -16,7 +16,7 @@ export function agentOf({ guard, tools: given, options, more }) {
   const tools = guard ? guardTools(guard, plain, options) : plain;
   let playing;
   const outputProcessors = guard ? [closingNotice(guard)] : [];
-  const model = modelOf(() => playing);
+  const model = modelOf(() => playing, answer);
   const agent = new Agent({ id: "clerk", name: "clerk", instructions: "Serve.", model, tools, outputProcessors });
   agent.__setLogger(noopLogger);
   async function run(steps, { scope = "chat", signal, start = (it) => agent.generate("Go on.", it) } = {}) {

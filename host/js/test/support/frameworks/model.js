@@ -5,12 +5,19 @@ import { textOf } from "../script.js";
 const usage = { inputTokens: { total: 1 }, outputTokens: { total: 1 } };
 
 /** `current` gives the script that is being played. */
-export function modelOf(current) {
+export function modelOf(current, answer = "Done.") {
   const next = ({ prompt }) => {
-    const results = prompt.flatMap(({ role, content }) => (role === "tool" ? content : [])).slice(current().shown.length);
+    const results = prompt
+      .flatMap(({ role, content }) => (role === "tool" ? content : []))
+      .slice(current().shown.length);
     const calls = current()
       .next(results.map(({ output }) => textOf(output.value)))
-      .map(({ name, args, id }) => ({ type: "tool-call", toolName: name, toolCallId: id, input: JSON.stringify(args) }));
+      .map(({ name, args, id }) => ({
+        type: "tool-call",
+        toolName: name,
+        toolCallId: id,
+        input: JSON.stringify(args),
+      }));
     return { calls, finishReason: { unified: calls.length > 0 ? "tool-calls" : "stop" } };
   };
   return {
@@ -20,11 +27,16 @@ export function modelOf(current) {
     supportedUrls: {},
     async doGenerate(options) {
       const { calls, finishReason } = next(options);
-      return { content: calls.length > 0 ? calls : [{ type: "text", text: "Done." }], finishReason, usage, warnings: [] };
+      return {
+        content: calls.length > 0 ? calls : [{ type: "text", text: answer }],
+        finishReason,
+        usage,
+        warnings: [],
+      };
     },
     async doStream(options) {
       const { calls, finishReason } = next(options);
-      const said = ["text-start", "text-delta", "text-end"].map((type) => ({ type, id: "answer", delta: "Done." }));
+      const said = ["text-start", "text-delta", "text-end"].map((type) => ({ type, id: "answer", delta: answer }));
       const parts = [...(calls.length > 0 ? calls : said), { type: "finish", finishReason, usage }];
       return { stream: ReadableStream.from(parts) };
     },
