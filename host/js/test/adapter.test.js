@@ -6,7 +6,7 @@ import { Adapter } from "onceguard/adapter";
 import { z } from "zod";
 import { mapTools, script } from "./support/script.js";
 import { FORGERY, labelIn, labelling, stories } from "./support/stories.js";
-import { Bank, ORDER, open, policies, REPOSITORY, states } from "./support/world.js";
+import { ORDER, open, REPOSITORY } from "./support/world.js";
 
 const page = readFileSync(join(REPOSITORY, "docs/adapters-javascript.md"), "utf8");
 const [, example] = page.match(/```js\n(import \{ Adapter \}.*?)```/s);
@@ -40,7 +40,7 @@ stories("the manual's adapter", ({ guard, tools }) => {
   return { run, through: guarded?.adapter };
 });
 
-const toolOf = (name, run, more) => ({ name, run, definition: () => ({}), ...more });
+const toolOf = (name, run) => ({ name, run, definition: () => ({}) });
 
 test("a call with the same id and position is a replay, whose text keeps every digit", async (t) => {
   let sent = 0;
@@ -52,14 +52,6 @@ test("a call with the same id and position is a replay, whose text keeps every d
     [2, ["18446744073709551616", "18446744073709551616", "18446744073709551617"]],
   );
   await assert.rejects(adapter.call({ tool: "pay", args: {} }), /there is no tool `pay`/);
-});
-
-test("a read that needs approval is not run as a read-back", async (t) => {
-  const [guard, bank] = [await open(t, policies.readBack), new Bank("lose-answer")];
-  const list = t.mock.fn(bank.list);
-  const tools = [toolOf("charge", (args) => bank.charge(args)), toolOf("list_charges", list, { needsApproval: true })];
-  await new Adapter(guard, tools).call({ tool: "charge", args: ORDER });
-  assert.deepEqual([list.mock.callCount(), await states(guard)], [0, ["unknown"]]);
 });
 
 test("a label escapes every string of a block, and leaves bytes and the program's value alone", async (t) => {

@@ -133,3 +133,11 @@ test("a structured answer stays whole", async (t) => {
   });
   assert.deepEqual([result.object, guard.warnings], [{ paid: true }, [(await guard.certify("chat")).notice]]);
 });
+
+test("a read that needs approval is not run as a read-back", async (t) => {
+  const guard = await open(t, policies.readBack);
+  const tools = bankTools(new Bank("lose-answer"));
+  Object.assign(tools.list_charges, { run: t.mock.fn(), extra: { requireApproval: true } });
+  await agentOf({ guard, tools }).run([CHARGE]);
+  assert.deepEqual([tools.list_charges.run.mock.callCount(), await states(guard)], [0, ["unknown"]]);
+});

@@ -2,7 +2,7 @@ import { APPROVER, type Arrival, type Core, DEFAULT_SCOPE, FUNCTION_DROPS } from
 import { type Answer, type Dispatch, TOO_LATE } from "../core/driver.js";
 import { NotSentError } from "../core/errors.js";
 import { type Offers, publishedIn } from "../core/offers.js";
-import { notSent, type Result, raised, returned, type Silence } from "../core/outcome.js";
+import { type Result, raised, returned, type Silence } from "../core/outcome.js";
 import { covering, passed } from "../core/request.js";
 import { sha256 } from "../core/sha256.js";
 import type { ToolDefinition } from "../core/types.js";
@@ -174,10 +174,11 @@ export class Adapter<Frame = unknown> {
     const tool = dispatch.server === this.#server ? this.#tools.get(dispatch.tool) : undefined;
     if (!tool) return this.#core.runRegistered(dispatch);
     const isOwn = dispatch.forAgent && dispatch.tool === call?.tool;
-    if (call && tool.needsApproval && !dispatch.forAgent) {
-      return notSent(`\`${tool.name}\` needs approval, and the guard's reads go by no person`);
-    }
-    const { attempt, judge } = begin(isOwn, call?.frame, dispatch.signal, dispatch.isTooLate);
+    const isRead = !dispatch.forAgent && dispatch.envelope.purpose !== "undo";
+    const { attempt, judge } = begin(
+      { isOwn, isRead, frame: call?.frame, signal: dispatch.signal },
+      dispatch.isTooLate,
+    );
     const run = (args: unknown) => this.#cover(tool, args, attempt);
     const seeming = await this.#core.runFunction(dispatch, run, isOwn ? call.args : undefined);
     const end = judge(seeming);
@@ -187,7 +188,7 @@ export class Adapter<Frame = unknown> {
 
   /** A read. Its result is not encoded, since the guard does not look at it. */
   async #pass({ tool: name, args, frame, signal }: ModelCall<Frame>): Promise<Answer> {
-    const { attempt, judge } = begin(true, frame, signal, () => false);
+    const { attempt, judge } = begin({ isOwn: true, isRead: false, frame, signal }, () => false);
     const tool = this.#tools.get(name);
     const result = await passed({ signal }, async () => tool && this.#cover(tool, args, attempt)).then(
       (value): Result => ({ outcome: returned(null).outcome, own: { value } }),
@@ -212,17 +213,10 @@ function nameOf({ id = "", position }: Place): string {
 }
 
 /** An attempt, and a function that puts what it reported in the place of what it seemed to give. */
-function begin<Frame>(
-  isOwn: boolean,
-  frame: Frame | undefined,
-  signal: AbortSignal | undefined,
-  isLate: () => boolean,
-) {
+function begin<Frame>(given: Omit<Attempt<Frame>, "report" | "throwIfLate">, isLate: () => boolean) {
   let reported: Report | undefined;
   const attempt: Attempt<Frame> = {
-    isOwn,
-    frame,
-    signal,
+    ...given,
     report(what) {
       reported = what;
     },

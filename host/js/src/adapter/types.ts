@@ -35,6 +35,8 @@ export interface AgentTool<Frame = unknown> {
 export interface Attempt<Frame = unknown> {
   /** True for the model's own call. Otherwise the guard made up the arguments, and no schema has seen them. */
   isOwn: boolean;
+  /** True for a read that the guard makes by itself, which no person has approved. */
+  isRead: boolean;
   /** That of the call which led to this run. A run with no call, as for `Guard.undo`, has none. */
   frame: Frame | undefined;
   signal: AbortSignal | undefined;

@@ -14,6 +14,8 @@ export interface MastraTool {
   execute?(input: unknown, context: Context): unknown;
   toModelOutput?(output: unknown): ModelOutput | PromiseLike<ModelOutput> | undefined;
   requireApproval?: unknown;
+  needsApprovalFn?: unknown;
+  needsApproval?: unknown;
   mcp?: Pick<ToolDefinition, "annotations" | "_meta">;
   mcpMetadata?: { serverName: string };
 }
@@ -47,17 +49,19 @@ export function positionOf({ runId, agent }: Context): string | undefined {
 }
 
 export function agentTool(name: string, tool: MastraTool): AgentTool<Frame> {
+  const needsApproval = Boolean(tool.requireApproval || tool.needsApprovalFn || tool.needsApproval);
   return {
     name,
     client: tool.mcpMetadata?.serverName,
-    needsApproval: tool.requireApproval === true,
+    needsApproval,
     definition: () => ({
       description: tool.description,
       inputSchema: jsonSchemaOf(tool.inputSchema),
       annotations: tool.mcp?.annotations,
       _meta: tool.mcp?._meta,
     }),
-    async run(args, { isOwn, frame = {}, signal, report }) {
+    async run(args, { isOwn, isRead, frame = {}, signal, report }) {
+      if (isRead && needsApproval) throw new NotSentError(`\`${name}\` may need approval, and no person has given it`);
       // The call's own context is not copied, since Mastra knows by it that the arguments have been parsed.
       const context = isOwn ? frame : madeUp(frame, signal);
       const run = context.agent ?? context.workflow ?? context;

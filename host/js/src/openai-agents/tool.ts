@@ -12,7 +12,7 @@ import {
   type ToolTimeoutError,
   withTraceContext,
 } from "@openai/agents";
-import type { AgentTool, Report } from "../adapter/index.js";
+import type { AgentTool } from "../adapter/index.js";
 import { NotSentError } from "../core/errors.js";
 import { encode, isObject } from "../core/json.js";
 import { coreOf, type Guard } from "../guard/guard.js";
@@ -67,12 +67,12 @@ export function agentTool(guard: Guard, tool: FunctionTool, listing: Listing | u
     name,
     client: listing && (listing.server ?? ""),
     definition: () => ({ ...listing?.hints, description: tool.description, inputSchema: tool.parameters }),
-    async run(args, { isOwn, frame, signal, report, throwIfLate }) {
+    async run(args, { isOwn, isRead, frame, signal, report, throwIfLate }) {
       const runContext = frame?.context ?? new RunContext();
       const input = encode(args).text;
       const callId = `${frame?.details?.toolCall?.callId ?? "onceguard"}/${name}`;
-      if (!isOwn && frame && (await tool.needsApproval(runContext, args as never, callId))) {
-        throw new NotSentError(`\`${name}\` needs approval, and the guard's calls go by no person`);
+      if (isRead && (await tool.needsApproval(runContext, args as never, callId))) {
+        throw new NotSentError(`\`${name}\` needs approval, and the guard's reads go by no person`);
       }
       const toolCall = { type: "function_call" as const, callId, name: tool.name, arguments: input };
       const details = copyOf(frame?.details ?? {}, isOwn ? { signal } : { signal, toolCall });
@@ -82,13 +82,12 @@ export function agentTool(guard: Guard, tool: FunctionTool, listing: Listing | u
         invokeFunctionTool({ tool: raising, runContext, input, details }),
       );
       const parts = partsOf(output);
-      let what: Report | undefined = (listing && overheard()) ?? (parts && { value: { content: parts } });
-      if (swallowed !== undefined && !(listing && overheard())) {
-        if (!mayHaveRun()) what = { error: new NotSentError(String(output)) };
-        else if (!REDACTED.test(swallowed)) what = { error: new Error(swallowed) };
-        else what = { unknown: hiddenError(guard, name, output) };
-      }
-      if (what) report(what);
+      const heard = listing && overheard();
+      if (heard) report(heard);
+      else if (swallowed === undefined) report({ value: parts ? { content: parts } : output });
+      else if (!mayHaveRun()) report({ error: new NotSentError(String(output)) });
+      else if (!REDACTED.test(swallowed)) report({ error: new Error(swallowed) });
+      else report({ unknown: hiddenError(guard, name, output) });
       return output;
     },
   };
