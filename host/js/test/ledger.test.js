@@ -113,6 +113,7 @@ for (const [what, disturb, reason] of [
   ["overwritten by a backup", (path, saved) => fs.copyFileSync(saved, path), /since it was overwritten/],
   ["restored by SQLite", (path, saved) => backup(new DatabaseSync(saved), path), /an older copy was put in its place/],
   ["emptied", (path) => fs.truncateSync(path), /since it was emptied/],
+  ["left with an empty -wal", (path) => fs.truncateSync(`${path}-wal`), /disk I\/O error|is damaged|older copy/],
   ["robbed of its -wal", (path) => fs.rmSync(`${path}-wal`), /`-wal` file was deleted/],
   ["robbed of its -shm", (path) => fs.rmSync(`${path}-shm`), /`-shm` file was deleted/],
 ]) {

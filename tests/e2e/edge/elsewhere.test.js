@@ -1,7 +1,7 @@
 // One story: on Bun and Deno, and on Node once the program has been bundled or traced and moved.
 
 import assert from "node:assert/strict";
-import { cpSync, readdirSync, statSync } from "node:fs";
+import { cpSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { nodeFileTrace } from "@vercel/nft";
@@ -67,9 +67,10 @@ test("traced by @vercel/nft, with only the files that it found", async (t) => {
   await tellStory(t, process.execPath, ["agent.js"], away);
 });
 
-test("a bundle takes `pg` and leaves the transpiler, and reaches PostgreSQL from each runtime", async (t) => {
+test("a bundle takes the oldest `pg` that the package allows and leaves the transpiler, and reaches PostgreSQL from each runtime", async (t) => {
   const away = folder(t);
   const nodePaths = [join(REPOSITORY, "host/js/node_modules")];
+  const alias = { pg: join(HERE, "node_modules/oldest-pg") };
   const outfile = join(away, "agent.cjs");
   const { metafile } = await build({
     entryPoints: [AGENT],
@@ -77,13 +78,16 @@ test("a bundle takes `pg` and leaves the transpiler, and reaches PostgreSQL from
     bundle: true,
     platform: "node",
     nodePaths,
+    alias,
     metafile: true,
   });
   assert.doesNotMatch(Object.keys(metafile.inputs).join(), /jco-transpile/);
+  const manifest = (path) => JSON.parse(readFileSync(join(path, "package.json"), "utf8"));
+  assert.equal(manifest(join(PROJECT, "node_modules/onceguard")).peerDependencies.pg, `^${manifest(alias.pg).version}`);
   const server = await startPostgres();
   t.after(server.stop);
   for (const [program, ...flags] of [[process.execPath], ...Object.values(RUNTIMES)]) {
-    await server.tell("sql postgres DROP SCHEMA IF EXISTS onceguard CASCADE");
+    await server.tell("sql postgres SET client_min_messages = warning; DROP SCHEMA IF EXISTS onceguard CASCADE");
     await tellStory(t, program, [...flags, outfile], away, `${server.url}?connect_timeout=60`);
   }
 });

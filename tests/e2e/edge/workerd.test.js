@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, test } from "node:test";
+import { build } from "esbuild";
 import { Bank, cli, ORDER, policies, REPOSITORY, until } from "../../../host/js/test/support/world.js";
 import { inProject, PROJECT, run, serveBank, transpile } from "./support/project.js";
 import { bundle, serve } from "./support/workerd.js";
@@ -15,7 +16,9 @@ cli("policy", "seal", at("denies.toml"), "-o", at("acme.wasm"), "--key", at("acm
 await transpile("acme.wasm", "--trust", "acme.pub", "--out", "sealed");
 
 inProject("worker/route.js");
-const folder = await bundle(inProject("worker/shop.js"));
+const folder = await bundle(inProject("worker/shop.js"), {
+  "scripted-agent": join(REPOSITORY, "host/js/test/support/agent.js"),
+});
 const service = await serveBank({});
 let worker = await serve(folder, "Shop", service.address);
 after(() => worker.kill());
@@ -124,6 +127,30 @@ test("a component that is not trusted is not transpiled, and the installed comma
   const installed = run(at("node_modules/.bin/onceguard-transpile"), ["acme.wasm", "--out", "no"]);
   await assert.rejects(installed, /run `npm install @bytecodealliance\/jco-transpile@/);
   assert.ok(!existsSync(at("no")));
+});
+
+test("the AI SDK's agent charges twice, and with the adapter once", async () => {
+  for (const isGuarded of [false, true]) {
+    const shown = await (await shop({}, "lose-answer"))("chargeTwice", ORDER, isGuarded);
+    assert.deepEqual([service.bank.charges.length, /unknown/.test(shown[0])], [isGuarded ? 1 : 2, isGuarded]);
+  }
+});
+
+test("the frameworks' adapters import nothing of Node themselves", async () => {
+  const entryPoints = ["adapter", "langchain", "mastra", "openai-agents"].map((name) =>
+    at(`node_modules/onceguard/dist/${name}/index.js`),
+  );
+  const { peerDependencies } = JSON.parse(readFileSync(at("node_modules/onceguard/package.json"), "utf8"));
+  const external = [...Object.keys(peerDependencies), "*.wasm"];
+  await build({
+    entryPoints,
+    external,
+    bundle: true,
+    format: "esm",
+    conditions: ["workerd"],
+    outdir: "x",
+    write: false,
+  });
 });
 
 test("a gate makes a key's write once", async () => {

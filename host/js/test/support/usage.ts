@@ -81,3 +81,5 @@ export async function adapt(guard: Guard): Promise<[unknown, number | undefined,
   const answer = await adapter.call({ tool: name, args: {}, frame: { user: "ann" } });
   return [new ToolNode(chained), finalOutput?.amount, answer.show(answer.text)];
 }
+
+export const share = (pool: Pool) => Promise.all([Guard.open({ ledger: pool }), Gate.open({ ledger: pool })]);

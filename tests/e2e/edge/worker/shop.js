@@ -4,7 +4,9 @@ import { DurableObject } from "cloudflare:workers";
 import { Client, InMemoryTransport } from "@modelcontextprotocol/client";
 import { McpServer } from "@modelcontextprotocol/server";
 import { Guard } from "onceguard";
+import { guardTools } from "onceguard/ai";
 import { Gate } from "onceguard/gate";
+import { bankTools, run } from "scripted-agent";
 import sealed from "./sealed/workerd.js";
 
 export { default } from "./route.js";
@@ -60,6 +62,14 @@ export class Shop extends DurableObject {
     const conversations = names.map((name) => guard.scope(name, () => converse(name), { tenant: `${name}'s` }));
     resolve();
     return Promise.all(conversations.map(outcomeOf));
+  }
+
+  /** A scripted model of the AI SDK asks for the charge twice. Gives what it was shown. */
+  async chargeTwice(args, isGuarded) {
+    const plain = bankTools({ charge: (order) => bank("charge", order) });
+    const tools = isGuarded ? guardTools(await this.#guard(), plain, { scope: "chat" }) : plain;
+    const step = ["charge", args];
+    return (await run(tools, [step, step])).shown;
   }
 
   async sql(query) {

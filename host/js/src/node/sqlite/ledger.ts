@@ -116,7 +116,7 @@ export class SqliteLedger implements Ledger {
   end(how: "COMMIT" | "ROLLBACK"): void {
     if (this.#ended || !this.#connection.database.isTransaction) return;
     this.#statement(how).run();
-    if (how === "COMMIT") this.#connection.watch?.sawLogged(this.#logged);
+    if (how === "COMMIT") this.#connection.watch?.sawCommit(this.#logged);
   }
 
   /** Names a fault, and gives up the file for good if it is damaged, disturbed or newer. */

@@ -23,12 +23,19 @@ export class Overwritten extends Error {
   override message = advice("it was overwritten");
 }
 
+interface Watched {
+  path: string;
+  name: string;
+  opened: BigIntStats | undefined;
+}
+
 const statsOf = (path: string) => statSync(path, { bigint: true, throwIfNoEntry: false });
+const stampOf = ({ size, mtimeNs }: BigIntStats) => `${size} ${mtimeNs}`;
 
 export class Watch {
   readonly #database: DatabaseSync;
   readonly #wal: number;
-  readonly #files: { path: string; name: string; opened: BigIntStats | undefined }[];
+  readonly #files: Record<"database" | "wal" | "index", Watched>;
   readonly #lastEntry: StatementSync;
   readonly #backfill: StatementSync | undefined;
   #seen?: { stamp: string; progress: string | undefined; walBytes: bigint };
@@ -38,12 +45,12 @@ export class Watch {
   constructor(database: DatabaseSync, named: string, real: string, wal: number) {
     this.#database = database;
     this.#wal = wal;
-    const files = [
-      { path: named, name: "it" },
-      { path: `${real}-wal`, name: "its `-wal` file" },
-      { path: `${real}-shm`, name: "its `-shm` file" },
-    ];
-    this.#files = files.map((file) => ({ ...file, opened: statsOf(file.path) }));
+    const watched = (path: string, name: string) => ({ path, name, opened: statsOf(path) });
+    this.#files = {
+      database: watched(named, "it"),
+      wal: watched(`${real}-wal`, "its `-wal` file"),
+      index: watched(`${real}-shm`, "its `-shm` file"),
+    };
     this.#lastEntry = database.prepare("SELECT max(seq) AS seq FROM log");
     const version = String(scalar(database, "SELECT sqlite_version()"));
     const canAsk = version.localeCompare(NOOP_CHECKPOINT, "en", { numeric: true }) >= 0;
@@ -53,13 +60,15 @@ export class Watch {
 
   /** Call it outside a transaction. */
   checkFiles(): void {
-    const [, wal] = this.#files.map((_, at) => this.#look(at));
-    const before = wal && this.#progress(wal);
-    const file = this.#look(0);
-    const seen = { stamp: `${file.size} ${file.mtimeNs}`, progress: before, walBytes: wal?.size ?? 0n };
+    const { database, wal, index } = this.#files;
+    this.#look(database);
+    this.#look(index);
+    const log = this.#look(wal);
+    // In this order, so that a checkpoint which ends in between is still news at the next look.
+    const seen = { progress: this.#progress(log), stamp: stampOf(this.#look(database)), walBytes: log.size };
     if (this.#seen && (seen.stamp !== this.#seen.stamp || seen.walBytes < this.#seen.walBytes)) {
       // Only a checkpoint writes to the database's own file.
-      const isUnexplained = before !== undefined && this.#seen.progress === this.#progress(this.#look(1));
+      const isUnexplained = this.#backfill && this.#seen.progress === this.#progress(this.#look(wal));
       if (isUnexplained && seen.stamp !== this.#seen.stamp) throw new Overwritten();
       // The pages in memory would hide what the files now hold.
       this.#database.exec("PRAGMA shrink_memory");
@@ -75,14 +84,17 @@ export class Watch {
     this.#lastSeq = seq;
   }
 
-  /** This process has committed the log's entry of that number. */
-  sawLogged(seq: number): void {
+  /** `seq` is that of the commit's last entry in the log. */
+  sawCommit(seq: number): void {
     this.#lastSeq = Math.max(this.#lastSeq, seq);
+    // A commit may begin a checkpoint. One that a full disk cuts short changes the file, and shows no progress.
+    const file = statsOf(this.#files.database.path);
+    if (file && this.#seen) this.#seen.stamp = stampOf(file);
   }
 
-  #look(at: number): BigIntStats {
-    const { path = "", name = "", opened } = this.#files[at] ?? {};
-    const [now, isWal] = [statsOf(path), path.endsWith("-wal")];
+  #look(file: Watched): BigIntStats {
+    const { path, name, opened } = file;
+    const [now, isWal] = [statsOf(path), file === this.#files.wal];
     if (!now || now.ino !== opened?.ino || now.dev !== opened.dev) {
       // The deleted log holds the latest writes. They are saved, unless another process has begun a log of its own.
       if (isWal && !now?.size) this.#database.exec("PRAGMA wal_checkpoint(PASSIVE)");

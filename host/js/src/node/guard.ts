@@ -1,1 +1,0 @@
-export { coreOf, Guard } from "../guard/guard.js";

@@ -1,1 +1,0 @@
-export { covering, currentRequest, currentWitness, passed } from "../core/request.js";
