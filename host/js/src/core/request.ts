@@ -1,6 +1,6 @@
-import { AsyncLocalStorage } from "node:async_hooks";
-import type { ToolRequest } from "../core/types.js";
-import type { Witness } from "../core/witness.js";
+import type { ToolRequest } from "./types.js";
+import { newVariable } from "./variable.js";
+import type { Witness } from "./witness.js";
 
 interface Running {
   request: ToolRequest;
@@ -9,7 +9,7 @@ interface Running {
   covers?: string;
 }
 
-const running = new AsyncLocalStorage<Running>();
+const running = newVariable<Running>();
 
 /** The request that the calling code is running for, anywhere inside a guarded tool. */
 export function currentRequest(): ToolRequest | undefined {
@@ -61,5 +61,5 @@ export function takeOver(call: () => string): ToolRequest | undefined {
  */
 export function passed<T>(given: Partial<ToolRequest>, work: (request: ToolRequest) => T): T {
   const request = { key: undefined, headers: given.headers ?? {}, signal: given.signal };
-  return running.run({ request }, work, request);
+  return running.run({ request }, () => work(request));
 }

@@ -1,7 +1,9 @@
+import { runtime } from "onceguard/internal/runtime";
 import { resultOf, throwOwnError } from "../core/answer.js";
 import { isRefusal } from "../core/command.js";
 import { type Core, DEFAULT_SCOPE, FUNCTION_DROPS, type FunctionTool, type Toolbox } from "../core/core.js";
 import type { Dispatch } from "../core/driver.js";
+import { passed, takeOver } from "../core/request.js";
 import type {
   CallContext,
   Certificate,
@@ -13,9 +15,7 @@ import type {
   WriteState,
 } from "../core/types.js";
 import type { Document } from "../core/wit.js";
-import { type Path, readDocument } from "./files.js";
-import { type GuardOptions, openCore } from "./options.js";
-import { passed, takeOver } from "./request.js";
+import { type GuardOptions, openCore, type Path } from "./options.js";
 
 const CREDENTIAL = /authorization|cookie|secret|password|api[-_]?key|(auth|access|private|security|session)[-_]?token/i;
 
@@ -184,7 +184,7 @@ export class Guard implements AsyncDisposable {
   /** Runs `work`, and whatever it starts, as part of one task or conversation. */
   scope<T>(name: string, work: () => T, context: CallContext = {}): T {
     if (typeof name !== "string" || name === "") throw new TypeError("a scope's name is a string that is not empty");
-    return this.#core.scopes.run({ name, context: { ...this.#core.scopes.getStore()?.context, ...context } }, work);
+    return this.#core.scopes.run(name, context, work);
   }
 
   #scope(): string {
@@ -193,7 +193,7 @@ export class Guard implements AsyncDisposable {
 
   /** Gives a scope its task: a TOML file, `{ name, text }`, or `{ spec }` with the same as an object. */
   async begin(task: Path | Document | { spec: object }, scope = this.#scope()): Promise<void> {
-    const given = typeof task === "object" && "spec" in task ? task : { task: await readDocument(task) };
+    const given = typeof task === "object" && "spec" in task ? task : { task: await runtime.readDocument(task) };
     await this.review({ command: "begin", scope, ...given });
   }
 
@@ -220,6 +220,14 @@ export class Guard implements AsyncDisposable {
    */
   readInBackground({ through, signal }: BackgroundOptions = {}): void {
     this.#core.readInBackground(this.#toolbox(through), signal);
+  }
+
+  /**
+   * Makes the reads that are due now, as `readInBackground` would, for a program that does not keep running. Gives the
+   * instant at which to sweep again, or nothing if no write needs that.
+   */
+  async sweep({ through, signal }: BackgroundOptions = {}): Promise<number | undefined> {
+    return this.#core.sweep(this.#toolbox(through), signal);
   }
 
   /** Settles a write on the service's own word, which you must verify first. Gives nothing if no write needs the news. */
