@@ -2,14 +2,19 @@ import os
 import subprocess
 from pathlib import Path
 
-import psycopg
 import pytest
 from onceguard import Guard
 
-pytest.register_assert_rewrite("gates", "world")
+pytest.register_assert_rewrite("gates", "stories", "world")
+
+# Their frameworks are in environments of their own, where tests/suites/45-python-adapters names each file.
+collect_ignore = ["apart"]
 
 # No framework may send a trace anywhere. Child processes inherit this.
 os.environ |= {
+    "CREWAI_DISABLE_TELEMETRY": "true",
+    "CREWAI_DISABLE_VERSION_CHECK": "true",
+    "CREWAI_TRACING_ENABLED": "false",
     "FASTMCP_CHECK_FOR_UPDATES": "off",
     "LANGSMITH_TRACING": "false",
     "LANGSMITH_TRACING_V2": "false",
@@ -37,6 +42,8 @@ def postgres_server():
 @pytest.fixture
 def postgres(postgres_server):
     """The URL of an empty database. It is the same one each time, since a new one is hundreds of files."""
+    import psycopg  # Not every environment has it.
+
     with psycopg.connect(postgres_server) as connection:
         own = "SELECT nspname FROM pg_namespace WHERE nspname !~ '^(pg_|information_schema)'"
         for (schema,) in connection.execute(own).fetchall():

@@ -1,14 +1,10 @@
-"""One scripted agent in each real framework.
-
-A script is a list of turns. A turn is a list of `(id, tool, args)`, or a function from the tool outputs so far to one.
-The scripted model picks its turn by counting its own messages, so it carries on after a resume. Then it says "Done."
-"""
+"""One scripted agent in each framework of the main environment."""
 
 import asyncio
 import functools
 import json
 import sqlite3
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import agents
@@ -29,27 +25,7 @@ from onceguard.pydantic_ai import GuardCapability
 from pydantic_ai import messages as pydantic_messages
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.models.function import FunctionModel
-
-MAX_TURNS = 100
-
-
-@dataclass
-class Scripted:
-    """`run` and `resume` give the final answer, or None if the run stopped for approval."""
-
-    guard: object
-    tools: list
-    script: list
-    retries: bool = False
-    timeout: float | None = None
-    checkpoint: Path | None = None
-    seen: list = field(default_factory=list)
-    offered: list = field(default_factory=list)
-
-    def turn(self, number, seen):
-        self.seen = seen
-        turn = self.script[number] if number < len(self.script) else []
-        return turn(seen) if callable(turn) else turn
+from scripted import MAX_TURNS, Scripted
 
 
 class Shown(AgentMiddleware):

@@ -21,7 +21,7 @@ from langgraph.types import Command, interrupt
 from onceguard import RetryBelowGuardWarning
 from onceguard.langchain import GuardMiddleware
 from pydantic import BaseModel
-from test_adapters import C1, Bank, charges, lose_first_answer
+from stories import C1, Bank, charges, lose_first_answer
 from world import ASK, DECLARED, PATIENCE, READ_BACK, states, until
 
 

@@ -28,6 +28,7 @@ from ._learning import Surveyor
 from ._reply import Reply
 from ._retries import warn_if_it_retries
 from ._settlement import Settlement
+from ._setup import Setup
 
 F = TypeVar("F", bound=Callable[..., Any])
 File = str | os.PathLike[str]
@@ -115,6 +116,7 @@ class Guard:
         with native_errors(keys if component is None else [component, *keys]):
             self._ledger = _native.Ledger.in_memory() if place == ":memory:" else _native.Ledger.open(place)
             self._native = _native.Guard(self._ledger, _paths(policy), component, keys, given)
+        self._setup = Setup.of(_paths(policy), place, component, keys, options)
         self._tools: dict[str, FunctionTool] = {}
         self._own_names = frozenset(definition["name"] for definition in self.definitions)
         self._closed = threading.Event()

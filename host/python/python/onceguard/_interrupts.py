@@ -16,10 +16,10 @@ from langgraph._internal._constants import CONFIG_KEY_RESUME_MAP, CONFIG_KEY_SCR
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
 
-from ._adapter import ModelCall
 from ._errors import CommandError
 from ._guard import Guard
 from ._reply import Reply
+from .adapter import ModelCall
 
 _MARK = "onceguard"
 _COMMANDS = ("resolve", "approve", "reject")

@@ -30,7 +30,7 @@ class Once:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._has_begun = False
+        self.has_begun = False
         self._values: list[Any] = []
         self.error: Exception | None = None
 
@@ -51,7 +51,7 @@ class Once:
         return self._ending()
 
     def _begin(self) -> bool:
-        is_first, self._has_begun = not self._has_begun, True
+        is_first, self.has_begun = not self.has_begun, True
         if not is_first:
             warn(f"something retried `{self._name}`", "That retry was not sent. Put the retry above the guard.")
         return is_first

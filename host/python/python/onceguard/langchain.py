@@ -6,6 +6,8 @@ import asyncio
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ToolCallRequest, ToolRetryMiddleware
@@ -17,14 +19,13 @@ from langgraph.types import Command, interrupt
 from pydantic import BaseModel, ValidationError
 
 from . import _outcome
-from ._adapter import ModelCall, Order, as_text, closing_notice, definition, in_scope, paragraphs, question, scope_name
-from ._driver import Driver, Job
-from ._errors import ToolError
+from ._adapting import definition, paragraphs, question
+from ._errors import NotSentError, ToolError
 from ._guard import DEFAULT_SCOPE, Guard
 from ._interrupts import Interrupts
-from ._outcome import Ending, Outcome
 from ._reply import Reply
 from ._retries import Once, warn, warn_if_it_retries
+from .adapter import SUSPENDED, Job, ModelCall, Order, closing_notice, in_scope
 
 __all__ = ["GuardMiddleware"]
 
@@ -60,15 +61,15 @@ class GuardMiddleware(AgentMiddleware[AgentState[Any], Any]):
         ]
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]) -> _Result:
-        with in_scope(self._guard, self._scope(request.runtime, request.state)):
+        with self._scope(request.runtime, request.state):
             call = _Call(self._guard, request, handler, is_async=False)
             interrupts = call.interrupts() if self._interrupts_on_unknown else None
             if interrupts:
                 interrupts.record_answers()
-            reply = call.driver().drive()
+            reply = call.run()
             if (asked := question(reply)) and not (interrupts and interrupts.is_needed(reply)):
                 self._guard.review(call.ask(asked), id=asked["write"], by=_APPROVER)
-                reply = call.driver().drive()
+                reply = call.run()
             if interrupts and interrupts.is_needed(reply):
                 raise interrupts.make(reply)
             return call.present(reply)
@@ -76,22 +77,22 @@ class GuardMiddleware(AgentMiddleware[AgentState[Any], Any]):
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> _Result:
-        with in_scope(self._guard, self._scope(request.runtime, request.state)):
+        with self._scope(request.runtime, request.state):
             call = _Call(self._guard, request, handler, is_async=True)
             interrupts = call.interrupts() if self._interrupts_on_unknown else None
             if interrupts and interrupts.answers:
                 await asyncio.to_thread(interrupts.record_answers)
-            reply = await call.driver().adrive()
+            reply = await call.arun()
             if (asked := question(reply)) and not (interrupts and interrupts.is_needed(reply)):
                 await self._guard.areview(call.ask(asked), id=asked["write"], by=_APPROVER)
-                reply = await call.driver().adrive()
+                reply = await call.arun()
             if interrupts and interrupts.is_needed(reply):
                 raise await asyncio.to_thread(interrupts.make, reply)
             return call.present(reply)
 
     def after_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> dict[str, Any] | None:
         """Adds the certificate's notice, if it has one, to the agent's answer."""
-        with in_scope(self._guard, self._scope(runtime, state)):
+        with self._scope(runtime, state):
             notice = closing_notice(self._guard)
         if not notice:
             return None
@@ -102,13 +103,13 @@ class GuardMiddleware(AgentMiddleware[AgentState[Any], Any]):
     async def aafter_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> dict[str, Any] | None:
         return await asyncio.to_thread(self.after_agent, state, runtime)
 
-    def _scope(self, runtime: Any, state: Any) -> str:
+    def _scope(self, runtime: Any, state: Any) -> AbstractContextManager[object]:
         if runtime.execution_info and runtime.execution_info.thread_id is not None:
-            return str(runtime.execution_info.thread_id)
+            return in_scope(self._guard, str(runtime.execution_info.thread_id), overrides=True)
         # With no thread, a conversation is known by its first message.
         messages = state.get("messages") if isinstance(state, dict) else getattr(state, "messages", state)
         first = getattr(messages[0], "id", None) if isinstance(messages, list) and messages else None
-        return scope_name(self._guard, first or DEFAULT_SCOPE)
+        return in_scope(self._guard, first or DEFAULT_SCOPE)
 
 
 class _Call:
@@ -121,15 +122,27 @@ class _Call:
         tool, call, step = request.tool, request.tool_call, request.runtime.execution_info
         # The checkpoint and the task are the same on a resume, and tell apart calls to which a model gave one id.
         id = f"{step.checkpoint_id}/{step.task_id}/{call['id']}" if step else None
-        own = _definition_of(call["name"], tool)
-        self._call = ModelCall(guard, id, call["name"], call["args"], own, self._beside, _server_of(tool) is not None)
+        server = _server_of(tool)
+        self._call = ModelCall(
+            guard,
+            id,
+            call["name"],
+            call["args"],
+            definition=_definition_of(call["name"], tool),
+            beside=self._beside,
+            server=server or "",
+            is_remote=server is not None,
+        )
 
     def _beside(self) -> list[dict[str, Any]]:
         server = _server_of(self._request.tool)
         return [_definition_of(tool.name, tool) for tool in self._request.runtime.tools if _server_of(tool) == server]
 
-    def driver(self) -> Driver:
-        return self._call.driver(self._job)
+    def run(self) -> Reply:
+        return self._call.run(self._job)
+
+    async def arun(self) -> Reply:
+        return await self._call.arun(self._job)
 
     def interrupts(self) -> Interrupts:
         return Interrupts(self._call, self._request.runtime.config)
@@ -149,16 +162,31 @@ class _Call:
         if not reply.recorded and result is not None and not isinstance(result, ToolMessage):
             # A command has no text to put a notice beside.
             if not reply.is_error:
-                return self._guard._unwrap(reply)  # type: ignore[no-any-return]
+                return self._with_labelled_update(self._guard._unwrap(reply))  # type: ignore[no-any-return]
             result = None
-        if not isinstance(result, ToolMessage):
+        if isinstance(result, ToolMessage):
+            result = self._shown(result, reply.notice)
+        else:
             # LangChain does not show a model the text of an exception, so neither does this.
-            content = "" if result is None else as_text(result)
-            content = str(reply.error) if isinstance(reply.error, ToolError) else content
-            result = ToolMessage(content, name=self._call.tool, tool_call_id=self._request.tool_call["id"])
-        if reply.is_error:
-            result = result.model_copy(update={"status": "error"})
-        return _with_notice(result, reply.notice) if reply.notice else result
+            text = self._call.text(reply.error if isinstance(reply.error, ToolError) else result, reply.notice)
+            result = ToolMessage(text, name=self._call.tool, tool_call_id=self._request.tool_call["id"])
+        return result.model_copy(update={"status": "error"}) if reply.is_error else result
+
+    def _shown(self, message: ToolMessage, notice: str | None = None) -> ToolMessage:
+        show = self._call.text if isinstance(message.content, str) else self._call.blocks
+        return message.model_copy(update={"content": show(message.content, notice)})
+
+    def _with_labelled_update(self, result: Any) -> Any:
+        """A tool that returns commands puts its own message into one of their updates."""
+        if not self._call.is_labelled:
+            return result
+        if isinstance(result, ToolMessage) and result.tool_call_id == self._request.tool_call["id"]:
+            return self._shown(result)
+        if isinstance(result, Command):
+            return replace(result, update=self._with_labelled_update(result.update))
+        if type(result) is dict:
+            return {name: self._with_labelled_update(value) for name, value in result.items()}
+        return list(map(self._with_labelled_update, result)) if type(result) is list else result
 
     def _job(self, order: Order) -> Job | None:
         request = self._request
@@ -173,8 +201,8 @@ class _Call:
         if order.purpose in ("continue", "resend"):
             self._use_up_approval()
         in_thread = tool is not None and _is_sync(tool)
-        describe = functools.partial(_describe, tool, order.args, once)
-        return Job(functools.partial(self._handler, request), self._is_async, describe, unstoppable=in_thread)
+        run, clarify = functools.partial(self._handler, request), functools.partial(_clarify, tool, order.args, once)
+        return Job(run, is_async=self._is_async, clarify=clarify, unstoppable=in_thread)
 
     def _use_up_approval(self) -> None:
         """LangGraph hands out answers in order, so the tool's own `interrupt()` would get the one that approved it."""
@@ -246,24 +274,24 @@ def _schema_of(tool: BaseTool | None) -> dict[str, Any] | None:
     return dict(schema.model_json_schema() if issubclass(schema, BaseModel) else schema.schema())
 
 
-def _describe(tool: BaseTool | None, args: dict[str, Any], once: Once, ending: Ending) -> Outcome:
+def _clarify(tool: BaseTool | None, args: dict[str, Any], once: Once, value: Any, error: Exception | None) -> object:
     # A layer between may have turned the tool's exception into a message, or into another exception.
-    error = once.error or ending.error
+    error = once.error or error
     if isinstance(error, ParentCommand):
         return _outcome.opaque(error)
     if isinstance(error, GraphBubbleUp):
-        return _outcome.suspended()
+        return SUSPENDED
     if isinstance(error, ValidationError) and tool and _is_invalid(tool, args):
-        return _outcome.not_sent(str(error))
+        return NotSentError(str(error))
     if error is not None:
-        return _outcome.raised(error, ending.handled)
-    if not isinstance(ending.value, ToolMessage):
-        return _outcome.opaque(ending.value)
-    content = ending.value.content
-    if ending.value.status == "error":
-        return _outcome.raised(ToolError(ending.value.text))
+        return error
+    if not isinstance(value, ToolMessage):
+        return _outcome.opaque(value)
+    if value.status == "error":
+        return ToolError(value.text)
+    content = value.content
     is_blocks = isinstance(content, list) and content and all(isinstance(b, dict) and "type" in b for b in content)
-    return _outcome.returned({"content": content} if is_blocks else content)
+    return {"content": content} if is_blocks else content
 
 
 def _is_invalid(tool: BaseTool, args: dict[str, Any]) -> bool:

@@ -11,6 +11,7 @@ import json
 import uuid
 import weakref
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -24,6 +25,8 @@ from agents import (
     OutputGuardrail,
     RunContextWrapper,
     Tool,
+    ToolOutputFileContent,
+    ToolOutputImage,
     ToolOutputText,
     ToolTimeoutError,
     TResponseInputItem,
@@ -36,15 +39,15 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 
-from . import _outcome
-from ._adapter import ModelCall, Order, as_text, closing_notice, definition, in_scope, paragraphs, question, scope_name
+from ._adapting import as_mcp, as_text, definition, paragraphs, question
 from ._context import holding
 from ._decode import parse
-from ._driver import Job
+from ._encode import encode
+from ._errors import NotSentError
 from ._guard import Guard
-from ._outcome import Ending, Outcome
 from ._reply import Reply
 from ._retries import warn, warn_if_it_retries
+from .adapter import Job, ModelCall, Order, closing_notice, in_scope
 
 __all__ = ["guard_agent"]
 
@@ -145,16 +148,12 @@ def _overhear(server: Any) -> None:
     vars(server).update(call_tool=call_tool, _onceguard=True)
 
 
-def _scope(guard: Guard, context: RunContextWrapper[Any]) -> str:
+def _scope(guard: Guard, context: RunContextWrapper[Any]) -> AbstractContextManager[object]:
     run = id(context.usage)
     if run not in _run_names:
         _run_names[run] = f"run-{uuid.uuid4()}"
         weakref.finalize(context.usage, _run_names.pop, run, None)
-    return scope_name(guard, _run_names[run])
-
-
-class _NotRun(LookupError):
-    pass
+    return in_scope(guard, _run_names[run])
 
 
 class _GuardedTool:
@@ -180,8 +179,16 @@ class _GuardedTool:
     def _call(self, context: RunContextWrapper[Any], call_id: str, args: dict[str, Any]) -> ModelCall:
         # The SDK lets no id be reused within a run. The run's input tells it from the others of its scope.
         run = hashlib.sha256(json.dumps(context.turn_input, sort_keys=True, default=str).encode()).hexdigest()[:16]
-        id, name, is_remote = f"{run}/{call_id}", self._tool.qualified_name, self._tool._mcp_server_ref is not None
-        return ModelCall(self._guard, id, name, args, self._definition(), self._beside, is_remote)
+        return ModelCall(
+            self._guard,
+            f"{run}/{call_id}",
+            self._tool.qualified_name,
+            args,
+            definition=self._definition(),
+            beside=self._beside,
+            server=getattr(self._server(), "name", ""),
+            is_remote=self._tool._mcp_server_ref is not None,
+        )
 
     def _server(self) -> object:
         return self._tool._mcp_server_ref and self._tool._mcp_server_ref()
@@ -191,15 +198,14 @@ class _GuardedTool:
         return [each._definition() for each in listed if each._tool.needs_approval is not True]
 
     def _definition(self) -> dict[str, Any]:
-        tool, annotations = self._tool, self._tool.mcp_annotations
-        hints = annotations.model_dump(by_alias=True, exclude_none=True) if annotations else None
+        tool, hints = self._tool, as_mcp(self._tool.mcp_annotations) or None
         as_listed = getattr(tool._mcp_server_ref, "definition", lambda: None)()
         meta = getattr(as_listed, "meta", None)
         return definition(tool.qualified_name, tool.description, tool.params_json_schema, hints, meta)
 
     async def _needs_approval(self, context: RunContextWrapper[Any], args: dict[str, Any], call_id: str) -> bool:
         own = await evaluate_function_tool_approval(self._tool, context, json.dumps(args), call_id)
-        with in_scope(self._guard, _scope(self._guard, context)):
+        with _scope(self._guard, context):
             return own.outcome != "invoke" or await asyncio.to_thread(self._call(context, call_id, args).would_ask)
 
     async def _invoke(self, context: ToolContext[Any], arguments: str) -> Any:
@@ -207,27 +213,28 @@ class _GuardedTool:
             return await self._failure(context, ModelBehaviorError(f"Invalid JSON input for tool {self._tool.name}"))
         call = self._call(context, context.tool_call_id, args)
         job_for = functools.partial(self._job, context)
-        with in_scope(self._guard, _scope(self._guard, context)):
-            reply = await call.driver(job_for).adrive()
+        with _scope(self._guard, context):
+            reply = await call.arun(job_for)
             if (asked := question(reply)) and context.is_tool_approved(call.tool, context.tool_call_id):
                 await self._guard.areview("approve", id=asked["write"], by=_APPROVER)
-                reply = await call.driver(job_for).adrive()
-            return await self._present(context, reply)
+                reply = await call.arun(job_for)
+            return await self._present(context, call, reply)
 
     def _job(self, context: ToolContext[Any], order: Order) -> Job | None:
         heard: list[Any] = []
-        describe = functools.partial(_describe, heard)
+        clarify = functools.partial(_clarify, heard)
         if order.is_own:
-            return Job(functools.partial(self._run, context, order, heard), True, describe, self._in_thread)
+            run = functools.partial(self._run, context, order, heard)
+            return Job(run, is_async=True, clarify=clarify, unstoppable=self._in_thread)
         listed = {tool.name for tool in context.agent.tools} if context.agent else set()
         if order.tool in self._guard._tools and order.tool not in listed:
             return None
-        return Job(functools.partial(_run_other, context, order, heard), True, describe)
+        return Job(functools.partial(_run_other, context, order, heard), is_async=True, clarify=clarify)
 
     async def _run(self, context: ToolContext[Any], order: Order, heard: list[Any]) -> Any:
         with holding(_mcp_results, heard if self._tool._mcp_server_ref is not None else None):
             return await invoke_function_tool(
-                function_tool=self._raising, context=context, arguments=as_text(order.args)
+                function_tool=self._raising, context=context, arguments=encode(order.args)
             )
 
     async def _failure(self, context: ToolContext[Any], error: Exception) -> str:
@@ -252,12 +259,15 @@ class _GuardedTool:
         text = self._tool.timeout_error_function(context, error)
         return await text if inspect.isawaitable(text) else text
 
-    async def _present(self, context: ToolContext[Any], reply: Reply) -> Any:
+    async def _present(self, context: ToolContext[Any], call: ModelCall, reply: Reply) -> Any:
+        result, has_schema = reply.result, self._tool.output_json_schema is not None
         if reply.notice is None:
             if reply.error is not None:
-                return await self._failure(context, reply.error)
-            return as_text(reply.result) if reply.recorded and self._tool.output_json_schema is None else reply.result
-        result = reply.result
+                result = await self._failure(context, reply.error)
+            elif reply.recorded and not has_schema:
+                result = as_text(result)
+            is_structured = (has_schema and reply.error is None) or _is_called_by_a_program(context)
+            return _shown(call, result, None) if call.is_labelled and not is_structured else result
         if isinstance(reply.error, ToolTimeoutError) and self._tool.timeout_behavior == "raise_exception":
             self._guard._tell(reply.notice)
             raise reply.error
@@ -269,16 +279,24 @@ class _GuardedTool:
                 if reply._own_error is not None:
                     self._guard._tell(reply.notice)
                     raise
-        if self._tool.output_json_schema is not None:
+        if has_schema:
             # Only an error may leave the schema, so a notice that comes with a result goes to the log.
             if not reply.is_error:
                 return self._guard._unwrap(reply)
             context._function_tool_default_failure_handled = True  # type: ignore[attr-defined]
-        parts = result if isinstance(result, list) else [result]
-        if parts and all(_is_output_part(part) for part in parts):
-            return [*parts, ToolOutputText(text=reply.notice)]
-        shown = None if result is None else as_text(result) if reply.recorded else str(result)
-        return paragraphs(shown, reply.notice)
+        is_json = reply.recorded and result is not None and not _parts_of(result)
+        return _shown(call, as_text(result) if is_json else result, reply.notice)
+
+
+def _is_called_by_a_program(context: ToolContext[Any]) -> bool:
+    """The model may write a program that calls tools, and that program takes their results as values."""
+    return getattr(getattr(context.tool_call, "caller", None), "type", None) == "program"
+
+
+def _shown(call: ModelCall, result: Any, notice: str | None) -> Any:
+    if parts := _parts_of(result):
+        return call.blocks((p if isinstance(p, dict) else p.model_dump(exclude_none=True) for p in parts), notice)
+    return call.text(None if result is None and notice else str(result), notice)
 
 
 def _arguments(text: str) -> dict[str, Any] | None:
@@ -298,31 +316,35 @@ async def _run_other(context: ToolContext[Any], order: Order, heard: list[Any]) 
     """A read-back, or the resend that a check asks for, through the agent's own tool."""
     other = await _find(context, context.agent, order.tool)
     if other is None:
-        raise _NotRun(f"the agent has no tool `{order.tool}`")
-    arguments, call_id = as_text(order.args), f"{context.tool_call_id}/{order.tool}"
+        raise NotSentError(f"the agent has no tool `{order.tool}`")
+    arguments, call_id = encode(order.args), f"{context.tool_call_id}/{order.tool}"
     approval = await evaluate_function_tool_approval(other._tool, context, arguments, call_id)
     if approval.outcome != "invoke" and not order.for_agent:
-        raise _NotRun(f"`{order.tool}` needs approval, and the guard's reads go by no person")
+        raise NotSentError(f"`{order.tool}` needs approval, and the guard's reads go by no person")
     inner = ToolContext.from_agent_context(context, call_id, tool_name=other._tool.name, tool_arguments=arguments)
     return await other._run(inner, order, heard)
 
 
+def _parts_of(result: Any) -> list[Any]:
+    """Its texts, images and files, if that is what it is made of."""
+    parts = list(result) if isinstance(result, list | tuple) else [result]
+    return parts if all(map(_is_output_part, parts)) else []
+
+
 def _is_output_part(part: Any) -> bool:
-    kind = part.get("type") if isinstance(part, dict) else getattr(part, "type", None)
-    return kind in ("text", "image", "file")
+    if isinstance(part, dict):
+        return part.get("type") in ("text", "image", "file")
+    return isinstance(part, ToolOutputText | ToolOutputImage | ToolOutputFileContent)
 
 
-def _describe(heard: list[Any], ending: Ending) -> Outcome:
+def _clarify(heard: list[Any], value: Any, error: Exception | None) -> object:
     if heard:
-        return _outcome.returned(heard[-1].model_dump(mode="json", by_alias=True, exclude_none=True))
-    error = ending.error
-    is_invalid = isinstance(error, ModelBehaviorError) and str(error).startswith("Invalid JSON input for tool")
-    if is_invalid or isinstance(error, _NotRun):
-        return _outcome.not_sent(str(error))
-    parts = ending.value if isinstance(ending.value, list) else [ending.value]
-    if error is None and parts and all(_is_output_part(part) for part in parts):
-        return _outcome.returned({"content": parts})
-    return _outcome.describe(ending)
+        return as_mcp(heard[-1])
+    if isinstance(error, ModelBehaviorError) and str(error).startswith("Invalid JSON input for tool"):
+        return NotSentError(str(error))
+    if error is not None:
+        return error
+    return {"content": parts} if (parts := _parts_of(value)) else value
 
 
 class _Hooks(AgentHooks[Any]):
@@ -354,8 +376,8 @@ class _Hooks(AgentHooks[Any]):
         is_answer = all(item.type in ("message", "reasoning", "web_search_call") for item in response.output)
         texts = [part for item in response.output if item.type == "message" for part in item.content]
         if is_answer and agent.output_type in (None, str) and texts and texts[-1].type == "output_text":
-            with in_scope(self._guard, _scope(self._guard, context)):
-                notice = await asyncio.to_thread(closing_notice, self._guard, False)
+            with _scope(self._guard, context):
+                notice = await asyncio.to_thread(closing_notice, self._guard, tell=False)
             texts[-1].text = paragraphs(texts[-1].text, notice)
 
 
@@ -366,7 +388,7 @@ async def _reject_if_refused(
     if context.is_tool_approved(name, call_id) is not False or (args := _arguments(made["arguments"])) is None:
         return
     if tool := await _find(context, agent, name):
-        with in_scope(guard, _scope(guard, context)):
+        with _scope(guard, context):
             await asyncio.to_thread(tool._call(context, call_id, args).reject, _APPROVER)
 
 
@@ -374,7 +396,7 @@ def _closing_guardrail(guard: Guard) -> OutputGuardrail[Any]:
     """Runs however a run ends, and never trips: the answer is the only account of what was done."""
 
     async def check(context: RunContextWrapper[Any], agent: Agent[Any], output: Any) -> GuardrailFunctionOutput:
-        with in_scope(guard, _scope(guard, context)):
+        with _scope(guard, context):
             return GuardrailFunctionOutput(await asyncio.to_thread(closing_notice, guard), tripwire_triggered=False)
 
     return OutputGuardrail(check, name="onceguard")

@@ -6,7 +6,8 @@ import asyncio
 import functools
 import itertools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,30 +15,20 @@ from typing import Any
 from pydantic_ai import AgentRunResult, DeferredToolRequests, RunContext, Tool, ToolReturn
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, ToolFailed
-from pydantic_ai.messages import ModelResponse, ToolCallPart, ToolReturnPart
+from pydantic_ai.messages import ModelResponse, TextContent, ToolCallPart, ToolReturnPart
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, FunctionToolset, ToolsetTool, WrapperToolset
 
 from . import _outcome
-from ._adapter import (
-    ModelCall,
-    Order,
-    as_text,
-    closing_notice,
-    definition,
-    in_scope,
-    paragraphs,
-    question,
-    reject_waiting,
-    scope_name,
-)
+from ._adapting import as_text, definition, logging_failure, paragraphs, question
 from ._context import holding
-from ._driver import Job
+from ._encode import encode
 from ._errors import ToolError
 from ._guard import DEFAULT_SCOPE, Guard
-from ._outcome import Ending, Outcome
+from ._labels import text_block
 from ._reply import Reply
 from ._retries import Once
+from .adapter import SUSPENDED, Job, ModelCall, Order, closing_notice, in_scope
 
 __all__ = ["GuardCapability"]
 
@@ -87,13 +78,13 @@ class GuardCapability(AbstractCapability[Any]):
         requests = itertools.takewhile(lambda each: not isinstance(each, ModelResponse), reversed(ctx.messages))
         returns = [part for each in requests for part in each.parts if isinstance(part, ToolReturnPart)]
         if denied := [_call_id(ctx, part.tool_call_id) for part in returns if part.outcome == "denied"]:
-            with in_scope(self.guard, _scope(self.guard, ctx)):
-                await asyncio.to_thread(reject_waiting, self.guard, denied, _APPROVER)
+            with _scope(self.guard, ctx):
+                await asyncio.to_thread(_reject_waiting, self.guard, denied)
         return request_context
 
     async def after_run(self, ctx: RunContext[Any], *, result: AgentRunResult[Any]) -> AgentRunResult[Any]:
         if not isinstance(result.output, DeferredToolRequests):
-            with in_scope(self.guard, _scope(self.guard, ctx)):
+            with _scope(self.guard, ctx):
                 notice = await asyncio.to_thread(closing_notice, self.guard)
             if notice and type(result.output) is str:
                 result.output = paragraphs(result.output, notice)
@@ -115,8 +106,16 @@ class _GuardedToolset(WrapperToolset[Any]):
         made = _model_call.get()
         args = made.args_as_dict() if made and made.tool_call_id == ctx.tool_call_id else tool_args
         server = _server_of(tool)
-        id, own = _call_id(ctx, ctx.tool_call_id), _definition_of(name, tool)
-        call = ModelCall(self.guard, id, name, args, own, lambda: self._runnable(server), server is not None)
+        call = ModelCall(
+            self.guard,
+            _call_id(ctx, ctx.tool_call_id),
+            name,
+            args,
+            definition=_definition_of(name, tool),
+            beside=lambda: self._runnable(server),
+            server=getattr(server, "id", None) or "",
+            is_remote=server is not None,
+        )
 
         def job_for(order: Order, abandon: Callable[[], object] | None = None) -> Job | None:
             if order.is_own:
@@ -131,16 +130,18 @@ class _GuardedToolset(WrapperToolset[Any]):
             # In shadow, a call that is made again is sent again.
             if _runs_in_thread(tool) and not self.guard._is_shadow:
                 return await _drive_past_timeout(call, job_for)
-            return await call.driver(job_for).adrive()
+            return await call.arun(job_for)
 
-        with in_scope(self.guard, _scope(self.guard, ctx)):
+        with _scope(self.guard, ctx):
             reply = await drive()
             if asked := question(reply):
                 if not ctx.tool_call_approved:
                     raise ApprovalRequired(metadata=asked)
                 await self.guard.areview("approve", id=asked["write"], by=_APPROVER)
                 reply = await drive()
-        return _present(self.guard, reply)
+        # Pydantic AI reads the results of its own kinds of tool, such as the search for tools.
+        is_labelled = call.is_labelled and not getattr(tool.tool_def, "tool_kind", None)
+        return _present(call, _labelled(call, reply) if is_labelled else reply)
 
     def _runnable(self, server: object) -> list[dict[str, Any]]:
         listed = ((name, tool) for name, tool in self.listed.items() if _server_of(tool) is server)
@@ -175,7 +176,7 @@ class _GuardedToolset(WrapperToolset[Any]):
             abandon()
             return await threads[0]
 
-        return Job(run, True, functools.partial(_describe, once), _runs_in_thread(tool))
+        return Job(run, is_async=True, clarify=functools.partial(_clarify, once), unstoppable=_runs_in_thread(tool))
 
 
 async def _drive_past_timeout(call: ModelCall, job_for: Callable[..., Job | None]) -> Reply:
@@ -187,14 +188,14 @@ async def _drive_past_timeout(call: ModelCall, job_for: Callable[..., Job | None
         abandoned.set()
         first.cancel()
 
-    first = asyncio.ensure_future(call.driver(functools.partial(job_for, abandon=abandon)).adrive())
+    first = asyncio.ensure_future(call.arun(functools.partial(job_for, abandon=abandon)))
     try:
         await asyncio.wait([first])
     except asyncio.CancelledError:
         first.cancel()
         await asyncio.wait([first])
         raise
-    return await call.driver(job_for).adrive() if first.cancelled() and abandoned.is_set() else first.result()
+    return await call.arun(job_for) if first.cancelled() and abandoned.is_set() else first.result()
 
 
 def _definition_of(name: str, tool: ToolsetTool[Any]) -> dict[str, Any]:
@@ -210,8 +211,19 @@ def _server_of(tool: ToolsetTool[Any]) -> object:
     return None if hasattr(source, "call_func") else source.toolset
 
 
-def _scope(guard: Guard, ctx: RunContext[Any]) -> str:
-    return scope_name(guard, ctx.conversation_id or ctx.run_id or DEFAULT_SCOPE)
+def _scope(guard: Guard, ctx: RunContext[Any]) -> AbstractContextManager[object]:
+    return in_scope(guard, ctx.conversation_id or ctx.run_id or DEFAULT_SCOPE)
+
+
+def _reject_waiting(guard: Guard, call_ids: Collection[str | None]) -> None:
+    """Records that a person refused the writes of this scope that these calls left waiting."""
+    page: dict[str, Any] = {}
+    with logging_failure():
+        while page.get("next", True):
+            page = guard.review("list", scope=guard._current().name, open=True, after=page.get("next"))
+            for write in page["writes"]:
+                if write["state"] == "waiting" and write["call_id"] in call_ids:
+                    guard.review("reject", id=write["id"], by=_APPROVER)
 
 
 def _call_id(ctx: RunContext[Any], tool_call_id: str | None) -> str | None:
@@ -235,7 +247,7 @@ def _watched(tool: Any, watch: Callable[..., Any]) -> Any:
 
 
 def _validated(tool: ToolsetTool[Any], args: dict[str, Any], ctx: RunContext[Any]) -> dict[str, Any]:
-    return dict(tool.args_validator.validate_json(as_text(args), context=ctx.validation_context))
+    return dict(tool.args_validator.validate_json(encode(args), context=ctx.validation_context))
 
 
 def _carried_over(
@@ -249,16 +261,36 @@ def _carried_over(
     return {name: value for name, value in own.items() if name in after or name not in before} | changed
 
 
-def _describe(once: Once, ending: Ending) -> Outcome:
-    error = once.error or ending.error
-    if isinstance(error, ApprovalRequired | CallDeferred):
-        return _outcome.suspended()
+def _clarify(once: Once, value: Any, error: Exception | None) -> object:
+    error = once.error or error
     if error is not None:
-        return _outcome.raised(error, ending.handled)
-    return _outcome.returned(ending.value.return_value if isinstance(ending.value, ToolReturn) else ending.value)
+        return SUSPENDED if isinstance(error, ApprovalRequired | CallDeferred) else error
+    return value.return_value if isinstance(value, ToolReturn) else value
 
 
-def _present(guard: Guard, reply: Reply) -> Any:
+def _labelled(call: ModelCall, reply: Reply) -> Reply:
+    if isinstance(reply.error, ModelRetry | ToolFailed | ToolError):
+        kind = next(kind for kind in (ModelRetry, ToolFailed, ToolError) if isinstance(reply.error, kind))
+        error = kind(call.text(str(reply.error)))
+        error.__cause__ = reply.error
+        return replace(reply, error=error)
+    if reply.error is not None or (reply.result is None and reply.notice):
+        return reply
+    whole = reply.result if isinstance(reply.result, ToolReturn) else ToolReturn(reply.result)
+    part = ToolReturnPart(call.tool, whole.return_value)
+    text, more = part.model_response_str(), [whole.content] if isinstance(whole.content, str) else whole.content
+    value = _labelled_items(call, [text, *part.files]) if part.files else call.text(text)
+    return replace(reply, result=replace(whole, return_value=value, content=more and _labelled_items(call, more)))
+
+
+def _labelled_items(call: ModelCall, items: Collection[Any]) -> list[Any]:
+    """Each item is a text or a file."""
+    texts = (item.content if isinstance(item, TextContent) else item for item in items)
+    blocks = call.blocks(text_block(item) if isinstance(item, str) else item for item in texts)
+    return [block["text"] if isinstance(block, dict) else block for block in blocks]
+
+
+def _present(call: ModelCall, reply: Reply) -> Any:
     error, result = reply.error, reply.result
     if reply.notice is None or isinstance(error, ApprovalRequired | CallDeferred):
         return reply.unwrap()
@@ -266,7 +298,7 @@ def _present(guard: Guard, reply: Reply) -> Any:
         # Pydantic AI shows a model the text of these errors only. `ToolFailed` does not invite it to try again.
         said = str(error) if isinstance(error, ModelRetry | ToolFailed | ToolError) else None
         if said is None and reply._own_error is not None:
-            return guard._unwrap(reply)
+            return call.guard._unwrap(reply)
         value = result.return_value if isinstance(result, ToolReturn) else result
         shown = None if value is None else json.loads(_outcome.returned(value).value)
         raise ToolFailed(paragraphs(said, shown and as_text(shown), reply.notice)) from error
