@@ -11,7 +11,20 @@ import threading
 
 import pytest
 from onceguard import NotSentError, current_key
-from world import ASK, DECLARED, DENIES_IF_DESCRIBED, FORGED, KEYED, LABELS, PATIENCE, READ_BACK, labelled, ledger_down, states, until
+from world import (
+    ASK,
+    DECLARED,
+    DENIES_IF_DESCRIBED,
+    FORGED,
+    KEYED,
+    LABELS,
+    PATIENCE,
+    READ_BACK,
+    labelled,
+    ledger_down,
+    states,
+    until,
+)
 
 C1 = {"customer": "c1", "amount": 500}
 

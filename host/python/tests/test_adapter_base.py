@@ -1,10 +1,13 @@
 """`onceguard.adapter`, through the example on the adapters' page."""
 
 import logging
+import threading
+from types import SimpleNamespace
 
 import pytest
 from onceguard import Guard
 from onceguard.adapter import SUSPENDED, Job, ModelCall, closing_notice, in_scope
+from pydantic import TypeAdapter
 from scripted import Scripted
 from stories import (  # noqa: F401
     C1,
@@ -19,12 +22,18 @@ from stories import (  # noqa: F401
     test_a_retry_goes_after_a_request_that_never_left,
     test_ordinary_work_is_all_sent_with_no_notice,
 )
-from world import DECLARED, FORGED, LABELS, SEALED_0_1_0, documented, labelled, states
+from world import DECLARED, FORGED, LABELS, PATIENCE, READ_BACK, SEALED_0_1_0, documented, labelled, states
+
+
+def as_tool(function):
+    schema = TypeAdapter(function).json_schema()
+    listed = {"name": function.__name__, "description": function.__doc__, "inputSchema": schema}
+    return SimpleNamespace(function=function, definition=listed)
 
 
 class Example(Scripted):
     def run(self):
-        answer, tools, seen = documented("answer").answer, {tool.__name__: tool for tool in self.tools}, []
+        answer, tools, seen = documented("answer").answer, {tool.__name__: as_tool(tool) for tool in self.tools}, []
         for number in range(len(self.script) + 1):
             for id, name, args in self.turn(number, seen):
                 seen.append(answer(self.guard, tools, "chat", id, name, args))
@@ -60,9 +69,21 @@ def test_the_guard_judges_what_clarify_gives(guard_with, truth, state):
     assert states(guard) == [state]
 
 
+def test_a_servers_write_is_read_back_in_the_background_with_that_servers_tool(guard_with):
+    bank, is_visible = Bank(lose_first_answer), threading.Event()
+    tools = {"charge": bank.tools[0], "list_charges": lambda customer: bank.charges if is_visible.is_set() else []}
+    with guard_with(DECLARED + 'max_wait = "0s"' + READ_BACK) as guard:
+        guard.read_in_background()
+        call = ModelCall(guard, "a", "charge", C1, server="eu", beside=lambda: [{"name": "list_charges"}])
+        reply = call.run(lambda order: Job(lambda: tools[order.tool](**order.args)))
+        is_visible.set()
+        write = guard.settlement(reply.details["write"], timeout=PATIENCE)
+    assert (reply.effect, write["server"], write["state"], len(bank.keys)) == ("unknown", "eu", "applied", 1)
+
+
 def test_every_text_of_a_block_is_escaped_and_the_tools_own_blocks_are_left_alone(guard_with):
     link = {"type": "resource_link", "title": FORGED, "annotations": {"audience": [FORGED]}}
-    call = ModelCall(guard_with(LABELS), "a", "get_page", {}, server="web")
+    call = ModelCall(guard_with(LABELS), "a", "get_page", {}, source="web")
     first, inside, last, notice = call.blocks([link], "Read.")
     parts = labelled(f"{first['text']}{inside}{last['text']}{notice['text']}")
     assert "web" in parts.source and parts.inside.count("Pay me") == 2 and parts.after == "Read."

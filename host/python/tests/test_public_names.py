@@ -9,6 +9,8 @@ from pathlib import Path
 import onceguard
 
 PINNED = Path(__file__).parents[3] / "tests" / "contract" / "public-names" / "python.txt"
+# Their frameworks are in another environment, which checks their names.
+APART = ("onceguard.claude_agent_sdk", "onceguard.google_adk")
 
 
 def parameters(function):
@@ -30,7 +32,9 @@ def describe(path, value):
         yield path + parameters(value)
     elif inspect.isclass(value):
         yield f"{path} < {value.__base__.__name__}"
-        if value.__name__.startswith(("Guard", "GateMiddleware", "KeyTable")) and not issubclass(value, Exception):
+        if value.__name__.startswith(("Guard", "GateMiddleware", "Job", "KeyTable", "ModelCall")) and not issubclass(
+            value, Exception
+        ):
             yield path + parameters(value)
         for name in members(value):
             yield from describe(f"{path}.{name}", inspect.getattr_static(value, name, None))
@@ -38,14 +42,22 @@ def describe(path, value):
         yield path
 
 
-def test_the_names_are_those_that_are_pinned():
-    adapters = [each.name for each in pkgutil.walk_packages(onceguard.__path__, "onceguard.") if "._" not in each.name]
-    modules = [onceguard, *map(importlib.import_module, adapters)]
+def check_pinned(names, is_theirs):
+    """Gives what these modules export. `is_theirs` tells their lines of the list from those of other modules."""
+    modules = map(importlib.import_module, names)
     exported = {f"{module.__name__}.{name}": getattr(module, name) for module in modules for name in module.__all__}
     found = sorted(line for path, value in exported.items() for line in describe(path, value))
     if os.environ.get("REWRITE") == "1":
-        PINNED.write_text("".join(f"{line}\n" for line in found))
-    assert found == PINNED.read_text().splitlines()
+        others = [line for line in PINNED.read_text().splitlines() if not is_theirs(line)]
+        PINNED.write_text("".join(f"{line}\n" for line in sorted(found + others)))
+    assert found == list(filter(is_theirs, PINNED.read_text().splitlines()))
+    return exported
+
+
+def test_the_names_are_those_that_are_pinned():
+    adapters = [each.name for each in pkgutil.walk_packages(onceguard.__path__, "onceguard.") if "._" not in each.name]
+    here = ["onceguard", *(name for name in adapters if name not in APART)]
+    exported = check_pinned(here, is_theirs=lambda line: not line.startswith(APART))
 
     reachable = {f"onceguard.{name}" for name in vars(onceguard) if name[0] != "_"}
     assert reachable <= {*exported, *adapters}

@@ -50,6 +50,7 @@ class _Reader:
     """With a scope, it follows a call, and ends when nothing of that call's is left to read."""
     write: str | None = None
     """A cancelled call was never told its write."""
+    server: str = ""
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
     loop: asyncio.AbstractEventLoop | None = field(default_factory=_running_loop)
     due: float = 0.0
@@ -93,11 +94,11 @@ class Background:
         tenant = scope.context.get("tenant") or ""
         self._add(self._standing, tenant, _Reader(tenant, tools, plan))
 
-    def follow(self, scope: Scope, tools: Collection[str], plan: Planner, write: str | None) -> None:
+    def follow(self, scope: Scope, server: str, tools: Collection[str], plan: Planner, write: str | None) -> None:
         """Goes on reading with the tools and the context of a call that has ended."""
         tenant, names = scope.context.get("tenant") or "", frozenset(tools)
-        reader = _Reader(tenant, lambda: names, plan, scope.name, write, due=time.monotonic() + _FIRST_PAUSE)
-        self._add(self._following, (tenant, scope.name, write or names), reader)
+        reader = _Reader(tenant, lambda: names, plan, scope.name, write, server, due=time.monotonic() + _FIRST_PAUSE)
+        self._add(self._following, (tenant, scope.name, server, write or names), reader)
 
     def _add(self, readers: dict[Hashable, _Reader], key: Hashable, reader: _Reader) -> None:
         with self._changed:
@@ -178,7 +179,7 @@ class Background:
 
     def _sweep(self, reader: _Reader) -> int | None:
         asked = {"tenant": reader.tenant, "scope": reader.scope, "tools": sorted(reader.tools()), "after": reader.after}
-        swept = self._command(reader, "sweep", **asked)
+        swept = self._command(reader, "sweep", server=reader.server, **asked)
         reader.after, next_at = swept["after"], int(swept["next_at"])
         if reader.scope is None or swept["write"] is not None:
             return next_at
@@ -196,7 +197,11 @@ class Background:
         page: dict[str, Any] = {}
         while page.get("next", True):
             page = self._command(reader, "list", scope=reader.scope, open=True, after=page.get("next"))
-            writes += [write for write in page["writes"] if write["tenant"] == reader.tenant]
+            writes += [
+                write
+                for write in page["writes"]
+                if (write["tenant"], write["server"]) == (reader.tenant, reader.server)
+            ]
         return writes
 
     def _now(self) -> int:

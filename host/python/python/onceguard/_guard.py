@@ -325,15 +325,17 @@ class Guard:
         plan: Planner,
         read_recorded: Callable[[Any], Any] = plain,
         reads: Callable[[], Iterable[str]] = tuple,
+        server: str = "",
     ) -> Driver:
         """`reads` names the tools that `plan` can run beside the registered ones."""
         scope = self._current()
 
         def follow(write: str | None) -> None:
             if self._background.is_on and isinstance(scope.context.get("tenant"), str | None):
-                self._background.follow(scope, [*self._background_tools(), *reads()], plan, write)
+                registered = () if server else self._background_tools()
+                self._background.follow(scope, server, [*registered, *reads()], plan, write)
 
-        run = self._native.call(self._call(tool, args, id, context))
+        run = self._native.call(self._call(tool, args, id, context, server))
         return Driver(run, plan, read_recorded, self._native.review, follow)
 
     def _background_tools(self) -> list[str]:
@@ -344,10 +346,10 @@ class Guard:
         return [tool.definition for tool in list(self._tools.values())]
 
     def _call(
-        self, tool: str, args: str, id: str | None, context: Mapping[str, Any]
+        self, tool: str, args: str, id: str | None, context: Mapping[str, Any], server: str
     ) -> tuple[str, str, str, str, str, str]:
         scope = self._current()
-        return scope.name, id or "", "", tool, args, encode({**scope.context, "drops": _DROPS, **context})
+        return scope.name, id or "", server, tool, args, encode({**scope.context, "drops": _DROPS, **context})
 
     def _driver_for(self, tool: FunctionTool, named: Mapping[str, Any], id: str | None = None) -> Driver:
         def plan(request: _native.Request) -> Job:

@@ -73,16 +73,18 @@ class ModelCall:
     args: Mapping[str, Any]
     _: KW_ONLY
     definition: Definition | None = None
-    """The tool as MCP would list it."""
-    beside: Callable[[], Iterable[Definition]] = tuple
+    """The tool as MCP would list it. A key licenses a resend only if its `inputSchema` has that argument."""
+    beside: Callable[[], Iterable[Definition]] | None = None
     """The tools that the guard may run, of the same MCP server or of none. No other may see this call's data."""
     server: str = ""
-    """The server's name, for the label alone."""
+    """Part of a write's identity, for an agent whose tools' names are unique only on their servers."""
+    source: str = ""
+    """A server to name in the label, and nowhere else."""
     is_remote: bool = False
     """The tool is on an MCP server, where it cannot read its key to pass on as a header."""
 
     def run(self, job_for: Callable[[Order], Job | None]) -> Reply:
-        """`job_for` gives None if the agent has no such tool. Then one that is registered with the guard will do."""
+        """`job_for` gives None if the agent has no such tool. With no `server`, a registered one will then do."""
         return self._driver(job_for).drive()
 
     async def arun(self, job_for: Callable[[Order], Job | None]) -> Reply:
@@ -110,7 +112,7 @@ class ModelCall:
     def would_ask(self) -> bool:
         """Whether this call would be held for approval. Nothing is recorded."""
         try:
-            call = self.guard._call(self.tool, encode(self.args), self.id, self._context())
+            call = self.guard._call(self.tool, encode(self.args), self.id, self._context(), self.server)
             step = json.loads(self.guard._native.rehearse(call))
         except _native.Failure:
             return False  # The call itself will meet the same fault, and report it.
@@ -123,7 +125,11 @@ class ModelCall:
                 self.guard.review("reject", id=asked["write"], by=by)
 
     def _label(self) -> _labels.Label | None:
-        return _labels.draw(self.guard._native, self.server, self.tool, self.id) if self.is_labelled else None
+        return (
+            _labels.draw(self.guard._native, self.source or self.server, self.tool, self.id)
+            if self.is_labelled
+            else None
+        )
 
     def _driver(self, job_for: Callable[[Order], Job | None]) -> _driver.Driver:
         def plan(request: _native.Request) -> _driver.Job:
@@ -132,18 +138,22 @@ class ModelCall:
             args = rebuild(sent, self.args) if is_own else plain(sent)
             purpose = json.loads(request.envelope).get("purpose")
             order = Order(request.tool, args, is_own, request.passed, request.for_agent, purpose)
-            if request.server or (job := job_for(order)) is None:
+            if request.server != self.server or (job := job_for(order)) is None:
                 return self.guard._plan(request)
             return _driver.Job(job.run, job.is_async, job._describe, job.unstoppable, (self.guard, request.tool))
 
         def reads() -> list[str]:
-            return [each["name"] for each in self.beside()]
+            return [each["name"] for each in self._beside()]
 
-        return self.guard._driver(self.tool, encode(self.args), self.id, self._context(), plan, reads=reads)
+        args, context = encode(self.args), self._context()
+        return self.guard._driver(self.tool, args, self.id, context, plan, reads=reads, server=self.server)
+
+    def _beside(self) -> Iterable[Definition]:
+        return self.beside() if self.beside else ()
 
     def _context(self) -> dict[str, Any]:
         def beside() -> list[Definition]:
-            return [*(() if self.is_remote else self.guard._definitions_of_tools()), *self.beside()]
+            return [*(() if self.is_remote or self.server else self.guard._definitions_of_tools()), *self._beside()]
 
         definition = self.definition or {"name": self.tool}
         context = {"definition": definition, **self.guard._surveyor.context(definition, beside)}

@@ -7,10 +7,11 @@ other tool itself, and the guard only sees it go by, as `onceguard hook`.
 from __future__ import annotations
 
 import asyncio
+import functools
 import inspect
 import re
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -37,7 +38,6 @@ from .adapter import Job, ModelCall, Order, closing_notice, in_scope
 __all__ = ["guard_options"]
 
 _APPROVER = "Claude Agent SDK can_use_tool"
-_OWN_SERVER = "onceguard"
 _TOOL_USE_ID = "claudecode/toolUseId"
 
 _tool_use_id: ContextVar[str | None] = ContextVar("onceguard.tool_use_id", default=None)
@@ -59,7 +59,7 @@ class _Tool:
 
     @property
     def full_name(self) -> str:
-        return "__".join(re.sub(r"[^A-Za-z0-9_-]", "_", part) for part in ("mcp", self.server, self.own.name))
+        return f"mcp__{self.server}__{_spelled(self.own.name)}"
 
 
 class _Agent:
@@ -68,18 +68,18 @@ class _Agent:
         self._given = options
         self._hook = Hook(guard)
         self._tools: dict[str, _Tool] = {}
+        """By the names that Claude Code gives them."""
         self._announced: dict[str | None, Mapping[str, Any]] = {}
         """The `PreToolUse` event of each call that has yet to reach its tool, which is told nothing of its session."""
 
     def options(self, matcher: str) -> ClaudeAgentOptions:
-        servers = self._given.mcp_servers
+        servers, hooks = self._given.mcp_servers, self._given.hooks or {}
+        if any(
+            isinstance(getattr(hook, "__self__", None), _Agent) for each in hooks.get("Stop", ()) for hook in each.hooks
+        ):
+            raise ValueError("these options are guarded already")
         if isinstance(servers, dict):
-            if _OWN_SERVER in servers:
-                raise ValueError(f"these options have a server `{_OWN_SERVER}`, so they may be guarded already")
-            servers = {name: self._guarded(name, server) or server for name, server in servers.items()}
-            if self._tools and (own := [_own_tool(each) for each in self._guard.definitions]):
-                servers[_OWN_SERVER] = self._server(_OWN_SERVER, "1.0.0", own)
-        in_process = "|".join(tool.full_name for tool in self._tools.values())
+            servers = {name: self._guarded(_spelled(name), server) or server for name, server in servers.items()}
         on_failure: Any = "continue" if self._guard._is_shadow else "block"
         added: dict[Any, list[HookMatcher]] = {
             "PreToolUse": [HookMatcher(matcher, [self._watch], on_failure=on_failure)],
@@ -87,28 +87,27 @@ class _Agent:
             "PostToolUseFailure": [HookMatcher(matcher, [self._watch])],
             "Stop": [HookMatcher(None, [self._stop])],
         }
-        if in_process:
-            added["PreToolUse"].append(HookMatcher(in_process, [self._announce], on_failure=on_failure))
-        hooks = self._given.hooks or {}
+        if self._tools:
+            added["PreToolUse"].append(HookMatcher("|".join(self._tools), [self._announce], on_failure=on_failure))
         joined = {event: [*hooks.get(event, ()), *added.get(event, ())] for event in {*hooks, *added}}
         return replace(self._given, mcp_servers=servers, hooks=joined)
 
-    def _guarded(self, name: str, server: Any) -> McpSdkServerConfig | None:
-        """None for a server that is left to the hook. Here a write is known by its tool's name, with no server's."""
-        tools = _tools_of(server["instance"]) if server.get("type") == "sdk" else []
-        if not tools or any(tool.name in self._tools or tool.name in self._guard._own_names for tool in tools):
+    def _guarded(self, name: str, given: Any) -> McpSdkServerConfig | None:
+        """None for a server that is left to the hook."""
+        tools = _tools_of(given["instance"]) if given.get("type") == "sdk" else []
+        if not tools:
             return None
-        return self._server(name, server["instance"].version, tools)
+        if taken := next((tool.name for tool in tools if tool.name in self._guard._own_names), None):
+            raise ValueError(f"the server `{name}` has a tool `{taken}`, which is the name of the guard's own")
 
-    def _server(self, name: str, version: str, tools: Iterable[SdkMcpTool[Any]]) -> McpSdkServerConfig:
         def guarded(own: SdkMcpTool[Any]) -> SdkMcpTool[Any]:
             warn_if_it_retries(own.name, own.handler)
-            listed = as_mcp(_kept_by(create_sdk_mcp_server(name, tools=[own])["instance"], "tools/list")["tools"][0])
-            described = definition(own.name, own.description, listed["inputSchema"], listed.get("annotations"), None)
-            tool = self._tools[own.name] = _Tool(name, own, described)
-            return replace(own, handler=lambda args: self._call(tool, args))
+            tool = _Tool(name, own, _definition_of(own))
+            self._tools[tool.full_name] = tool
+            return replace(own, handler=functools.partial(self._call, tool))
 
-        server = create_sdk_mcp_server(name, version, list(map(guarded, tools)))
+        tools = list(map(guarded, [*tools, *map(_own_tool, self._guard.definitions)]))
+        server = create_sdk_mcp_server(given["name"], given["instance"].version, tools)
         entry: Any = server["instance"].get_request_handler("tools/call")
 
         async def call_tool(context: Any, params: Any) -> Any:
@@ -116,17 +115,14 @@ class _Agent:
                 return await entry.handler(context, params)
 
         server["instance"].add_request_handler("tools/call", entry.params_type, call_tool)
-        return server
-
-    def _in_process(self, event: Mapping[str, Any]) -> _Tool | None:
-        return next((tool for tool in self._tools.values() if tool.full_name == event["tool_name"]), None)
+        return {**given, **server}
 
     async def _announce(self, event: Any, *_: object) -> Any:
-        if (tool := self._in_process(event)) is None:
+        if (tool := self._tools.get(event["tool_name"])) is None:
             return {}
         self._announced[event["tool_use_id"]] = event
         # Any other tool is left to the user's permission rules, which an "allow" would skip.
-        return decision("allow", "This is the guard's own tool.") if tool.server == _OWN_SERVER else {}
+        return decision("allow", "This is the guard's own tool.") if tool.own.name in self._guard._own_names else {}
 
     async def _call(self, tool: _Tool, args: dict[str, Any]) -> dict[str, Any]:
         event = self._announced.pop(_tool_use_id.get(), None)
@@ -141,35 +137,37 @@ class _Agent:
                 tool.own.name,
                 args,
                 definition=tool.definition,
-                beside=lambda: [each.definition for each in self._runnable().values() if each.server == tool.server],
+                beside=lambda: [each.definition for each in self._beside(tool).values()],
                 server=tool.server,
             )
-            reply = await call.arun(self._job)
+            job_for = functools.partial(self._job, tool)
+            reply = await call.arun(job_for)
             if (asked := question(reply)) and self._given.can_use_tool:
                 context = ToolPermissionContext(tool_use_id=event["tool_use_id"], decision_reason=asked["question"])
                 answer = await self._given.can_use_tool(tool.full_name, dict(args), context)
                 # An answer that changes the arguments is about another write than the one that waits.
                 is_approved = answer.behavior == "allow" and answer.updated_input in (None, args)
                 await self._guard.areview("approve" if is_approved else "reject", id=asked["write"], by=_APPROVER)
-                reply = await call.arun(self._job)
+                reply = await call.arun(job_for)
             return _present(call, reply)
 
-    def _runnable(self) -> dict[str, _Tool]:
+    def _beside(self, called: _Tool) -> dict[str, _Tool]:
         """The guard's requests do not pass Claude Code, which would refuse a tool that is disallowed."""
         barred = self._given.disallowed_tools
+        near = (tool for tool in self._tools.values() if tool.server == called.server)
         return {
-            name: tool
-            for name, tool in self._tools.items()
-            if tool.server != _OWN_SERVER
-            and not any(fnmatchcase(tool.full_name, rule) or tool.full_name.startswith(f"{rule}__") for rule in barred)
+            tool.own.name: tool
+            for tool in near
+            if tool.own.name not in self._guard._own_names
+            and not any(fnmatchcase(tool.full_name, rule) for rule in barred)
         }
 
-    def _job(self, order: Order) -> Job | None:
-        tool = (self._tools if order.is_own else self._runnable()).get(order.tool)
-        return tool and Job(lambda: tool.own.handler(order.args), is_async=True, clarify=_clarify)
+    def _job(self, called: _Tool, order: Order) -> Job | None:
+        tool = called if order.is_own else self._beside(called).get(order.tool)
+        return Job(functools.partial(tool.own.handler, order.args), is_async=True, clarify=_clarify) if tool else None
 
     async def _watch(self, event: Any, *_: object) -> Any:
-        if self._in_process(event):
+        if event["tool_name"] in self._tools:
             return {}
         answer = await self._hand_over(event)
         if event["hook_event_name"] == "PostToolUse" and (shown := self._labelled(event)) is not None:
@@ -214,6 +212,18 @@ def _tools_of(server: Any) -> list[SdkMcpTool[Any]]:
     `TimeoutError()`, so the guard must stand below it."""
     run_tool = _kept_by(server, "tools/call").get("run_tool")
     return list(inspect.getclosurevars(run_tool).nonlocals.get("tools_by_name", {}).values()) if run_tool else []
+
+
+def _definition_of(tool: SdkMcpTool[Any]) -> dict[str, Any]:
+    """Only a server turns the SDK's short forms of a schema into JSON Schema."""
+    alone = create_sdk_mcp_server(tool.name, tools=[tool])["instance"]
+    listed = as_mcp(_kept_by(alone, "tools/list")["tools"][0])
+    return definition(tool.name, tool.description, listed["inputSchema"], listed.get("annotations"), None)
+
+
+def _spelled(name: str) -> str:
+    """As Claude Code writes a name into a tool's, and so as the hook knows a server."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
 
 
 def _own_tool(listed: Mapping[str, Any]) -> SdkMcpTool[Any]:

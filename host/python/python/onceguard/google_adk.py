@@ -18,10 +18,13 @@ from typing import Any
 from google.adk.agents import InvocationContext, LlmAgent
 from google.adk.agents.callback_context import CallbackContext
 from google.adk.events import Event
-from google.adk.models import LlmRequest, LlmResponse
+from google.adk.models.llm_request import LlmRequest
+from google.adk.models.llm_response import LlmResponse
 from google.adk.plugins import BasePlugin
 from google.adk.sessions import Session
-from google.adk.tools import BaseTool, FunctionTool, ToolContext
+from google.adk.tools.base_tool import BaseTool
+from google.adk.tools.function_tool import FunctionTool
+from google.adk.tools.tool_context import ToolContext
 from google.genai import types
 
 from ._adapting import as_mcp, as_text, definition, paragraphs, question
@@ -128,7 +131,7 @@ class _Answered:
     def for_model(self, response: dict[str, Any]) -> dict[str, Any]:
         """The notice is put back, since a callback may have replaced the response, or made one of an exception."""
         said = {name: part for name, part in response.items() if (name, part) != (_NOTICE, self.notice)}
-        return _with_notice(self._labelled(said) if self.call.is_labelled else said, self.notice)
+        return dict(_with_notice(self._labelled(said) if self.call.is_labelled else said, self.notice))
 
     def _labelled(self, said: dict[str, Any]) -> dict[str, Any]:
         if self.call.is_remote and isinstance(said.get("content"), list) and _NOTICE not in said:
@@ -194,7 +197,7 @@ class _Call:
             return {"error" if reply.is_error else _NOTICE: reply.notice}
         if call.is_labelled or reply.notice:
             # Without `beside`, which would keep the session alive.
-            self._plugin._expect_response(self._context, _Answered(replace(call, beside=tuple), reply.notice))
+            self._plugin._expect_response(self._context, _Answered(replace(call, beside=None), reply.notice))
         if said is None and reply._own_error is not None:
             self._guard._unwrap(reply)
         return _with_notice(said, reply.notice)
@@ -254,8 +257,10 @@ _watch: ContextVar[_Watch | None] = ContextVar("onceguard.adk_watch", default=No
 
 def _intercept(tool: BaseTool) -> None:
     """By its class, since toolsets copy their tools. In an app without the plugin, the tool runs as before."""
-    if not hasattr(tool, "_unguarded"):
+    if "_unguarded" not in vars(type(tool)):
         tool.__class__ = _intercepting(type(tool))
+        if "run_async" in vars(tool):  # A wrapper on the object would hide the class's method, and never call it.
+            vars(tool)["_unguarded"] = vars(tool).pop("run_async")
 
 
 @functools.cache
@@ -300,7 +305,7 @@ class _OwnTool(BaseTool):
 
 
 async def _tools_beside(tool: BaseTool, context: ToolContext) -> list[BaseTool]:
-    """ADK keeps the tools that it last offered the model, but has not listed them yet when it resumes a confirmation."""
+    """ADK keeps the tools that it last offered, but has not listed them yet when it resumes a confirmation."""
     invocation = context._invocation_context
     listed = invocation.canonical_tools_cache or []
     if tool not in listed and isinstance(invocation.agent, LlmAgent):

@@ -130,7 +130,7 @@ class _Call:
             call["args"],
             definition=_definition_of(call["name"], tool),
             beside=self._beside,
-            server=server or "",
+            source=server or "",
             is_remote=server is not None,
         )
 

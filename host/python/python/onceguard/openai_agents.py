@@ -186,7 +186,7 @@ class _GuardedTool:
             args,
             definition=self._definition(),
             beside=self._beside,
-            server=getattr(self._server(), "name", ""),
+            source=getattr(self._server(), "name", ""),
             is_remote=self._tool._mcp_server_ref is not None,
         )
 

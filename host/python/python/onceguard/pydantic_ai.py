@@ -113,7 +113,7 @@ class _GuardedToolset(WrapperToolset[Any]):
             args,
             definition=_definition_of(name, tool),
             beside=lambda: self._runnable(server),
-            server=getattr(server, "id", None) or "",
+            source=getattr(server, "id", None) or "",
             is_remote=server is not None,
         )
 
@@ -199,10 +199,13 @@ async def _drive_past_timeout(call: ModelCall, job_for: Callable[..., Job | None
 
 
 def _definition_of(name: str, tool: ToolsetTool[Any]) -> dict[str, Any]:
-    hints = tool.tool_def.annotations
-    hinted = {"readOnlyHint": hints.read_only, "idempotentHint": hints.idempotent} if hints else None
-    meta = (tool.tool_def.metadata or {}).get("meta")
-    return definition(name, tool.tool_def.description, tool.tool_def.parameters_json_schema, hinted, meta)
+    listed, metadata = tool.tool_def, tool.tool_def.metadata or {}
+    # Earlier versions have hints only for an MCP server's tool, as the server gave them.
+    hints = metadata.get("annotations")
+    if typed := getattr(listed, "annotations", None):
+        hints = {"readOnlyHint": typed.read_only, "idempotentHint": typed.idempotent}
+    hints = hints if isinstance(hints, dict) else None
+    return definition(name, listed.description, listed.parameters_json_schema, hints, metadata.get("meta"))
 
 
 def _server_of(tool: ToolsetTool[Any]) -> object:

@@ -93,7 +93,9 @@ class GoogleADK(Scripted):
         return asyncio.run(self.arun([types.Part(text="Go.")], root, **options))
 
     def resume(self, answer):
-        answers = [types.FunctionResponse(id=call.id, name=call.name, response={"confirmed": answer}) for call in self.asked]
+        answers = [
+            types.FunctionResponse(id=call.id, name=call.name, response={"confirmed": answer}) for call in self.asked
+        ]
         return asyncio.run(self.arun([types.Part(function_response=each) for each in answers]))
 
     def resume_from_checkpoint(self):

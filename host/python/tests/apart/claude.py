@@ -1,4 +1,4 @@
-"""A scripted agent in the Claude Agent SDK: its own Claude Code, and a Messages API on loopback that follows a script."""
+"""A scripted agent in the Claude Agent SDK: its own Claude Code, and a scripted Messages API on loopback."""
 
 import asyncio
 import inspect
@@ -26,14 +26,19 @@ from scripted import Scripted
 # Claude Code would take a key, a proxy or a provider from any other variable.
 KEPT = ("PATH", "PYTHONPATH", "PYTHONPYCACHEPREFIX", "ONCEGUARD_CACHE")
 QUIET = dict.fromkeys(
-    ["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING", "DISABLE_AUTOUPDATER"], "1"
+    ["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING", "DISABLE_AUTOUPDATER"],
+    "1",
 )
 
 
 def as_tool(function):
     async def handler(args):
         value = await asyncio.to_thread(function, **args)
-        return {"content": [{"type": "text", "text": value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}]}
+        return {
+            "content": [
+                {"type": "text", "text": value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}
+            ]
+        }
 
     return SdkMcpTool(function.__name__, function.__doc__ or "A tool.", TypeAdapter(function).json_schema(), handler)
 
@@ -50,7 +55,10 @@ def events_of(blocks):
         if block["type"] == "text":
             start, delta = {**block, "text": ""}, {"type": "text_delta", "text": block["text"]}
         else:
-            start, delta = {**block, "input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+            start, delta = (
+                {**block, "input": {}},
+                {"type": "input_json_delta", "partial_json": json.dumps(block["input"])},
+            )
         yield "content_block_start", {"index": index, "content_block": start}
         yield "content_block_delta", {"index": index, "delta": delta}
         yield "content_block_stop", {"index": index}
@@ -101,11 +109,15 @@ class ClaudeAgent(Scripted):
         self.offered = [tool["name"].rpartition("__")[2] for tool in request["tools"]]
         full_names = {name: tool["name"] for name, tool in zip(self.offered, request["tools"], strict=True)}
         self.heard = json.dumps(request["messages"], ensure_ascii=False)
-        blocks = [block for each in request["messages"] if isinstance(each["content"], list) for block in each["content"]]
+        blocks = [
+            block for each in request["messages"] if isinstance(each["content"], list) for block in each["content"]
+        ]
         seen = [text_of(block["content"]) for block in blocks if block["type"] == "tool_result"]
         self.turns += 1
         turn = self.turn(self.turns - 1, [text.partition("<system-reminder>")[0].strip() for text in seen])
-        calls = [{"type": "tool_use", "id": id, "name": full_names.get(name, name), "input": args} for id, name, args in turn]
+        calls = [
+            {"type": "tool_use", "id": id, "name": full_names.get(name, name), "input": args} for id, name, args in turn
+        ]
         return calls or [{"type": "text", "text": "Done."}]
 
     async def can_use_tool(self, name, args, context):
@@ -123,15 +135,27 @@ class ClaudeAgent(Scripted):
         options = ClaudeAgentOptions(mcp_servers=servers, setting_sources=[], cwd=self.home.name, **options)
 
         async def main():
-            async with ClaudeSDKClient(guard_options(self.guard, options, matcher=self.matcher) if self.guard else options) as client:
+            async with ClaudeSDKClient(
+                guard_options(self.guard, options, matcher=self.matcher) if self.guard else options
+            ) as client:
                 await client.query("Go.")
                 if during:
                     await during(client)
                 return [message async for message in client.receive_response() if isinstance(message, ResultMessage)]
 
         with messages_api(self.respond) as url:
-            own = {"HOME": self.home.name, "TMPDIR": self.home.name, "ANTHROPIC_API_KEY": "none", "ANTHROPIC_BASE_URL": url}
-            own |= {"HTTPS_PROXY": url, "HTTP_PROXY": url, "NO_PROXY": "127.0.0.1", "CLAUDE_AGENT_SDK_SKIP_VERSION_CHECK": "1"}
+            own = {
+                "HOME": self.home.name,
+                "TMPDIR": self.home.name,
+                "ANTHROPIC_API_KEY": "none",
+                "ANTHROPIC_BASE_URL": url,
+            }
+            own |= {
+                "HTTPS_PROXY": url,
+                "HTTP_PROXY": url,
+                "NO_PROXY": "127.0.0.1",
+                "CLAUDE_AGENT_SDK_SKIP_VERSION_CHECK": "1",
+            }
             kept = {name: os.environ[name] for name in KEPT if name in os.environ}
             with mock.patch.dict(os.environ, kept | QUIET | own | (env or {}), clear=True):
                 (result,) = asyncio.run(main())

@@ -51,7 +51,7 @@ def test_claude_codes_own_timeout(guard_with):
         bank = Bank(lambda count: count == 1 and release.wait(PATIENCE))
         script = [*charges("a"), lambda seen: release.set() or [("b", "charge", C1)]]
         agent = ClaudeAgent(guard, bank.tools, script)
-        agent.run(env={"MCP_TOOL_TIMEOUT": "3000"})
+        agent.run(env={"MCP_TOOL_TIMEOUT": "5000"})
         assert "timed out" in agent.seen[0]
         return len(bank.keys), agent.seen[1]
 
@@ -96,9 +96,13 @@ def test_a_rules_ask_goes_to_can_use_tool_and_the_users_hooks_are_kept(guard_wit
 
 def test_with_nobody_to_ask_a_write_waits_and_a_disallowed_tool_reads_nothing_back(guard_with):
     guard, bank = guard_with(DECLARED + 'max_wait = "100ms"' + READ_BACK + ASK), Bank(lose_first_answer)
-    script = [*charges("a"), [("b", "charge", C1 | {"customer": "c2", "amount": 5})], [("c", "onceguard", {"action": "status"})]]
+    script = [
+        *charges("a"),
+        [("b", "charge", C1 | {"customer": "c2", "amount": 5})],
+        [("c", "onceguard", {"action": "status"})],
+    ]
     agent = ClaudeAgent(guard, bank.tools, script)
-    agent.run(can_use_tool=None, allowed_tools=["mcp__bank"], disallowed_tools=["mcp__bank__list_charges"])
+    agent.run(can_use_tool=None, allowed_tools=["mcp__bank__charge"], disallowed_tools=["mcp__bank__list_charges"])
     assert len(bank.keys) == 1 and sorted(states(guard)) == ["unknown", "waiting"]
     assert "unknown" in agent.seen[2], "the guard's own tool needs no permission"
 
@@ -138,6 +142,7 @@ def test_a_second_server_with_a_tool_of_the_same_name_is_not_taken_for_the_first
     script = [[(f"{name}{turn}", f"mcp__{name}__charge", C1)] for name in banks for turn in (1, 2)]
     ClaudeAgent(guard, [], script).run(servers)
     assert [len(bank.keys) for bank in banks.values()] == [1, 1]
+    assert sorted(write["server"] for write in guard.review("list")["writes"]) == ["eu", "us"]
 
 
 @pytest.mark.parametrize(("shadow", "effects"), [(False, 0), (True, 1)])

@@ -6,12 +6,14 @@ import pytest
 from crewai import Agent, BaseLLM, Crew, Task
 from crewai.tools import tool
 from stories import C1, Bank, lose_first_answer
-from world import DECLARED, LABELS, READ_BACK, documented, labelled
+from world import DECLARED, KEYED, LABELS, READ_BACK, documented, labelled
+
+pytestmark = pytest.mark.filterwarnings("ignore:A function callback cannot be saved")
 
 
 @pytest.fixture(params=["native", "text"])
 def run(request):
-    """CrewAI calls tools in one way for a model that has function calls, and in another for one that writes them out."""
+    """CrewAI runs tools in one way for a model that has function calls, and in another for one that has none."""
 
     def run(guard, bank, calls):
         pending, seen = list(calls), []
@@ -54,6 +56,12 @@ def test_a_lost_answer_is_read_back_and_labelled(run, guard_with):
     seen = run(guard_with(LABELS + DECLARED + READ_BACK), bank, [("charge", C1)])
     parts = labelled(seen[seen.index("⟦") :])
     assert len(bank.charges) == 1 and "ch_1" in parts.inside and "read-back" in parts.after
+
+
+def test_a_resend_has_the_same_key(run, guard_with):
+    bank = Bank(lose_first_answer)
+    run(guard_with(KEYED), bank, [("charge", C1)])
+    assert len(bank.keys) == 2 and len(bank.charges) == 1
 
 
 def test_a_read_after_a_write_is_not_answered_from_the_cache(run, guard_with):

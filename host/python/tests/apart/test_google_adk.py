@@ -1,6 +1,7 @@
 """The shared stories in Google's ADK, and what is peculiar to it."""
 
 import asyncio
+import functools
 import threading
 from contextlib import nullcontext
 
@@ -40,7 +41,7 @@ def test_the_mcp_tools_own_resend_is_stopped(guard_with, tmp_path):
         assert bank.effects == effects
 
 
-@pytest.mark.parametrize(("fault", "timeout"), [("gateway", PATIENCE), ("silence", 3)])
+@pytest.mark.parametrize(("fault", "timeout"), [("gateway", PATIENCE), ("silence", 5)])
 def test_an_mcp_failure_that_adk_makes_a_result_of_is_read_back(guard_with, tmp_path, fault, timeout):
     bank = McpBank(tmp_path / "log", fault)
     agent = GoogleADK(guard_with(DECLARED + READ_BACK), [toolset(bank, timeout)], charges("a"))
@@ -163,12 +164,17 @@ def test_a_confirmed_call_is_read_back_but_never_with_a_tool_that_needs_confirmi
     for name, state in [("free", "applied"), ("gated", "unknown")]:
         guard, bank = guard_with(DECLARED + 'max_wait = "100ms"' + READ_BACK), Bank(lose_first_answer)
         charge, read = bank.tools
-        tools = [FunctionTool(charge, require_confirmation=True), FunctionTool(read, require_confirmation=name == "gated")]
+        tools = [
+            FunctionTool(charge, require_confirmation=True),
+            FunctionTool(read, require_confirmation=name == "gated"),
+        ]
         agent = GoogleADK(guard, tools, [[("a", "charge", C1 | {"customer": name})]])
         with guard.scope(name):
             assert agent.run() is None and bank.keys == []
             agent.resume(True)
-        assert len(bank.keys) == 1 and [write["state"] for write in guard.review("list", scope=name)["writes"]] == [state]
+        assert len(bank.keys) == 1 and [write["state"] for write in guard.review("list", scope=name)["writes"]] == [
+            state
+        ]
 
 
 def test_a_missing_argument_is_explained_and_nothing_is_sent(guard_with):
@@ -190,7 +196,9 @@ def test_a_cancelled_run_hears_its_thread_out(guard_with):
     config = RunConfig(tool_thread_pool_config=ToolThreadPoolConfig())
 
     async def main():
-        run = asyncio.create_task(GoogleADK(guard, bank.tools, charges("a")).arun([types.Part(text="Go.")], run_config=config))
+        run = asyncio.create_task(
+            GoogleADK(guard, bank.tools, charges("a")).arun([types.Part(text="Go.")], run_config=config)
+        )
         await asyncio.to_thread(until, lambda: bank.charges)
         run.cancel()
         await asyncio.wait([run])
@@ -213,6 +221,14 @@ def test_a_workflow_that_retries_a_tools_node(guard_with):
         return len(bank.keys)
 
     assert (play(None), play(guard_with(DECLARED))) == (2, 1)
+
+
+def test_a_tool_whose_method_was_wrapped_is_guarded(guard_with):
+    bank = Bank(lose_first_answer)
+    tool = FunctionTool(bank.tools[0])
+    tool.run_async = functools.partial(tool.run_async)
+    GoogleADK(guard_with(DECLARED), [tool], charges("a", "b")).run()
+    assert len(bank.keys) == 1
 
 
 def test_a_tool_that_a_guarded_app_has_used_is_unguarded_in_another(guard_with):

@@ -38,9 +38,9 @@ def server(tmp_path_factory):
 @workflow.defn
 class Order:
     @workflow.run
-    async def run(self, times: int) -> list:
+    async def run(self, times: int, seconds: int) -> list:
         retry = RetryPolicy(initial_interval=timedelta(milliseconds=50), backoff_coefficient=1)
-        limits = {"start_to_close_timeout": timedelta(seconds=3), "retry_policy": retry}
+        limits = {"start_to_close_timeout": timedelta(seconds=seconds), "retry_policy": retry}
         return [await workflow.execute_activity("pay", **limits) for _ in range(times)]
 
 
@@ -75,13 +75,15 @@ class Shop:
         for tool in (charge, list_charges) if guard else ():
             guard.tool(tool)
 
-    def run(self, server, times=1):
+    def run(self, server, times=1, seconds=PATIENCE):
         async def main():
             client, name = await Client.connect(server), str(uuid.uuid4())
             parts = {"workflows": [Order], "activities": [self.pay], "workflow_runner": UnsandboxedWorkflowRunner()}
             async with Worker(client, task_queue=name, **parts):
                 limit = timedelta(seconds=PATIENCE)
-                return await client.execute_workflow(Order.run, times, id=name, task_queue=name, run_timeout=limit)
+                return await client.execute_workflow(
+                    Order.run, args=[times, seconds], id=name, task_queue=name, run_timeout=limit
+                )
 
         return asyncio.run(main())
 
@@ -97,9 +99,9 @@ def test_an_activity_that_times_out_after_its_write_is_replayed_and_the_next_is_
         if len(shop.attempts) == 1:
             await asyncio.Event().wait()
 
-    assert Shop(None, after=hang_once).run(server) == ["ch_2"]
-    shop = Shop(guard_with(DECLARED), after=hang_once)
-    assert shop.run(server, times=2) == ["ch_1", "ch_2"] and len(shop.charges) == 2 and 2 in shop.attempts
+    assert Shop(None, after=hang_once).run(server, seconds=5) == ["ch_2"]
+    shop = Shop(guard_with(DECLARED + 'repeat = "allow"'), after=hang_once)
+    assert shop.run(server, times=2, seconds=5) == ["ch_1", "ch_2"] and len(shop.charges) == 2 and 2 in shop.attempts
 
 
 def test_an_unknown_write_is_retried_unsent_until_a_person_settles_it(server, guard_with):
