@@ -1,4 +1,4 @@
-"""Scripted agents make writes through proxies that share one PostgreSQL, while everything fails.
+"""Scripted agents make writes through proxies and gates that share one PostgreSQL, while everything fails.
 
 The same run is made with the guard and without it, and both are judged by what the service holds. This fails unless
 the guarded run has no duplicate, no lost write and no unfinished one, and the unguarded run has duplicates.
@@ -6,6 +6,7 @@ the guarded run has no duplicate, no lost write and no unfinished one, and the u
 
 import argparse
 import asyncio
+import json
 import os
 import random
 import sys
@@ -16,17 +17,19 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import BinaryIO
 
-from links import HERE, Link, direct, proxied
-from shop import FAULTS, Shop
+from links import HERE, START_S, Link, direct, gated, proxied
+from shop import FAULTS, SAMPLE_ORDER, WRITES, Json, Shop
 
 sys.path.insert(0, str(HERE.parent / "postgres"))
 from server import Server
 
 # An agent waits twice as long after each silence, or on a starved machine its retries would crowd out all else.
 FIRST_PATIENCE_S = 3
-PAUSE_S = 0.5
+# The longer pause leaves the write to a read in the background.
+PAUSES_S = [0.5, 0.5, 0.5, 3]
 GIVE_UP_S = 600
 AGENTS_PER_SCOPE = 2
+GATES = 2
 
 
 class Fleet:
@@ -41,7 +44,7 @@ class Fleet:
         """Tries until it hears of success, each time through another proxy, as a replay or as a new call."""
         dice, deadline = random.Random(f"{self.size.seed} {order}"), time.monotonic() + GIVE_UP_S
         at, call, patience_s = dice.randrange(len(self.links)), 0, FIRST_PATIENCE_S
-        request = {"name": dice.choice(["charge", "ship"]), "arguments": {"order": order, "note": "tea"}}
+        request = {"name": dice.choice(WRITES), "arguments": {"order": order, "note": "tea"}}
         while time.monotonic() < deadline:
             meta = {"threadId": scope, "callId": f"{order}.{call}"}
             result = await self.links[at].ask("tools/call", {**request, "_meta": meta}, patience_s)
@@ -50,7 +53,7 @@ class Fleet:
             self.counts["retries"] += 1
             patience_s *= 1 if result else 2
             at, call = (at + dice.randrange(1, len(self.links))) % len(self.links), call + dice.randrange(2)
-            await asyncio.sleep(PAUSE_S)
+            await asyncio.sleep(dice.choice(PAUSES_S))
         print(f"order {order} was given up on: {result}", file=sys.stderr)
         self.counts["unfinished"] += 1
 
@@ -66,29 +69,31 @@ class Fleet:
                 await asyncio.sleep(0.02)
             await fault(number)
 
-    async def kill_one(self, number: int) -> None:
-        at = number % len(self.links)
-        self.counts["crashed"] += self.links[at].has_ended
-        await self.links[at].kill()
-        self.links[at] = await self.connect(self.shop)
+    async def kill_one(self, links: list[Link], start: Callable[[Shop], Awaitable[Link]], number: int) -> None:
+        at = number % len(links)
+        self.counts["crashed"] += links[at].has_ended
+        await links[at].kill()
+        links[at] = await start(self.shop)
         self.counts["kills"] += 1
 
-    async def restart(self, database: Server, number: int) -> None:
-        await asyncio.to_thread(database.order, "stop", ["immediate", "fast"][number % 2])
-        await asyncio.to_thread(database.order, "start")
-        self.counts["restarts"] += 1
-
-    async def run(self, database: Server | None) -> Counter[str]:
-        began = time.monotonic()
+    async def prepare(self) -> None:
         self.links = await asyncio.gather(*(self.connect(self.shop) for _ in range(self.size.proxies)))
+
+    def troubles(self) -> list[Awaitable[None]]:
+        return [self.spread(self.size.kills, partial(self.kill_one, self.links, self.connect))]
+
+    def processes(self) -> list[Link]:
+        return self.links
+
+    async def run(self) -> Counter[str]:
+        began = time.monotonic()
         try:
-            restarts = [self.spread(self.size.restarts, partial(self.restart, database))] if database else []
-            agents = map(self.agent, range(self.size.agents))
-            await asyncio.gather(self.spread(self.size.kills, self.kill_one), *restarts, *agents)
-            self.counts["crashed"] += sum(link.has_ended for link in self.links)
+            await self.prepare()
+            await asyncio.gather(*self.troubles(), *map(self.agent, range(self.size.agents)))
+            await self.shop.settle()
+            self.counts["crashed"] += sum(link.has_ended for link in self.processes())
         finally:
-            await asyncio.gather(*(link.kill() for link in self.links))
-        await self.shop.settle()
+            await asyncio.gather(*(link.kill() for link in self.processes()))
         effects = [len(self.shop.effects[order]) for order in range(self.size.writes)]
         self.counts.update(self.shop.faults, writes=len(effects), lost=effects.count(0))
         self.counts.update(
@@ -97,10 +102,57 @@ class Fleet:
         return self.counts
 
 
+class GuardedFleet(Fleet):
+    def __init__(self, size: argparse.Namespace, database: Server, log: BinaryIO) -> None:
+        super().__init__(size, partial(proxied, ledger=database.url(), log=log))
+        self.database, self.start_gate = database, partial(gated, ledger=database.url(), log=log)
+        self.gates: list[Link] = []
+        self.shop.ask_gate = self.ask_gate
+
+    async def ask_gate(self, method: str, params: Json) -> Json | None:
+        running = [gate for gate in self.gates if not gate.has_ended]
+        return await random.choice(running or self.gates).ask(method, params, START_S)
+
+    async def review(self, *command: str) -> list[Json]:
+        process = await asyncio.create_subprocess_exec(
+            os.environ["ONCEGUARD"], *command, "--json", "--ledger", self.database.url(), stdout=asyncio.subprocess.PIPE
+        )
+        return list(map(json.loads, (await process.communicate())[0].splitlines()))
+
+    async def prepare(self) -> None:
+        self.gates = await asyncio.gather(*(self.start_gate(self.shop) for _ in range(GATES)))
+        await super().prepare()
+        sample = {"name": "create_invoice", "arguments": {"order": SAMPLE_ORDER, "note": "a sample"}}
+        async with asyncio.timeout(GIVE_UP_S):
+            await self.links[0].ask("tools/call", sample, START_S)
+            while not await self.review("policy", "learned"):
+                await asyncio.sleep(0.5)
+
+    async def restart(self, number: int) -> None:
+        await asyncio.to_thread(self.database.order, "stop", ["immediate", "fast"][number % 2])
+        await asyncio.to_thread(self.database.order, "start")
+        self.counts["restarts"] += 1
+
+    def troubles(self) -> list[Awaitable[None]]:
+        kill_gate = partial(self.kill_one, self.gates, self.start_gate)
+        gate_kills = self.spread(self.size.kills // 5, kill_gate)
+        return [*super().troubles(), gate_kills, self.spread(self.size.restarts, self.restart)]
+
+    def processes(self) -> list[Link]:
+        return self.links + self.gates
+
+    async def run(self) -> Counter[str]:
+        counts = await super().run()
+        # These only show which of the guard's means took part.
+        for entry in await self.review("log"):
+            counts["background reads"] += entry["decision"] == "sweep"
+            counts["presumed resends"] += entry.get("license") == "presumed"
+        return counts
+
+
 async def both_runs(size: argparse.Namespace, log: BinaryIO) -> list[Counter[str]]:
     with Server() as database:
-        guarded = Fleet(size, partial(proxied, onceguard=os.environ["ONCEGUARD"], ledger=database.url(), log=log))
-        return await asyncio.gather(guarded.run(database), Fleet(size, direct).run(None))
+        return await asyncio.gather(GuardedFleet(size, database, log).run(), Fleet(size, direct).run())
 
 
 def main() -> int:
@@ -115,7 +167,8 @@ def main() -> int:
         guarded, unguarded = asyncio.run(both_runs(size, log))
     print(f"{'':<20}{'guarded':>10}{'unguarded':>10}")
     failures = ["crashed", "unfinished", "lost", "duplicates"]
-    for name in ["writes", *FAULTS, "kills", "restarts", "retries", "seconds", *failures]:
+    means = ["retries", "background reads", "presumed resends"]
+    for name in ["writes", *FAULTS, "kills", "restarts", *means, "seconds", *failures]:
         print(f"{name:<20}{guarded[name]:>10}{unguarded[name]:>10}")
     if any(guarded[name] for name in failures) or not unguarded["duplicates"]:
         print(f"FAILED; the proxies' messages are in {log.name}")

@@ -1,4 +1,4 @@
-"""An agent's ways to the shop: through a proxy process, or straight there."""
+"""The ways to the shop: through a proxy's or a gate's process, or straight there."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
-from shop import Json, Shop
+from shop import Answerer, Json, Shop
 
 HERE = Path(__file__).parent
 START_S = 120
@@ -70,19 +70,29 @@ class Link:
 
 async def direct(shop: Shop) -> Link:
     (requests, to_shop), (answers, to_agent) = os.pipe(), os.pipe()
-    serving = asyncio.create_task(shop.serve(*await streams(requests, to_agent)))
+    serving = asyncio.create_task(shop.serve(*await streams(requests, to_agent), shop.with_faults))
     return Link(*await streams(answers, to_shop), serving)
 
 
-async def proxied(shop: Shop, onceguard: str, ledger: str, log: BinaryIO) -> Link:
-    """The proxy's server only hands its pipes to this process, so the shop outlives every proxy."""
+async def proxied(shop: Shop, ledger: str, log: BinaryIO) -> Link:
+    flags = ["proxy", "--server", "shop", "--policy", str(HERE / "policy.toml")]
+    return await through(flags, shop, shop.with_faults, ledger, log)
+
+
+async def gated(shop: Shop, ledger: str, log: BinaryIO) -> Link:
+    flags = ["gate", "--timeout", "2s", "--policy", str(HERE / "gate.toml")]
+    return await through(flags, shop, shop.plainly, ledger, log)
+
+
+async def through(flags: list[str], shop: Shop, answer: Answerer, ledger: str, log: BinaryIO) -> Link:
+    """The command's server only hands its pipes to this process, so the shop outlives every command."""
     with (
         tempfile.TemporaryDirectory() as folder,
         socket.create_server(f"{folder}/s", family=socket.AF_UNIX) as listener,
     ):
         (stdin, to_proxy), (answers, stdout) = os.pipe(), os.pipe()
         server = [sys.executable, "-S", str(HERE.parent / "proxy/hand_over.py"), f"{folder}/s"]
-        command = [onceguard, "proxy", "--server", "shop", "--policy", str(HERE / "policy.toml"), "--", *server]
+        command = [os.environ["ONCEGUARD"], *flags, "--", *server]
         environment = {**os.environ, "ONCEGUARD_LEDGER": ledger}
         process = await asyncio.create_subprocess_exec(
             *command, stdin=stdin, stdout=stdout, stderr=log, env=environment
@@ -92,7 +102,7 @@ async def proxied(shop: Shop, onceguard: str, ledger: str, log: BinaryIO) -> Lin
         listener.settimeout(START_S)
         line, _ = await asyncio.to_thread(listener.accept)
     _, pipes, _, _ = await asyncio.to_thread(socket.recv_fds, line, 16, 2)
-    link = Link(*await streams(answers, to_proxy), asyncio.create_task(shop.serve(*await streams(*pipes))))
+    link = Link(*await streams(answers, to_proxy), asyncio.create_task(shop.serve(*await streams(*pipes), answer)))
 
     def kill() -> None:
         with contextlib.suppress(ProcessLookupError):
@@ -102,5 +112,5 @@ async def proxied(shop: Shop, onceguard: str, ledger: str, log: BinaryIO) -> Lin
     link.on_kill = kill
     for method in "initialize", "tools/list":
         if await link.ask(method, {"protocolVersion": "2025-11-25", "capabilities": {}}, START_S) is None:
-            raise RuntimeError(f"a proxy did not answer `{method}`")
+            raise RuntimeError(f"`onceguard {flags[0]}` did not answer `{method}`")
     return link
