@@ -47,7 +47,7 @@ def test_the_ledger_is_whole(desk):
     def review(*arguments, code=0):
         return json_lines(onceguard(*arguments, "--json", "--ledger", desk.ledger, code=code))
 
-    writes = [write for write in review("list") if write["tool"] != "refund"]
+    writes = [write for write in review("list") if write["server"] == "shop" and write["tool"] != "refund"]
     # Nobody has waited for the write in flight since the story's day.
     assert {write["scope"]: write["state"] for write in writes} == {**{it: it for it in STATES}, "in-flight": "unknown"}
     for write in writes:
@@ -94,4 +94,4 @@ def test_the_policy_is_still_sound(release):
 
 
 def test_there_are_fixtures():
-    assert "0.1.0" in [release.name for release in RELEASES]
+    assert {"0.1.0", "0.2.0"} <= {release.name for release in RELEASES}
