@@ -69,7 +69,8 @@ async fn a_notice_stays_outside_and_the_guards_own_words_get_no_label() {
     assert!(matches!(inside(&texts(&reply), "post", "1"), (["upstream timed out"], [_notice])), "{reply}");
 
     let held = rig.answered_alone(rig.call(2, "post")).await;
-    let status = json!({"name": "onceguard", "arguments": {"action": "certify"}});
+    let listed = rig.round_trip(rig.request(9, "tools/list", json!({})), json!({"tools": tools()})).await;
+    let status = json!({"name": listed["result"]["tools"][4]["name"], "arguments": {"action": "certify"}});
     let own = rig.answered_alone(rig.request(3, "tools/call", status)).await;
     assert!(!format!("{held}{own}").contains('⟦'), "{held}{own}");
 
