@@ -5,9 +5,9 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use onceguard::{Guard, MemoryLedger};
+use onceguard::{Call, Guard, MemoryLedger};
 
-use crate::support::{SCRIPTED_GUEST, assemble, child, child_argument};
+use crate::support::{SCRIPTED_GUEST, World, assemble, child, child_argument};
 
 fn only_entry(folder: &Path) -> PathBuf {
     let entries: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
@@ -61,4 +61,31 @@ fn the_cache_is_private_reused_and_never_trusted_when_damaged() {
             "{warning}"
         );
     }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_busy_built_in_guard_moves_to_optimised_code_which_the_next_process_starts_on() {
+    let entries = |folder: &Path| -> Vec<PathBuf> {
+        let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+        paths.filter(|path| path.extension().is_some_and(|it| it == "cwasm")).collect()
+    };
+    let is_mapped = |path: &PathBuf| fs::read_to_string("/proc/self/maps").unwrap().contains(path.to_str().unwrap());
+    if let Some(folder) = child_argument() {
+        let is_first = entries(&folder).is_empty();
+        let world = World::with(Guard::builder(MemoryLedger::new()).cache_folder(Some(folder.clone())), "");
+        let quick_or_optimised = entries(&folder).into_iter().filter(is_mapped).count();
+        assert_eq!((quick_or_optimised, entries(&folder).len()), (1, if is_first { 1 } else { 2 }));
+        let write = |number: u32| world.call(Call::new("s", "charge", format!(r#"{{"amount":{number}}}"#)));
+        (0..400).for_each(|number| assert_eq!(write(number).code, "ok"));
+        let mut tries = 0..3000;
+        while is_first && entries(&folder).into_iter().filter(is_mapped).count() < 2 && tries.next().is_some() {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+        (400..410).for_each(|number| assert_eq!(write(number).code, "ok"));
+        assert_eq!(world.service.requests(), 410);
+        return assert_eq!(entries(&folder).into_iter().filter(is_mapped).count(), if is_first { 2 } else { 1 });
+    }
+    let folder = tempfile::tempdir().unwrap();
+    assert!((0..2).all(|_| child(folder.path()).status().unwrap().success()));
 }

@@ -6,7 +6,7 @@
 use std::fs::{self, File, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use wasmtime::Engine;
@@ -31,8 +31,8 @@ pub(super) fn load_or_compile(
     let Some(folder) = folder else { return from_memory(compile(engine, bytes)?) };
     let complain = |reason: String| {
         warn(&format!(
-            "each start takes seconds, since the compile cache `{}` cannot be used: {reason}; mend that, or set \
-             ONCEGUARD_CACHE to a folder that only this user can write to",
+            "each start compiles the guard again, since the compile cache `{}` cannot be used: {reason}; mend that, or \
+             set ONCEGUARD_CACHE to a folder that only this user can write to",
             folder.display()
         ));
     };
@@ -40,9 +40,7 @@ pub(super) fn load_or_compile(
         complain(reason.to_string());
         return from_memory(compile(engine, bytes)?);
     }
-    let mut hasher = DefaultHasher::new();
-    engine.precompile_compatibility_hash().hash(&mut hasher);
-    let path = folder.join(format!("{PREFIX}{:016x}-{id}.cwasm", hasher.finish()));
+    let path = entry_path(engine, folder, id);
     if let Ok(component) = load(engine, &path) {
         return Ok(component);
     }
@@ -62,6 +60,17 @@ pub(super) fn load_or_compile(
         complain(reason);
         from_memory(code)
     })
+}
+
+pub(super) fn find(engine: &Engine, folder: &Path, id: &str) -> Option<Component> {
+    check_ours(&folder.metadata().ok()?).ok()?;
+    load(engine, &entry_path(engine, folder, id)).ok()
+}
+
+fn entry_path(engine: &Engine, folder: &Path, id: &str) -> PathBuf {
+    let mut hasher = DefaultHasher::new();
+    engine.precompile_compatibility_hash().hash(&mut hasher);
+    folder.join(format!("{PREFIX}{:016x}-{id}.cwasm", hasher.finish()))
 }
 
 /// An engine keeps its compiler's working memory, and the allocator keeps what is freed. Together that is three times

@@ -2,6 +2,8 @@
 
 mod bindings;
 mod cache;
+mod compiled;
+mod compiler;
 mod component;
 mod imports;
 mod pool;

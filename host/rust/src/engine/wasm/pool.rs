@@ -3,9 +3,10 @@
 use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
-use wasmtime::{Store, Trap};
+use wasmtime::{Engine, Store, Trap};
 
-use super::bindings::{Exports, Hook, Linked, wit};
+use super::bindings::{Exports, Hook, wit};
+use super::compiled::Compiled;
 use super::imports::{Access, FUEL_PER_INPUT_BYTE, Memory, State};
 use crate::{Document, Error, Ledger, Settings, Step, Transaction, lock};
 
@@ -29,7 +30,7 @@ impl Default for Caps {
 }
 
 pub(crate) struct Pool {
-    linked: Linked<State>,
+    code: Arc<Compiled>,
     policies: Vec<wit::Document>,
     options: String,
     runs_tools: bool,
@@ -54,14 +55,14 @@ pub(crate) struct Uncommitted {
 
 impl Pool {
     pub(crate) fn new(
-        linked: Linked<State>,
+        code: Arc<Compiled>,
         policies: Vec<Document>,
         options: Value,
         caps: Caps,
     ) -> Result<(Self, Settings), Error> {
         let policies = policies.into_iter().map(|Document { name, text }| wit::Document { name, text }).collect();
         let runs_tools = options.get("runs-tools") != Some(&Value::Bool(false));
-        let pool = Self { linked, policies, options: options.to_string(), runs_tools, caps, idle: Mutex::default() };
+        let pool = Self { code, policies, options: options.to_string(), runs_tools, caps, idle: Mutex::default() };
         let (instance, settings) = pool.instantiate()?;
         lock(&pool.idle).push(instance);
         Ok((pool, settings))
@@ -69,11 +70,12 @@ impl Pool {
 
     fn instantiate(&self) -> Result<(Instance, Settings), Error> {
         let memory = Memory { used_bytes: 0, max_bytes: self.caps.memory_bytes };
-        let mut store = Store::new(self.linked.engine(), State { memory, access: Access::default() });
+        let linked = self.code.current();
+        let mut store = Store::new(linked.engine(), State { memory, access: Access::default() });
         store.limiter(|state| &mut state.memory);
         store.set_hostcall_fuel(self.caps.memory_bytes);
         self.refuel(&mut store, self.policies.iter().map(|policy| policy.text.len()).sum())?;
-        let exports = self.linked.instantiate(&mut store).map_err(failure)?;
+        let exports = linked.instantiate(&mut store).map_err(failure)?;
         let answer = exports.onceguard_guard_hooks().call_configure(&mut store, &self.policies, &self.options);
         let settings = Settings::parse(answer.map_err(failure)?)?;
         Ok((Instance { configured_bytes: store.data().memory.used_bytes, store, exports }, settings))
@@ -123,7 +125,9 @@ impl Pool {
         now: u64,
         access: &mut Access,
     ) -> Result<wasmtime::Result<Step>, Error> {
-        let idle = lock(&self.idle).pop();
+        self.code.count_hook();
+        let is_current = |instance: &Instance| Engine::same(instance.store.engine(), self.code.current().engine());
+        let idle = std::iter::from_fn(|| lock(&self.idle).pop()).find(is_current);
         let mut instance = idle.map_or_else(|| self.instantiate().map(|(instance, _)| instance), Ok)?;
         access.largest_input_bytes = hook.input_bytes();
         self.refuel(&mut instance.store, access.largest_input_bytes)?;
