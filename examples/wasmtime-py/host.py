@@ -1,4 +1,4 @@
-"""A whole onceguard host on wasmtime-py and SQLite. docs/write-a-host.md walks through it."""
+"""A whole onceguard host on wasmtime-py and SQLite. docs/internals/write-a-host.md walks through it."""
 
 import json
 import sqlite3
@@ -100,7 +100,8 @@ class Guard:
                 reply = ticket.drive(call)
             except FAULTS:
                 # Nothing more is sent, and no result is withheld. The ledger may hold a reply that nobody saw.
-                yield ticket.heard, None if ticket.heard else self.settings["fallback"]
+                is_plain = ticket.heard and ticket.heard[0] == "returned"
+                yield ticket.heard, None if is_plain else self.settings["fallback"]
                 return
             if reply is None:
                 yield run(call), None

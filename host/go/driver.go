@@ -208,7 +208,8 @@ func (d *driver) answer(reply guest.Reply) *Answer {
 	return answer
 }
 
-// fallBack gives the result of the agent's own request if there is one, and otherwise the guard's fallback text.
+// fallBack gives the result of the agent's own request if there is one, and the guard's fallback text unless that is a
+// success.
 func (d *driver) fallBack(failure error) *Answer {
 	for hasMore := true; hasMore; {
 		select {
@@ -226,6 +227,13 @@ func (d *driver) fallBack(failure error) *Answer {
 		// "Not sent" is true of one attempt only, and the agent would take it for the whole write.
 		if end.request.ForAgent && end.silence == "" && end.outcome.Kind != guest.NotSent {
 			answer.takeOwn(end)
+			var result struct {
+				IsError bool `json:"isError"`
+			}
+			if end.outcome.IsError() || decode(end.outcome.Value, &result) == nil && result.IsError {
+				// The tool's own error still reaches a program as it is.
+				answer.Notice, answer.details = d.engine.Settings.Fallback, `{"as_is":true}`
+			}
 			return answer
 		}
 	}

@@ -200,17 +200,20 @@ export class Driver {
     return { ...answer, outcome: result.outcome, own: result.own };
   }
 
-  /** The result of the agent's own request if there is one, and otherwise the guard's fallback text. */
+  /** The result of the agent's own request if there is one, and the guard's fallback text unless that is a success. */
   #fallBack(failure: unknown): Answer {
     const untold = this.#heard.flatMap(({ request, end }) => (request.forAgent && "outcome" in end ? [end] : []));
     // "Not sent" is true of one attempt only, and the agent would take it for the whole write.
     const result = [...this.#ownResults, ...untold].findLast(({ outcome }) => outcome.kind !== "not-sent");
+    const { kind, value } = result?.outcome ?? {};
+    const isError = kind === "raised" || (value?.startsWith("{") === true && JSON.parse(value).isError === true);
     return {
       ticket: this.#ticket.id,
       effect: "unknown",
       code: failure instanceof LedgerError ? "ledger-error" : "guard-error",
-      notice: result ? undefined : this.#host.engine.settings.fallback,
-      details: {},
+      notice: result && !isError ? undefined : this.#host.engine.settings.fallback,
+      // The tool's own error still reaches a program as it is.
+      details: isError ? { as_is: true } : {},
       outcome: result?.outcome,
       own: result?.own,
       cause: failure,

@@ -18,6 +18,7 @@ pub use background::{Sweep, Sweeper};
 pub(crate) use clock_steps::ClockSteps;
 use futures_util::TryFutureExt;
 pub use polled::{Polled, PolledCall, PolledRequest};
+use serde::Deserialize;
 use serde_json::Value;
 use ticket::FinishOnDrop;
 pub use ticket::Ticket;
@@ -238,13 +239,16 @@ impl Driver {
         Answer { effect, outcome, recorded, request, notice, details, ..self.bare_answer(&code) }
     }
 
-    /// G6: the result of the agent's own request if there is one, and otherwise the guard's fallback text.
+    /// The result of the agent's own request if there is one, and the guard's fallback text unless that is a success.
     fn fall_back(mut self, failure: Error) -> Answer {
         // "Not sent" is true of one attempt only, and the agent would take it for the whole write.
         let (request, outcome) = self.take_own_result(|_, outcome| outcome.kind != OutcomeKind::NotSent).unzip();
-        let notice = outcome.is_none().then(|| self.ticket().guard().settings().fallback.clone());
+        let is_error = outcome.as_ref().is_some_and(says_error);
+        let notice = (is_error || outcome.is_none()).then(|| self.ticket().guard().settings().fallback.clone());
+        // The tool's own error still reaches a program as it is.
+        let details = if is_error { r#"{"as_is":true}"# } else { "{}" }.to_owned();
         let code = if matches!(failure, Error::Ledger(_)) { "ledger-error" } else { "guard-error" };
-        Answer { outcome, request, notice, failure: Some(failure), ..self.bare_answer(code) }
+        Answer { outcome, request, notice, details, failure: Some(failure), ..self.bare_answer(code) }
     }
 
     fn bare_answer(self, code: &str) -> Answer {
@@ -262,6 +266,17 @@ impl Driver {
             ending: self.ending,
         }
     }
+}
+
+/// Whether an agent would take this for a failure, and try again.
+fn says_error(outcome: &Outcome) -> bool {
+    #[derive(Deserialize)]
+    struct McpResult {
+        #[serde(rename = "isError")]
+        is_error: bool,
+    }
+    outcome.kind == OutcomeKind::Raised
+        || outcome.value.starts_with('{') && serde_json::from_str(&outcome.value).is_ok_and(|it: McpResult| it.is_error)
 }
 
 /// A request that is out.
