@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use onceguard_mcp::{Client, GivenHeaders, Remote, Server, SignIn, Url, split_scope};
 
+use crate::commands::setup::state_folder;
 use crate::exit::Problem;
 use crate::terminal::note;
 
@@ -52,9 +53,7 @@ impl SignInArgs {
 }
 
 fn sign_in(url: &Url, account: Option<&str>) -> Option<Arc<SignIn>> {
-    let named = std::env::var_os("ONCEGUARD_STATE").filter(|folder| !folder.is_empty()).map(PathBuf::from);
-    let state = named.or_else(|| Some(dirs::data_local_dir()?.join("onceguard")))?;
-    Some(SignIn::new(url.clone(), account, &state, |line| note(format!("onceguard: {line}"))))
+    Some(SignIn::new(url.clone(), account, &state_folder()?, |line| note(format!("onceguard: {line}"))))
 }
 
 fn parse_account(text: &str) -> Result<String, &'static str> {

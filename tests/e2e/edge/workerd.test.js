@@ -37,7 +37,7 @@ async function shop({ text = policies.declared, ...options } = {}, ...faults) {
 }
 
 test("the manual's example recovers a charge whose answer is lost", async (t) => {
-  const [, example] = readFileSync(join(REPOSITORY, "docs/edge.md"), "utf8").match(/```js\n(.*?)```/s);
+  const [, example] = readFileSync(join(REPOSITORY, "docs/reference/edge.md"), "utf8").match(/```js\n(.*?)```/s);
   writeFileSync(at("example.js"), `${example}export { default } from "./route.js";`);
   writeFileSync(at("onceguard.toml"), policies.readBack);
   const itsOwn = await serve(await bundle(at("example.js")), "Conversation", service.address);
@@ -137,7 +137,7 @@ test("the AI SDK's agent charges twice, and with the adapter once", async () => 
 });
 
 test("the frameworks' adapters import nothing of Node themselves", async () => {
-  const entryPoints = ["adapter", "langchain", "mastra", "openai-agents"].map((name) =>
+  const entryPoints = ["adapter", "langchain", "mastra", "mcp", "openai-agents"].map((name) =>
     at(`node_modules/onceguard/dist/${name}/index.js`),
   );
   const { peerDependencies } = JSON.parse(readFileSync(at("node_modules/onceguard/package.json"), "utf8"));

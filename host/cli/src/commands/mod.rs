@@ -23,7 +23,7 @@ mod replay;
 mod resolve;
 mod sandbox;
 mod serving;
-mod setup;
+pub mod setup;
 mod show;
 mod simulate;
 mod undo;

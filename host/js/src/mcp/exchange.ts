@@ -3,11 +3,11 @@
 // `callTool` alone cannot tell us. It reports a result that breaks the tool's schema as JSON-RPC error -32600, which
 // would read as "never ran", and a subclass or a patch may retry inside it. So the client's `request` is watched too.
 
-import { AsyncLocalStorage } from "node:async_hooks";
 import { type Dispatch, TOO_LATE } from "../core/driver.js";
 import { NotSentError } from "../core/errors.js";
 import { isObject } from "../core/json.js";
 import { type Own, type Result, raised, returned, type Silence } from "../core/outcome.js";
+import { newVariable } from "../core/variable.js";
 import { type CallParams, type Client, isErrorResponse, kindOf, silenceIn } from "./sdk.js";
 
 /** The server refused the request for its headers before any tool ran, and version 2 sends it again with new ones. */
@@ -22,7 +22,7 @@ interface Exchange {
   onRetry(): void;
 }
 
-const exchanges = new AsyncLocalStorage<Exchange>();
+const exchanges = newVariable<Exchange | undefined>();
 const watched = new WeakSet<Client>();
 
 function subjectOf(params: CallParams | undefined): string {
@@ -44,7 +44,7 @@ export function watch(client: Client): void {
     } else if (exchange.dispatch.isTooLate() || !client.transport) {
       exchange.response = Promise.reject(new NotSentError(client.transport ? TOO_LATE : "Not connected"));
     } else {
-      exchange.response = exchanges.exit(() => request(message, ...rest));
+      exchange.response = exchanges.run(undefined, () => request(message, ...rest));
     }
     return exchange.response;
   };

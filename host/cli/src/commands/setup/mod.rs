@@ -25,6 +25,10 @@ pub fn folder_in(variable: &str) -> Option<PathBuf> {
     std::env::var_os(variable).filter(|folder| !folder.is_empty()).map(PathBuf::from)
 }
 
+pub fn state_folder() -> Option<PathBuf> {
+    folder_in("ONCEGUARD_STATE").or_else(|| Some(dirs::data_local_dir()?.join("onceguard")))
+}
+
 fn hex_digest(bytes: impl AsRef<[u8]>) -> String {
     Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{folder_in, hex_digest};
+use super::{hex_digest, state_folder};
 
 /// Another version of the format would have another folder.
 const FOLDER: &str = "installed-v1";
@@ -69,6 +69,5 @@ fn place(path: &Path) -> Option<PathBuf> {
 }
 
 fn folder() -> Option<PathBuf> {
-    let state = folder_in("ONCEGUARD_STATE").or_else(|| Some(dirs::data_local_dir()?.join("onceguard")));
-    Some(state?.join(FOLDER))
+    Some(state_folder()?.join(FOLDER))
 }
