@@ -49,3 +49,15 @@ def median_ms(binary: Path, home: Path) -> dict[str, float]:
     assert states == ["applied"] * (ROUNDS + 1), "the hook did not record every write"
     # The first start compiles the component.
     return {name: statistics.median(samples[1:]) for name, samples in times.items()}
+
+
+def first_ms(binary: Path, folder: Path) -> float:
+    """Until the hook has answered for a write, in a home folder that has neither a cache nor a ledger."""
+    event = json.dumps(dict(events(0, folder / "transcript.jsonl"))["before a write"]).encode()
+    times = []
+    for number in range(9):
+        home, began = {"HOME": str(folder / str(number))}, time.perf_counter()
+        subprocess.run([binary, "hook"], input=event, env=home, capture_output=True, check=True)
+        times.append((time.perf_counter() - began) * 1000)
+        assert b"create_charge" in subprocess.check_output([binary, "list"], env=home), "the write was not recorded"
+    return statistics.median(times)

@@ -1,13 +1,18 @@
 """Times a durable write from Python: onceguard and two other libraries, each on its own SQLite file, by turns."""
 
 import itertools
+import json
+import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 from once import Once
 from onceguard import Guard
+from proxy import build
 from sakrit import ArgClass, EffectDecl, Sakrit, SqliteLedger
 
 ROUNDS = 9
@@ -60,3 +65,12 @@ def median_us(folder: Path) -> dict[str, float]:
         samples[name].append((time.perf_counter() - began) * 1e6 / WRITES_A_ROUND)
         assert charges == customers, f"{name} did not make each write once"
     return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def median_us_with_slow_flushes(folder: Path) -> dict[str, float]:
+    environment = {**os.environ, "LD_PRELOAD": str(build(folder, "slow_flush"))}
+    return dict(json.loads(subprocess.check_output([sys.executable, "-B", __file__, folder], env=environment)))
+
+
+if __name__ == "__main__":
+    print(json.dumps(median_us(Path(sys.argv[1]))))

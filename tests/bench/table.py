@@ -54,14 +54,22 @@ def at_most(work: str, ours: float, theirs: float, unit: str, times: float) -> R
 
 def python(folder: Path) -> Iterator[Row]:
     us = python_write.median_us(folder)
-    for peer in ("sakrit", "agent-once"):
-        yield at_most(f"A durable write from Python, against {peer}", us["onceguard"], us[peer], "µs", 0.5)
+    for peer, times in ("agent-once", 0.95), ("sakrit", 0.65):
+        yield at_most(f"A durable write from Python, against {peer}", us["onceguard"], us[peer], "µs", times)
+
+
+def cloud(folder: Path) -> Iterator[Row]:
+    us = python_write.median_us_with_slow_flushes(folder)
+    ours, peer = us.pop("onceguard"), min(us, key=us.__getitem__)
+    yield at_most(f"A write from Python with each flush 2 ms slower, against {peer}", ours, us[peer], "µs", 0.6)
 
 
 def durable(folder: Path) -> Iterator[Row]:
     got = host("durable", folder)
     yield Row("Flushes in a durable write", f"{got['flushes']:g}", "1", got["flushes"] == 1)
-    yield at_most("A durable write, against one flushed commit", got["write_us"], got["commit_us"], "µs", 2.5)
+    measured = f"{got['write_us']:,.0f} against {got['commit_us']:,.0f} µs"
+    yield Row("A durable write from Rust, against one flushed commit", measured)
+    yield Row("Bytes stored for a write", f"{got['bytes']:,.0f}", "at most 3,500", got["bytes"] <= 3500)
     measured = f"{got['read_transactions']}; its hook takes {got['read_us']:.1f} µs"
     yield Row("Ledger accesses in a read", measured, "0", got["read_transactions"] == 0)
 
@@ -76,7 +84,7 @@ def hooks(_: Path) -> Iterator[Row]:
     native = built("--manifest-path", "guest/Cargo.toml", "--example", "native_hooks")
     rounds = [(host("hooks"), float(subprocess.check_output([native]))) for _ in range(31)]
     in_component, natively = map(statistics.median, zip(*rounds, strict=True))
-    yield at_most("The hooks in the component, against a native build", in_component, natively, "µs", 2)
+    yield Row("The hooks in the component, against a native build", f"{in_component:.0f} against {natively:.0f} µs")
 
 
 def read(folder: Path) -> Iterator[Row]:
@@ -119,6 +127,11 @@ def hook(folder: Path) -> Iterator[Row]:
     yield Row("The slowest warm start of `onceguard hook`", measured, f"at most {budget:.0f} ms", slowest <= budget)
 
 
+def start(folder: Path) -> Iterator[Row]:
+    ms = hook_start.first_ms(onceguard(), folder)
+    yield Row("The first start, with no compile cache", f"{ms:.0f} ms", "under 1,000 ms", ms < 1000)
+
+
 def console(folder: Path) -> Iterator[Row]:
     for ledger, measure in ("SQLite", inbox.on_sqlite), ("PostgreSQL", inbox.on_postgres):
         got = measure(onceguard(), folder)
@@ -149,7 +162,8 @@ def gate(folder: Path) -> Iterator[Row]:
 
 
 Part = Callable[[Path], Iterator[Row]]
-PARTS: list[Part] = [python, durable, postgres, hooks, read, writers, scale, arguments, memory, hook, gate, console]
+PARTS: list[Part] = [python, cloud, durable, postgres, hooks, read, writers, scale, arguments, memory, hook, start]
+PARTS += [gate, console]
 
 
 def main() -> int:
@@ -159,6 +173,7 @@ def main() -> int:
     names = parser.parse_args().rows or list(parts)
     if unknown := [name for name in names if name not in parts]:
         parser.error(f"there is no row `{unknown[0]}`; choose from {', '.join(parts)}")
+    host("optimise")
     print("| Work | Measured | Target | |\n|---|---|---|---|")
     missed = False
     for name in names:

@@ -77,11 +77,12 @@ fn durable(folder: &Path) -> Result<Value> {
         Ok([commit_us, write_us(&guard, "bench", WRITES_A_ROUND)?])
     })?;
     let flushes = ledger.flushes() as f64 / (ROUNDS as f64 * WRITES_A_ROUND as f64);
+    let bytes = SqliteLedger::open(folder.join("durable.db"))?.size()? / (ROUNDS as u64 * WRITES_A_ROUND);
     let (before, read) = (ledger.transactions(), Call::new("bench", "list_charges", workload::args(0)));
     let read_us = mean_us(100_000, || Ok(guard.before_call("ticket", &read, 0).map(drop)?))?;
     let read_transactions = ledger.transactions() - before;
     Ok(json!({
-        "commit_us": commit_us, "write_us": write_us, "flushes": flushes,
+        "commit_us": commit_us, "write_us": write_us, "flushes": flushes, "bytes": bytes,
         "read_us": read_us, "read_transactions": read_transactions,
     }))
 }
@@ -165,9 +166,22 @@ fn large_arguments(folder: &Path, bytes: usize) -> Result<Value> {
     Ok(json!({ "ms": began.elapsed().as_secs_f64() * 1e3, "mb": peak_mb()? - before }))
 }
 
+/// Fills the compile cache, as any busy process does, so that no other row is timed while the guard is optimised.
+fn optimise() -> Result<Value> {
+    write_us(&guard(MemoryLedger::new())?, "bench", WRITES_A_ROUND)?;
+    let is_compiler = |thread: std::fs::DirEntry| {
+        std::fs::read_to_string(thread.path().join("comm")).is_ok_and(|name| name.starts_with("onceguard-compi"))
+    };
+    while std::fs::read_dir("/proc/self/task")?.flatten().any(is_compiler) {
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+    Ok(Value::Null)
+}
+
 fn main() -> Result<()> {
     let words: Vec<_> = std::env::args().skip(1).collect();
     let measured = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["optimise"] => optimise()?,
         ["hooks"] => json!(write_us(&guard(MemoryLedger::new())?, "bench", 5000)?),
         ["durable", folder] => durable(folder.as_ref())?,
         ["writers", folder] => writers(folder.as_ref())?,
