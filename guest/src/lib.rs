@@ -1,6 +1,6 @@
 //! The guard: every decision, as plain Rust over a [`Ledger`]. It has no clock, randomness or I/O.
 //!
-//! Hosts run the component; the native build is for the guard's own tests. docs/architecture.md follows one write
+//! Hosts run the component; the native build is for the guard's own tests. README.md follows one write
 //! through the parts below.
 
 // Each part uses only those that are listed after it, which tests/layers.rs checks. The blank lines keep rustfmt from

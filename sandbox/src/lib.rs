@@ -1,4 +1,4 @@
-//! Simulated services, faults and scripted agents that measure onceguard. See docs/sandbox.md.
+//! Simulated services, faults and scripted agents that measure onceguard. See docs/internals/sandbox.md.
 //!
 //! This crate is behind `onceguard simulate` and `onceguard sandbox`, and its Rust interface is not stable.
 

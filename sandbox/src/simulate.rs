@@ -47,7 +47,7 @@ pub struct Cell {
     pub counts: Counts,
 }
 
-/// See docs/sandbox.md for what each member counts.
+/// See sandbox/README.md for what each member counts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Counts {
     pub episodes: u64,

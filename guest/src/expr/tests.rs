@@ -339,7 +339,7 @@ fn no_source_panics() {
 
 #[test]
 fn the_reference_lists_every_function() {
-    let reference = include_str!("../../../docs/expressions.md");
+    let reference = include_str!("../../../docs/reference/expressions.md");
     for function in functions::ALL {
         assert!(reference.contains(&format!("{}(", function.name)), "{}", function.name);
     }

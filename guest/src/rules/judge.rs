@@ -114,7 +114,7 @@ fn by_rule(verdict: Verdict, silent: bool) -> Judgement {
     Judgement { erred: !silent, may_pass: silent && verdict != Verdict::Unknown, ..Judgement::of(status) }
 }
 
-/// For a failure that no rule of the contract explains. docs/concepts.md has this as a table.
+/// For a failure that no rule of the contract explains. docs/concepts/writes.md has this as a table.
 fn by_default(contract: &Contract, outcome: &Outcome, result: &Value, args: &Value, facts: &WireFacts) -> Judgement {
     let text = ErrorText::new(outcome, result, args);
     let Reading { sign, is_proven_unrun, kind } = error_kind::read(result, &text, contract.adds);

@@ -24,7 +24,7 @@ const MAX_SEARCHED_BYTES: usize = 32 << 10;
 /// Options and subcommands are short, so only the start of a word is searched.
 const WORD_BYTES: usize = 64;
 
-/// One object for each command, in the order in which they start. docs/expressions.md lists the members.
+/// One object for each command, in the order in which they start. docs/reference/expressions.md has each member.
 pub fn commands(script: &str) -> Rc<Value> {
     thread_local! {
         static READ: Memo<Rc<Value>> = const { Memo::new() };

@@ -1,6 +1,6 @@
 package sqlite
 
-// The file's format, as docs/ledger.md gives it, and the checks that come before any write to it.
+// The file's format, as docs/internals/formats.md gives it, and the checks that come before any write to it.
 
 import (
 	"context"

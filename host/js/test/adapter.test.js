@@ -8,7 +8,7 @@ import { mapTools, script } from "./support/script.js";
 import { FORGERY, labelIn, labelling, stories } from "./support/stories.js";
 import { ORDER, open, REPOSITORY } from "./support/world.js";
 
-const page = readFileSync(join(REPOSITORY, "docs/adapters-javascript.md"), "utf8");
+const page = readFileSync(join(REPOSITORY, "examples/recipes/javascript.md"), "utf8");
 const [, example] = page.match(/```js\n(import \{ Adapter \}.*?)```/s);
 const source = example.replace("onceguard/adapter", import.meta.resolve("onceguard/adapter"));
 const { guardFunctions } = await import(`data:text/javascript,${encodeURIComponent(source)}`);

@@ -237,8 +237,10 @@ test("workers that start together make one table, and a single client is refused
 });
 
 describe("the manual's examples", () => {
-  const manual = readFileSync(join(REPOSITORY, "docs/gate-javascript.md"), "utf8");
-  const examples = [...manual.matchAll(/```js\n(.*?)```/gs)].map(([, code]) => code);
+  const pages = ["docs/guides/take-keys.md", "examples/recipes/javascript.md"];
+  const manual = pages.map((page) => readFileSync(join(REPOSITORY, page), "utf8")).join("");
+  const blocks = [...manual.matchAll(/```js\n(.*?)```/gs)].map(([, code]) => code);
+  const examples = blocks.filter((code) => code.includes("onceguard/gate"));
 
   /** Saves one in a project of its own. */
   function save(t, mark) {

@@ -1,4 +1,4 @@
-// The recipe of docs/webhooks.md, run as it stands against a mock of Stripe. Charges are counted at the mock.
+// The recipe of docs/guides/service-events.md, run as it stands against a mock of Stripe. Charges are counted at the mock.
 
 import assert from "node:assert/strict";
 import { once } from "node:events";
@@ -10,7 +10,7 @@ import { CommandError, LedgerError, OutcomeUnknownError } from "onceguard";
 import Stripe from "stripe";
 import { clockAhead, failure, folder, open, REPOSITORY, states, whileDown } from "./support/world.js";
 
-const [, RECIPE] = readFileSync(join(REPOSITORY, "docs/webhooks.md"), "utf8").match(/```js\n(.*?)```/s);
+const [, RECIPE] = readFileSync(join(REPOSITORY, "docs/guides/service-events.md"), "utf8").match(/```js\n(.*?)```/s);
 const recipe = new Function("guard", "client", "SECRET", `${RECIPE}; return { stripeCharge, receive };`);
 const SECRET = "whsec_made_up";
 const PAID = { id: "pi_1", status: "succeeded" };

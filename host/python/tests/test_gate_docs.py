@@ -1,4 +1,4 @@
-"""The examples of docs/gate-python.md, run as they stand."""
+"""The examples of docs/guides/take-keys.md, run as they stand."""
 
 import re
 import sqlite3
@@ -9,7 +9,9 @@ from gates import call, look_up, serving, text_of
 from starlette.testclient import TestClient
 from world import ROOT
 
-SDK, FASTMCP, ASGI, RECORDED = re.findall(r"```python\n(.*?)```", (ROOT / "docs/gate-python.md").read_text(), re.DOTALL)
+SDK, FASTMCP, ASGI, RECORDED = re.findall(
+    r"```python\n(.*?)```", (ROOT / "docs/guides/take-keys.md").read_text(), re.DOTALL
+)
 
 
 @pytest.fixture

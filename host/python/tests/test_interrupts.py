@@ -219,7 +219,7 @@ def test_a_graph_inside_another_stops_and_is_answered(guard_with):
 
 
 def test_the_documented_program_awaits_the_background_and_resumes(guard_with):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/adapters-python.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "examples/recipes/python.md").read_text(), re.DOTALL)
     (example,) = (block for block in blocks if "async def run_to_end" in block)
     notes = []
 

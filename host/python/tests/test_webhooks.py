@@ -1,4 +1,4 @@
-"""The recipe of docs/webhooks.md, run as it stands against a mock of Stripe. Charges are counted at the mock."""
+"""The recipe of docs/guides/service-events.md, run against a mock of Stripe. Charges are counted at the mock."""
 
 import asyncio
 import json
@@ -15,7 +15,7 @@ import stripe
 from onceguard import CommandError, LedgerError, OutcomeUnknownError
 from world import DECLARED, PATIENCE, ROOT, ledger_down, states
 
-(RECIPE,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/webhooks.md").read_text(), re.DOTALL)
+(RECIPE,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/service-events.md").read_text(), re.DOTALL)
 SECRET = "whsec_made_up"
 PAID = {"id": "pi_1", "status": "succeeded"}
 

@@ -61,8 +61,8 @@ def labelled(text):
 
 
 def documented(name):
-    """Runs the example of the adapters' page that defines `name`, and gives what it defines."""
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/adapters-python.md").read_text(), re.DOTALL)
+    """Runs the example of the page of recipes that defines `name`, and gives what it defines."""
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "examples/recipes/python.md").read_text(), re.DOTALL)
     (example,) = (block for block in blocks if f"def {name}(" in block)
     names = {"__name__": "example"}
     exec(example, names)

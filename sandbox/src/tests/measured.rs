@@ -1,4 +1,4 @@
-//! The figures that docs/sandbox.md claims, through the real component.
+//! The figures that docs/internals/sandbox.md claims, through the real component.
 
 use std::sync::LazyLock;
 

@@ -58,7 +58,7 @@ def loosened(component):
 
 
 def signed_by_openssl(name, content, key, revision):
-    """Follows docs/distribution.md, with none of our code."""
+    """Follows docs/internals/formats.md, with none of our code."""
     run("openssl", "pkey", "-in", key, "-pubout", "-outform", "DER", "-out", "signer.der")
     signer = Path("signer.der").read_bytes()[-32:]
     covered = content + b"\x00\x7d\x13onceguard-signature\x01" + signer + revision.to_bytes(8, "little")

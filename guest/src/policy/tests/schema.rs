@@ -92,9 +92,9 @@ fn all_keys(keys: Keys) -> Vec<&'static Key> {
 }
 
 const PAGES: [&str; 3] = [
-    include_str!("../../../../docs/policy.md"),
-    include_str!("../../../../docs/layers.md"),
-    include_str!("../../../../docs/pack-format.md"),
+    include_str!("../../../../docs/reference/policy.md"),
+    include_str!("../../../../docs/reference/packs.md"),
+    include_str!("../../../../policies/packs/README.md"),
 ];
 
 #[test]

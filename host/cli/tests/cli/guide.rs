@@ -1,8 +1,8 @@
-//! Follows docs/guide.md: saves its files, runs its commands in one shell, and looks for the output that it shows.
+//! Follows docs/guides/ship-a-policy.md: saves its files, runs its commands in one shell, and looks for the output that it shows.
 
 use crate::desk::Desk;
 
-const GUIDE: &str = include_str!("../../../../docs/guide.md");
+const GUIDE: &str = include_str!("../../../../docs/guides/ship-a-policy.md");
 const END_OF_COMMAND: &str = "--- status ";
 
 /// `…` stands for any text.

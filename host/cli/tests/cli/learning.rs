@@ -1,18 +1,18 @@
-//! `policy learn` and `policy learned`, and the commands of docs/learning.md and docs/publishing.md.
+//! `policy learn` and `policy learned`, and the commands of docs/concepts/no-policy.md and docs/reference/policy.md.
 
 use serde_json::{Value, json};
 
 use crate::desk::{Desk, Ran};
 
-const LEARNING: &str = include_str!("../../../../docs/learning.md");
-const PUBLISHING: &str = include_str!("../../../../docs/publishing.md");
+const LEARNING: &str = include_str!("../../../../docs/concepts/no-policy.md");
+const PUBLISHING: &str = include_str!("../../../../docs/reference/policy.md");
 const CHARGE: &str = r#"{"customer": "test", "amount": 100}"#;
 
 fn block<'p>(page: &'p str, language: &str) -> &'p str {
     page.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0
 }
 
-/// `your-server` has the tool that docs/publishing.md shows, after `change`, and a read of what it makes.
+/// `your-server` has the tool that docs/reference/policy.md shows, after `change`, and a read of what it makes.
 fn billing(change: impl FnOnce(&mut Value)) -> Desk {
     let (desk, mut charge) = (Desk::new(), serde_json::from_str(block(PUBLISHING, "json")).unwrap());
     change(&mut charge);

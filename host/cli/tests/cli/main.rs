@@ -16,6 +16,7 @@ mod hook_install;
 mod install;
 mod install_remote;
 mod learning;
+mod links;
 mod list;
 mod openapi;
 mod policy_check;

@@ -1,4 +1,4 @@
-//! The JSON API. docs/console.md promises its routes and their members.
+//! The JSON API. docs/reference/console.md promises its routes and their members.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-// Package guest runs the core module of a guard's component on wazero. docs/write-a-host.md has the layout.
+// Package guest runs the core module of a guard's component on wazero. docs/internals/write-a-host.md has the layout.
 package guest
 
 import "onceguard.invalid/onceguard/internal/ledger"

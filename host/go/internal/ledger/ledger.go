@@ -1,4 +1,4 @@
-// Package ledger says what the engine needs of a store. docs/ledger.md has the formats.
+// Package ledger says what the engine needs of a store. docs/internals/formats.md has the formats.
 package ledger
 
 import (

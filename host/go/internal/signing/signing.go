@@ -1,4 +1,4 @@
-// Package signing checks signed components and the revisions seen of them, as docs/distribution.md gives them.
+// Package signing checks signed components and the revisions seen of them, as docs/internals/formats.md gives them.
 package signing
 
 import (

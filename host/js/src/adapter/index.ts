@@ -1,4 +1,4 @@
-// The base on which every adapter for a framework stands. docs/adapters-javascript.md has an example.
+// The base on which every adapter for a framework stands. examples/recipes/javascript.md has an example.
 
 export { Adapter } from "./adapter.js";
 export type { ToolAnswer } from "./answer.js";

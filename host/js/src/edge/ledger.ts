@@ -1,4 +1,4 @@
-// The ledger in a Durable Object's SQLite storage, beside the object's own tables. docs/edge.md gives the format.
+// The ledger in a Durable Object's SQLite storage, beside the object's own tables. docs/internals/formats.md has it.
 
 import { FIRST_PAUSE_MS } from "../core/background.js";
 import { ComponentError, LedgerError, messageOf } from "../core/errors.js";

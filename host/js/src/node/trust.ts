@@ -1,4 +1,4 @@
-// Signed components, and the revisions seen of them, as docs/distribution.md gives them.
+// Signed components, and the revisions seen of them, as docs/internals/formats.md gives them.
 
 import { createHash, createPublicKey, type KeyObject, verify } from "node:crypto";
 import { access, mkdir, readdir, writeFile } from "node:fs/promises";

@@ -1,4 +1,4 @@
-// The format of docs/postgres.md, as statements. Every setting and lock ends with its transaction.
+// The format of docs/internals/formats.md, as statements. Every setting and lock ends with its transaction.
 
 import schema from "../built-in/schema.js";
 import { successorOf } from "../core/ledger.js";

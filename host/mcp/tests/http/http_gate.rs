@@ -345,7 +345,7 @@ async fn a_fence_refuses_a_late_request() {
 /// The tools are as the manual describes them. Each request to the gate meets the next of `losses`.
 #[tokio::test]
 async fn the_manuals_policy_makes_a_write_once_whatever_is_lost() {
-    let manual = include_str!("../../../../docs/gate.md");
+    let manual = include_str!("../../../../docs/reference/gate.md");
     let policy = manual.rsplit_once("```toml\n").unwrap().1.split_once("```").unwrap().0;
     for losses in [&["answer"][..], &["request", "request"], &["answer", "answer"], &["request", "answer"], &["race"]] {
         let (bench, left) = (Arc::new(Bench::new().await), Arc::new(Mutex::new(losses.iter())));

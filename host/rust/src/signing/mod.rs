@@ -1,4 +1,4 @@
-//! Signed components. `docs/distribution.md` gives the formats.
+//! Signed components. `docs/internals/formats.md` gives the formats.
 
 mod keys;
 mod revisions;

@@ -1,4 +1,4 @@
-//! Learned and published contracts, as docs/rust.md says to use them.
+//! Learned and published contracts, as docs/reference/rust.md says to use them.
 
 use onceguard::{Answer, Call, Effect, Offers, Survey};
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-// The SQLite file's format, as docs/ledger.md gives it, and the checks that come before any write to it.
+// The SQLite file's format, as docs/internals/formats.md gives it, and the checks that come before any write to it.
 
 import type { DatabaseSync } from "node:sqlite";
 import { messageOf } from "../../core/errors.js";

@@ -1,4 +1,4 @@
-//! The ledger of a fleet. docs/postgres.md describes its format and how it keeps transactions apart.
+//! The ledger of a fleet. docs/internals/formats.md describes its format and how it keeps transactions apart.
 
 mod address;
 mod begin;

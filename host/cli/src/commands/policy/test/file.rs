@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 use toml::Spanned;
 
 const VERSION: i64 = 1;
-const FORMAT_HELP: &str = "docs/authoring.md gives the format of a file of cases";
+const FORMAT_HELP: &str = "docs/reference/authoring.md gives the format of a file of cases";
 /// Ten years. The clock then cannot overflow in any file that can be read.
 const LONGEST_MS: u64 = 10 * 365 * 24 * 60 * 60 * 1000;
 
