@@ -3,6 +3,7 @@
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use crate::base::folded;
 use crate::base::memo::Memo;
 
 /// A write's id starts with this many digits of its scope's digest, so that one scan finds a scope's writes.
@@ -102,8 +103,8 @@ fn feed(hasher: &mut Sha256, value: &Value, without: &[&str]) {
         Value::String(text) => feed_text(hasher, b's', text),
         Value::Array(elements) => {
             hasher.update("[");
-            for element in elements {
-                feed(hasher, element, &[]);
+            for element in folded::elements(elements) {
+                feed(hasher, &element, &[]);
             }
             hasher.update("]");
         }

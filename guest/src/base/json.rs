@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::base::folded;
+
 pub fn text<T: Serialize + ?Sized>(value: &T) -> String {
     let mut text = String::with_capacity(128);
     crate::base::to_json::append(&mut text, value);
@@ -29,10 +31,15 @@ fn any_outside_strings(text: &str, mut found: impl FnMut(u8) -> bool) -> bool {
     false
 }
 
+/// The opening brackets in a text, including those inside strings.
+pub fn count_brackets(text: &str) -> usize {
+    text.bytes().filter(|byte| matches!(byte, b'[' | b'{')).count()
+}
+
 pub fn is_deeper_than(text: &str, max_depth: usize) -> bool {
     let mut depth = 0_usize;
     // Text with few opening brackets cannot be deep, and counting them is several times quicker than tracking strings.
-    text.bytes().filter(|byte| matches!(byte, b'[' | b'{')).count() > max_depth
+    count_brackets(text) > max_depth
         && any_outside_strings(text, |byte| {
             match byte {
                 b'[' | b'{' => depth += 1,
@@ -48,7 +55,7 @@ pub fn repeats_a_member(text: &str, parsed: &Value) -> bool {
     fn members(value: &Value) -> usize {
         match value {
             Value::Object(object) => object.len() + object.values().map(members).sum::<usize>(),
-            Value::Array(elements) => elements.iter().map(members).sum(),
+            Value::Array(elements) => folded::elements(elements).map(|element| members(&element)).sum(),
             _ => 0,
         }
     }
@@ -68,11 +75,16 @@ pub fn parse(text: &str, max_depth: usize) -> Result<Value, String> {
 
 /// Parses with no limit on depth, so use it only for text whose depth was checked when it came in.
 pub fn parse_checked(text: &str) -> Result<Value, String> {
-    let read = |text: &str| {
-        let mut reader = serde_json::Deserializer::from_str(text);
-        reader.disable_recursion_limit();
-        Value::deserialize(&mut reader).and_then(|value| reader.end().map(|()| value))
-    };
+    parse_with(text, &parse_whole)
+}
+
+pub(super) fn parse_whole(text: &str) -> Result<Value, serde_json::Error> {
+    let mut reader = serde_json::Deserializer::from_str(text);
+    reader.disable_recursion_limit();
+    Value::deserialize(&mut reader).and_then(|value| reader.end().map(|()| value))
+}
+
+pub(super) fn parse_with(text: &str, read: &dyn Fn(&str) -> Result<Value, serde_json::Error>) -> Result<Value, String> {
     read(text).or_else(|_| read(&spell_out_lone_surrogates(text))).map_err(|error| format!("not JSON ({error})"))
 }
 

@@ -35,7 +35,7 @@ impl Members {
     pub fn with_if_set(mut self, name: &'static str, value: impl Serialize) -> Members {
         let start = self.write(name, |text| to_json::append(text, &value));
         if matches!(self.text.as_bytes().get(start..), Some(b"null," | b"false," | b"[]," | b"\"\",")) {
-            self.text.truncate(self.text.len() - self.members.pop().map_or(0, |(_, length)| length));
+            self.remove_last();
         }
         self
     }
@@ -43,6 +43,26 @@ impl Members {
     pub fn with_object(mut self, name: &'static str, object: &Members) -> Members {
         self.write(name, |text| object.write_to(text));
         self
+    }
+
+    pub fn with_objects(mut self, name: &'static str, objects: impl Iterator<Item = Members>) -> Members {
+        self.write(name, |text| {
+            text.push('[');
+            for (index, object) in objects.enumerate() {
+                text.push_str(if index > 0 { "," } else { "" });
+                object.write_to(text);
+            }
+            text.push(']');
+        });
+        self
+    }
+
+    /// Like `set`, but null leaves no member of that name.
+    pub fn set_unless_null(&mut self, name: &'static str, value: impl Serialize) {
+        let start = self.write(name, |text| to_json::append(text, &value));
+        if self.text.as_bytes().get(start..) == Some(b"null,") {
+            self.remove_last();
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -59,6 +79,10 @@ impl Members {
         let mut text = String::with_capacity(self.text.len() + 2);
         self.write_to(&mut text);
         text
+    }
+
+    fn remove_last(&mut self) {
+        self.text.truncate(self.text.len() - self.members.pop().map_or(0, |(_, length)| length));
     }
 
     fn remove(&mut self, name: &str) {

@@ -2,6 +2,7 @@
 
 pub mod diagnostic;
 pub mod digest;
+pub mod folded;
 pub mod glob;
 pub mod ids;
 pub mod json;

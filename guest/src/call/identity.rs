@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use crate::base::order::{Gather, Order};
-use crate::base::{digest, json};
+use crate::base::{digest, folded, json};
 use crate::expr::Vars;
 use crate::policy::WELL_KNOWN_KEY_ARGS;
 use crate::record::contract::{Contract, KeyPlace, Selector};
@@ -138,7 +138,9 @@ pub fn item_path(path: &str) -> Option<&str> {
 fn without_prose(value: &Value, left_out: &[&str]) -> Option<Value> {
     match value {
         Value::String(text) if text.contains(char::is_whitespace) => None,
-        Value::Array(elements) => Some(elements.iter().filter_map(|element| without_prose(element, &[])).collect()),
+        Value::Array(elements) => {
+            Some(folded::map(elements, usize::MAX, &mut |_, element| without_prose(element, &[])))
+        }
         Value::Object(members) => {
             let kept = members.iter().filter(|(name, _)| !left_out.contains(&name.as_str()));
             let keep = |(name, member): (&String, _)| {
@@ -153,5 +155,49 @@ fn without_prose(value: &Value, left_out: &[&str]) -> Option<Value> {
 impl Write {
     pub fn subject<'a>(&'a self, args: &'a Value) -> Subject<'a> {
         Subject { scope: &self.scope, tenant: &self.tenant, server: &self.server, tool: &self.tool, args }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::call::redact;
+    use crate::expr::Expr;
+    use crate::policy::Policy;
+    use crate::policy::options::Options;
+
+    #[test]
+    fn folding_a_long_list_changes_nothing_that_is_made_of_it() {
+        let end = r#"{ "b": 1.0, "a": ["two words", {"password": "hunter2"}] }, [12345678901234567890], "\u0000[]", 7"#;
+        let text = format!(r#" {{"rows": ["two words", {}{end}]}}"#, "{},".repeat(folded::ALWAYS_PARSED - 1));
+        let parsed = folded::parse_checked(&text).unwrap();
+        let whole = json::parse_checked(&text).unwrap();
+        assert_ne!(parsed, whole, "nothing was folded");
+        assert_eq!(folded::text(&parsed), json::text(&whole));
+
+        let policy = Policy::load(&[], Options::parse("{}").unwrap().limits()).unwrap();
+        let contract = policy.contract_by_name("", "post");
+        let last_rows = Expr::new("[args.rows[10000].a[1], args.rows[10001], args.rows[10002]]");
+        let subject = Subject { scope: "", tenant: "", server: "", tool: "post", args: &parsed };
+        let last_rows = json::text(&last_rows.value(&subject.vars()).unwrap());
+        assert_eq!(last_rows, r#"[{"password":"hunter2"},[12345678901234567890],"\u0000[]"]"#);
+        let rest = r#"{},{"a":[{"password":"hunter2"}],"b":1.0},[12345678901234567890],"\u0000[]",7]}"#;
+        assert!(folded::text(&subject.target(&contract)).ends_with(rest));
+        let shown = folded::text(&redact::shown_value(&policy, &parsed));
+        assert_eq!(shown, json::text(&whole).replace("hunter2", "[redacted]"));
+        assert!(!json::repeats_a_member(&text, &parsed));
+
+        let mut plain = whole;
+        plain["rows"][10_002] = json!([]);
+        let mut refolded = parsed;
+        assert_ne!(digest::of_json(&refolded), digest::of_json(&plain));
+        refolded["rows"][10_002] = json!([]);
+        assert_eq!(digest::of_json(&refolded), digest::of_json(&plain));
+
+        let repeated = text.replace("\"b\"", "\"a\"");
+        assert!(json::repeats_a_member(&repeated, &folded::parse_checked(&repeated).unwrap()));
+        assert!(folded::parse_checked(&format!("{text} x")).is_err());
     }
 }

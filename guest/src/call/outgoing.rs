@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::base::json;
 use crate::base::order::Gather;
+use crate::base::{folded, json};
 use crate::call::identity::item_path;
 use crate::call::key;
 use crate::expr::{Expr, Vars};
@@ -113,7 +113,7 @@ impl SentWrite {
         let before = write.baseline.as_ref().and_then(|baseline| json::parse_checked(baseline.first.as_ref()?).ok());
         let first_sent_at = write.attempts.first().map_or(now, |first| first.sent_at);
         SentWrite {
-            args: json::parse_checked(&args(loaded, first_args, None)).unwrap_or_default(),
+            args: folded::parse_checked(&args(loaded, first_args, None)).unwrap_or_default(),
             context: origin.context(),
             before: before.unwrap_or_default(),
             server: write.server.clone(),

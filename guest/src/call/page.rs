@@ -1,7 +1,10 @@
 //! One page of a read-back: the request for it, and the records in its answer that match.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
+use crate::base::order::Gather;
 use crate::base::wit::Request;
 use crate::base::{digest, json};
 use crate::call::outgoing::{SentWrite, timeout_ms};
@@ -140,16 +143,18 @@ fn gather(
     let items = identity::items(&loaded.contract, &sent.args);
     let marks_items = loaded.write.is_marked() && outgoing::marks_each_item(&loaded.write, &loaded.contract);
     let (mut first, mut found) = (None, Vec::new());
+    let marked = 0..if marks_items { scan.records.len() } else { 0 };
+    let markers: Vec<_> = marked.map(|index| loaded.write.marker(Some(index))).collect();
+    let mut matcher = read_back.matches.for_each_item(scan.records.len());
     for index in 0..scan.records.len() {
-        let marker = marks_items.then(|| loaded.write.marker(Some(index)));
         let mut vars = vars.clone();
         if let Some(item) = items.get(index) {
             vars = vars.json("item", item);
         }
-        if let Some(marker) = &marker {
+        if let Some(marker) = markers.get(index) {
             vars = vars.text("marker", marker);
         }
-        let matches = match read_back.matches.value(&vars)? {
+        let matches = match matcher.value(&vars)? {
             Value::Array(alike) => {
                 let mut own = Vec::new();
                 for record in alike {
@@ -174,14 +179,16 @@ fn gather(
         };
         let digests: Vec<_> = matches.iter().map(digest::of_json).collect();
         let was_there = loaded.write.baseline.as_ref().and_then(|baseline| baseline.records.get(index));
-        let is_new = |digest: &String| was_there.is_none_or(|earlier| !earlier.contains(digest));
+        let was_there: BTreeSet<_> = was_there.into_iter().flatten().gather();
+        let is_new = |digest: &String| !was_there.contains(digest);
         first =
             first.or(matches.into_iter().zip(&digests).find(|(_, digest)| is_new(digest)).map(|(record, _)| record));
         found.push(digests);
     }
     for (records, digests) in scan.records.iter_mut().zip(found) {
         // A record that shifts to the next page is seen twice, and is still one record.
-        let unseen: Vec<_> = digests.into_iter().filter(|digest| !records.contains(digest)).collect();
+        let seen: BTreeSet<_> = records.iter().gather();
+        let unseen: Vec<_> = digests.into_iter().filter(|digest| !seen.contains(digest)).collect();
         records.extend(unseen);
     }
     if let (None, Some(record)) = (&scan.first_match, first) {

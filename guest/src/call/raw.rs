@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::base::json;
 use crate::base::memo::Memo;
 use crate::base::wit::Call;
+use crate::base::{folded, json};
 use crate::call::identity::Subject;
 use crate::policy::{self, Inferred, Limits, Lookup, Policy};
 use crate::record::contract::Contract;
@@ -117,7 +117,7 @@ impl<'a> RawCall<'a> {
     }
 
     pub fn args(&self) -> Result<Rc<Value>, String> {
-        let parse = || match json::parse_checked(&self.call.args) {
+        let parse = || match folded::parse_checked(&self.call.args) {
             // Parsers disagree on which of the two counts, so a rule could pass one value and the tool get the other.
             Ok(args) if json::repeats_a_member(&self.call.args, &args) => {
                 Err("its arguments have two members of one name".to_owned())

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::base::json;
 use crate::base::order::Gather;
+use crate::base::{folded, json};
 use crate::call::identified::IdentifiedCall;
 use crate::call::identity::{Subject, item_path};
 use crate::call::secrets::{self, REDACTED};
@@ -81,7 +81,8 @@ impl Copier<'_> {
             }
             Value::String(text) => self.text(text).into(),
             Value::Array(elements) => {
-                let copy = |(index, element): (usize, &Value)| {
+                let at_most = self.values_left.unwrap_or(usize::MAX);
+                let mut copy = |index: usize, element: &Value| {
                     let mut copy = self.has_room().then(|| self.member(&index.to_string(), element, redact, redact))?;
                     // A list of pairs, as headers often are.
                     if let Some([name, value]) = copy.as_array_mut().map(Vec::as_mut_slice)
@@ -91,7 +92,7 @@ impl Copier<'_> {
                     }
                     Some(copy)
                 };
-                elements.iter().enumerate().map_while(copy).collect()
+                folded::map(elements, at_most, &mut copy)
             }
             Value::Object(members) => {
                 let words = SecretWords::get();
@@ -127,10 +128,10 @@ impl Copier<'_> {
 
     /// JSON inside a string keeps its own spelling, unless it holds a secret.
     fn text(&self, text: &str) -> String {
-        match text.starts_with(['{', '[']).then(|| json::parse(text, INNER_DEPTH)) {
-            Some(Ok(inner)) => {
+        match text.starts_with(['{', '[']).then(|| folded::parse(text, INNER_DEPTH)) {
+            Some(Some(inner)) => {
                 let shown = shown_value(self.policy, &inner);
-                if shown == inner { text.to_owned() } else { json::text(&shown) }
+                if shown == inner { text.to_owned() } else { folded::text(&shown) }
             }
             _ => secrets::hide(text).into_owned(),
         }

@@ -2,9 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::base::json;
 use crate::base::order::Order;
 use crate::base::wit::{Outcome, OutcomeKind};
+use crate::base::{folded, json};
 
 /// What a request came to.
 #[derive(Clone, Copy)]
@@ -44,20 +44,20 @@ pub fn view(outcome: &Outcome, args: &Value, max_depth: usize) -> Value {
     let raised = error && outcome.kind != OutcomeKind::Returned;
     let mut view = json!({ "error": error, "raised": raised, "type": null, "code": null, "status": null });
     let mut add = |name: &str, value: Value| view.as_object_mut().map(|view| view.insert(name.to_owned(), value));
-    let (text, structured) = match json::parse(&outcome.value, max_depth) {
-        Ok(Value::Object(mut members)) if raised => {
+    let (text, structured) = match folded::parse(&outcome.value, max_depth) {
+        Some(Value::Object(mut members)) if raised => {
             for name in ["type", "code", "status"] {
                 add(name, members.remove(name).unwrap_or_default());
             }
             (members.get("message").and_then(Value::as_str).unwrap_or_default().to_owned(), None)
         }
-        Ok(Value::Object(mut members)) if is_mcp_result(&members) => {
+        Some(Value::Object(mut members)) if is_mcp_result(&members) => {
             let structured = members.remove("structuredContent").filter(|value| !value.is_null());
-            (mcp_text(&members).unwrap_or_else(|| structured.iter().map(Value::to_string).collect()), structured)
+            (mcp_text(&members).unwrap_or_else(|| structured.iter().map(folded::text).collect()), structured)
         }
-        Ok(Value::String(text)) => (text, None),
-        Ok(value) => (outcome.value.clone(), Some(value)),
-        Err(_) => (outcome.value.clone(), None),
+        Some(Value::String(text)) => (text, None),
+        Some(value) => (outcome.value.clone(), Some(value)),
+        None => (outcome.value.clone(), None),
     };
     if let Some(found) = structured.or_else(|| json_within(&text, max_depth)) {
         add("json", found);
@@ -108,7 +108,7 @@ fn mcp_text(members: &Map<String, Value>) -> Option<String> {
 /// The first JSON value that ends a line. A piece of a broken document is never taken for the whole: an empty list
 /// inside it would read as absence.
 fn json_within(text: &str, max_depth: usize) -> Option<Value> {
-    if let Ok(whole) = json::parse(text, max_depth) {
+    if let Some(whole) = folded::parse(text, max_depth) {
         return Some(whole);
     }
     for (start, _) in text.match_indices(['{', '[']).take(8) {
@@ -118,7 +118,7 @@ fn json_within(text: &str, max_depth: usize) -> Option<Value> {
             Ok(value) => {
                 let rest_of_line = candidate.get(values.byte_offset()..)?.lines().next().unwrap_or_default();
                 if matches!(rest_of_line.trim(), "" | ".") {
-                    return json::parse(value.get(), max_depth).ok();
+                    return folded::parse(value.get(), max_depth);
                 }
             }
             // Prose in brackets, such as "[POST /issues]", fails at once.

@@ -10,7 +10,7 @@ use crate::command::{certify, decisions};
 use crate::flow::{begin, run};
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
-use crate::ledger::writes;
+use crate::ledger::writes::{self, Among};
 use crate::record::attempt::Proof;
 use crate::record::contract::Release;
 use crate::record::loaded::LoadedWrite;
@@ -99,7 +99,7 @@ pub fn serve(tx: &mut Tx, raw: &RawCall) -> Result<Step, Fault> {
     let named = writes::find_named(tx, id)?.filter(|loaded| raw.can_reach(loaded));
     let reply = match (arguments.action.as_ref().unwrap_or(&Action::Status), named) {
         (Action::Status, _) => status(tx, raw)?,
-        (Action::Certify, _) => StoredReply::done(certify::scope(tx, &raw.call.scope, Some(raw.tenant()))?),
+        (Action::Certify, _) => certify::scope(tx, &raw.call.scope, Some(raw.tenant()))?,
         (Action::Confirm, _) => decisions::confirm(tx, id, &by, Some(raw))?
             .with("next", "make the held call again, as a new call. That sends it."),
         (Action::Wait | Action::Check, Some(loaded)) => return look_into(tx, raw, loaded, &by, &arguments),
@@ -114,7 +114,9 @@ pub fn serve(tx: &mut Tx, raw: &RawCall) -> Result<Step, Fault> {
 }
 
 fn status(tx: &mut Tx, raw: &RawCall) -> Result<StoredReply, Fault> {
-    let mut open = writes::of_concern(tx, &raw.call.scope)?;
+    let Some(mut open) = writes::of_concern(tx, &raw.call.scope, &[Among::Open], &[], certify::MAX_WRITES)? else {
+        return Ok(certify::too_many_writes());
+    };
     open.retain(|loaded| raw.can_reach(loaded) && loaded.needs_attention(tx.now));
     let listed: Vec<_> = open.iter().rev().take(MAX_LISTED).map(|loaded| summary::of(tx, loaded)).collect();
     Ok(StoredReply::done(json!({ "open": listed, "count": open.len() })))

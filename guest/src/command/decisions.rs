@@ -202,7 +202,7 @@ pub fn begin_task(tx: &mut Tx, scope: &str, spec: TaskSpec) -> Result<StoredRepl
     for mut loaded in writes::all_in_scope(tx, scope)? {
         task.attempts += loaded.write.attempts.len() as u64;
         if loaded.write.state().may_have_happened() {
-            task::bind_if_it_matches(tx, &mut task, &mut loaded)?;
+            task::bind_if_it_matches(tx, scope, &mut task, &mut loaded)?;
         }
     }
     tasks::save(tx, scope, &task);

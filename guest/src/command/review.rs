@@ -286,13 +286,7 @@ fn carry_out(tx: &mut Tx, command: Command) -> Result<Step, Fault> {
                 StoredReply::refusal(Code::Invalid, lines.join("\n")).with("diagnostics", json!(diagnostics))
             }
         },
-        Command::Certify { scope } => {
-            let certificate = certify::scope(tx, &scope, None)?;
-            let notice = certificate.get("notice").and_then(Value::as_str).map(str::to_owned);
-            let mut reply = StoredReply::done(certificate);
-            reply.notice = notice;
-            reply
-        }
+        Command::Certify { scope } => certify::scope(tx, &scope, None)?,
         Command::Reconcile { id, by, current } => {
             return with_arguments(tx, &id, |tx, loaded| reconcile::begin(tx, loaded, by, current == Some(true)));
         }

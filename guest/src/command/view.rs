@@ -3,8 +3,8 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::base::json;
 use crate::base::members::Members;
+use crate::base::{folded, json};
 use crate::call::{page, redact, secrets};
 use crate::command::choices;
 use crate::ledger::store::Fault;
@@ -115,8 +115,8 @@ pub fn show(tx: &mut Tx, mut loaded: LoadedWrite, revealed_to: Option<&str>) -> 
             "cleared": attempt.cleared.clone().map(Evidence::shown),
         })
     };
-    Ok(StoredReply::done_with(summary::for_people(tx, &loaded).with_object("guide", &guide).text())
-        .with("args", args)
+    let details = summary::for_people(tx, &loaded).with_object("guide", &guide).text();
+    Ok(StoredReply::done_with(json::set(&details, "args", &folded::text(&args)).unwrap_or(details))
         .with("items.path", contract.items.clone().filter(|_| !write.items.is_empty()))
         .with("result", result)
         .with("result_origin", source.origin())

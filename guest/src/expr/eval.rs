@@ -3,23 +3,25 @@
 use std::collections::BTreeMap;
 
 use super::Vars;
+use super::search::Searches;
 use super::tree::{Loop, Node};
 use super::value::{Budget, Evaluated, Value};
 use crate::base::diagnostic::excerpt;
-use crate::base::glob;
 
 /// The states in which a write has, or may have, taken effect.
 const COUNTED_STATES: [&str; 4] = ["in-flight", "unknown", "partial", "applied"];
 
 pub struct Evaluation<'v, 'a> {
     vars: &'v Vars<'a>,
-    locals: Vec<Value<'a>>,
+    pub locals: Vec<Value<'a>>,
     pub budget: Budget,
+    /// Only in a batch, whose items share them.
+    pub searches: Option<&'v mut Searches<'a>>,
 }
 
 impl<'v, 'a> Evaluation<'v, 'a> {
     pub fn new(vars: &'v Vars<'a>) -> Self {
-        Self { vars, locals: Vec::new(), budget: Budget::new() }
+        Self { vars, locals: Vec::new(), budget: Budget::new(), searches: None }
     }
 
     pub fn run(&mut self, node: &Node) -> Evaluated<'a> {
@@ -81,7 +83,7 @@ impl<'v, 'a> Evaluation<'v, 'a> {
         nodes.iter().map(|node| self.run(node)).collect()
     }
 
-    fn with_local(&mut self, value: Value<'a>, body: &Node) -> Evaluated<'a> {
+    pub fn with_local(&mut self, value: Value<'a>, body: &Node) -> Evaluated<'a> {
         self.locals.push(value);
         let outcome = self.run(body);
         self.locals.pop();
@@ -154,13 +156,18 @@ impl<'v, 'a> Evaluation<'v, 'a> {
         failure.map_or(Ok(Value::Bool(!decisive)), Err)
     }
 
-    fn iterate(&mut self, kind: &Loop, over: &Node, test: &Node) -> Evaluated<'a> {
-        let over = match self.run(over)? {
+    /// A loop goes over a list's elements, or a map's keys.
+    pub fn elements(&mut self, over: &Node) -> Evaluated<'a> {
+        Ok(match self.run(over)? {
             Value::Map(members) => {
                 Value::list(members.members(&mut self.budget)?.into_iter().map(|(key, _)| Value::Text(key)).collect())
             }
             other => other,
-        };
+        })
+    }
+
+    fn iterate(&mut self, kind: &Loop, over: &Node, test: &Node) -> Evaluated<'a> {
+        let over = self.elements_to_test(kind, over, test)?;
         let items = over.as_list()?.iter();
         if let Loop::Until(decisive) = kind {
             return self.until(*decisive, items, |this, item| this.with_local(item, test));
@@ -179,10 +186,8 @@ impl<'v, 'a> Evaluation<'v, 'a> {
         let texts = operands.iter().map(Value::as_text).collect::<Result<Vec<_>, _>>()?;
         let (tool, states) = texts.split_first().ok_or("`writes` needs a tool")?;
         let states = if states.is_empty() { &COUNTED_STATES } else { states };
-        let counts = self.vars.counts.ok_or("`writes` has no value here")?;
-        self.budget.spend(counts.len().saturating_mul(1 + tool.len() / 16))?;
-        let of_tool = counts.iter().filter(|(name, _)| glob::matches(tool, name));
-        let in_state = of_tool.flat_map(|(_, by_state)| states.iter().filter_map(|state| by_state.get(*state)));
-        Ok(Value::whole(in_state.map(|count| i128::from(*count)).sum()))
+        let (count, compared) = self.vars.counts.and_then(|it| it(tool, states)).ok_or("`writes` has no value here")?;
+        self.budget.spend(compared.saturating_mul(1 + tool.len() / 16))?;
+        Ok(Value::whole(count.into()))
     }
 }

@@ -10,6 +10,7 @@ mod functions;
 mod number;
 mod operators;
 mod pattern;
+mod search;
 pub mod source;
 mod syntax;
 #[cfg(test)]
@@ -19,7 +20,6 @@ mod tree;
 mod value;
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::rc::Rc;
@@ -171,13 +171,14 @@ impl<'de> Deserialize<'de> for Expr {
     }
 }
 
-type WriteCounts = BTreeMap<String, BTreeMap<String, u64>>;
+/// Given a name that may hold `*` and some states, it gives the number of such writes, and how many names it compared.
+type CountWrites<'a> = dyn Fn(&str, &[&str]) -> Option<(u64, usize)> + 'a;
 
 /// The variables of an evaluation. JSON is read where it lies, never copied. Setting a name again replaces it.
 #[derive(Clone, Default)]
 pub struct Vars<'a> {
     values: Vec<(&'static str, Value<'a>)>,
-    counts: Option<&'a WriteCounts>,
+    counts: Option<&'a CountWrites<'a>>,
 }
 
 impl<'a> Vars<'a> {
@@ -197,9 +198,9 @@ impl<'a> Vars<'a> {
         self.with(name, Value::Time(i128::from(epoch_ms) * time::MILLISECOND))
     }
 
-    /// Sets the counts that `writes(tool)` and `writes(tool, state)` give.
-    pub fn counts(self, by_tool_and_state: &'a WriteCounts) -> Self {
-        Self { counts: Some(by_tool_and_state), ..self }
+    /// Sets what answers `writes(tool)` and `writes(tool, state)`.
+    pub fn counts(self, count: &'a CountWrites<'a>) -> Self {
+        Self { counts: Some(count), ..self }
     }
 
     fn with(mut self, name: &'static str, value: Value<'a>) -> Self {

@@ -215,12 +215,13 @@ fn csv_is_read_whole_or_not_at_all() {
 
 #[test]
 fn writes_counts_what_may_have_happened() {
-    let counts = serde_json::from_value(
-        json!({"send_mail": {"applied": 2, "unknown": 1, "failed": 5}, "send_sms": {"applied": 4}}),
-    )
-    .unwrap();
-    let expr = Expr::new("[writes('send_mail'), writes('send_mail', 'failed'), writes('send_*'), writes('other')]");
-    assert_eq!(expr.value(&Vars::default().counts(&counts)), Ok(json!([3, 5, 7, 0])));
+    let count = |tool: &str, states: &[&str]| match (tool, states) {
+        ("send_*", ["in-flight", "unknown", "partial", "applied"]) => Some((3, 1)),
+        ("send_mail", ["failed"]) => Some((5, 1)),
+        _ => None,
+    };
+    let expr = Expr::new("[writes('send_*'), writes('send_mail', 'failed')]");
+    assert_eq!(expr.value(&Vars::default().counts(&count)), Ok(json!([3, 5])));
     assert!(expr.uses("writes"));
 }
 

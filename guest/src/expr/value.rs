@@ -1,5 +1,6 @@
 //! The values of an expression. No error quotes one, since errors reach the log and a value may be a secret.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::ops::Deref;
@@ -9,6 +10,7 @@ use serde_json::Value as Json;
 
 use super::number::Number;
 use super::time;
+use crate::base::folded;
 use crate::base::order::Order;
 
 pub type Evaluated<'a> = Result<Value<'a>, String>;
@@ -17,11 +19,16 @@ pub type Evaluated<'a> = Result<Value<'a>, String>;
 const MAX_NESTING: usize = 256;
 
 /// Bounds an evaluation's time and memory, so that it fails before the host has to stop the guard.
+#[derive(Clone)]
 pub struct Budget(usize);
 
 impl Budget {
     pub const fn new() -> Self {
         Self(2_000_000)
+    }
+
+    pub const fn of(steps: usize) -> Self {
+        Self(steps)
     }
 
     pub fn spend(&mut self, steps: usize) -> Result<(), String> {
@@ -90,7 +97,11 @@ impl<'a> List<'a> {
 
     pub fn get(&self, index: usize) -> Option<Value<'a>> {
         match self {
-            Self::Borrowed(items) => items.get(index).map(Value::from_json),
+            Self::Borrowed(items) => Some(match folded::get(items, index)? {
+                Cow::Borrowed(item) => Value::from_json(item),
+                // Only a number that is not JSON's could fail to be copied.
+                Cow::Owned(item) => Value::copy_of(&item).unwrap_or(Value::Null),
+            }),
             Self::Shared(items) => items.get(index).cloned(),
         }
     }

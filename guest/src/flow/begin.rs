@@ -3,8 +3,8 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
-use crate::base::digest;
 use crate::base::ids::WriteId;
+use crate::base::{digest, folded};
 use crate::call::identified::{IdentifiedCall, hold_name, record_name};
 use crate::call::raw::RawCall;
 use crate::call::state::CallState;
@@ -23,6 +23,7 @@ use crate::report::audit;
 use crate::rules::{confirmation, task, twins};
 
 const MAX_ITEMS: usize = 10_000;
+const _: () = assert!(MAX_ITEMS <= folded::ALWAYS_PARSED, "the paths into an item need it parsed");
 
 /// Works out what identifies a call. The inner error says why the call is invalid, such as a batch that is too long.
 pub fn identified<'i>(

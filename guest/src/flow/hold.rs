@@ -1,8 +1,11 @@
 //! Answers a call that is not sent because of an earlier write.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use crate::base::json;
+use crate::base::order::Gather;
 use crate::base::wit::Step;
 use crate::call::identified::IdentifiedCall;
 use crate::flow::{begin, run};
@@ -44,8 +47,9 @@ pub fn for_confirmation(
         None if can_confirm => Code::NeedsConfirmation,
         None => Code::Blocked,
     };
+    let earlier_items: BTreeSet<_> = earlier.write.items.iter().gather();
     let shared: Vec<_> = (identified.identities.own.items.iter().enumerate())
-        .filter(|(_, item)| earlier.write.items.contains(item))
+        .filter(|(_, item)| earlier_items.contains(item))
         .map(|(position, _)| position)
         .collect();
     let hold_to_confirm = can_confirm.then_some(hold.as_str());

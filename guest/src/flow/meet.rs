@@ -9,12 +9,12 @@ use crate::call::raw::RawCall;
 use crate::expr::Vars;
 use crate::flow::defer::Deferral;
 use crate::flow::{begin, defer, hold, learn, observe, run, shadow};
+use crate::ledger::counts::Counts;
+use crate::ledger::log;
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
-use crate::ledger::{counts, log};
 use crate::policy::Then;
 use crate::record::contract::Contract;
-use crate::record::index::Counts;
 use crate::record::reply::{Code, StoredReply};
 use crate::report::{notice, step};
 use crate::rules::admit::fired;
@@ -76,21 +76,20 @@ pub fn write_call(tx: &mut Tx, raw: &RawCall, contract: Rc<Contract>, deferral: 
 
 /// Gives the refusal if a rule denies this read. Only a rule that says `reads = true` covers a read.
 pub fn deny_read(tx: &mut Tx, raw: &RawCall) -> Result<Option<Step>, Fault> {
-    let rules = || tx.policy.rules().iter().filter(|rule| rule.reads && rule.then == Then::Deny);
+    let policy = tx.policy;
+    let rules = || policy.rules().iter().filter(|rule| rule.reads && rule.then == Then::Deny);
     if rules().next().is_none() {
         return Ok(None);
     }
     let rules: Vec<_> = rules().collect();
     let call = raw.call;
-    let counts = if rules.iter().any(|rule| rule.when.uses("writes")) {
-        counts::of_scope(tx, &call.scope)?
-    } else {
-        Counts::new()
-    };
     let (args, context): (std::rc::Rc<Value>, _) = (raw.args().unwrap_or_default(), raw.whole_context());
     let vars = Vars::default().text("server", &call.server).text("tool", &call.tool).json("args", &args);
     let vars = vars.json("context", &context).time("now", tx.now);
-    let Some((rule, failed)) = fired(rules.into_iter(), vars, counts).into_iter().next() else { return Ok(None) };
+    let Some((rule, failed)) = fired(tx, rules.into_iter(), vars, Counts::of_scope(&call.scope))?.into_iter().next()
+    else {
+        return Ok(None);
+    };
 
     let origin = raw.origin();
     let shadow = tx.options.shadow;

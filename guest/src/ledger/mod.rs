@@ -11,6 +11,7 @@ pub mod flush;
 pub mod halts;
 pub mod lessons;
 pub mod log;
+pub mod obligations;
 pub mod open;
 pub mod prune;
 pub mod results;

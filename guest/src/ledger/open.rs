@@ -10,13 +10,35 @@ use crate::record::write::{State, Write};
 
 /// Files the write by its target and by its kin, or takes it out of both if there is no `entry`.
 pub fn index(tx: &mut Tx, write: &Write, entry: Option<&OpenEntry>) {
+    let of = |entry: &OpenEntry| entry.unsettled.map(|_| (scope_digits(&write.scope), write.tool.clone()));
+    let entry = entry.map(|entry| OpenEntry { of: of(entry), ..entry.clone() });
     let kin = write.kin.as_ref().map(|kin| (RowKind::Kin, format!("{kin}/{}", write.id)));
     for (kind, name) in kin.into_iter().chain([(RowKind::Open, write.open_name())]) {
-        match entry {
+        match &entry {
             Some(entry) => tx.store.put(kind, &name, entry),
             None => tx.store.delete(kind, &name),
         }
     }
+}
+
+fn scope_digits(scope: &str) -> String {
+    digest::scope_name(scope).split_off(22)
+}
+
+/// The tool and the state of each write of the scope that is not settled.
+pub fn unsettled(tx: &mut Tx, scope: &str) -> Result<Vec<(String, State)>, Fault> {
+    let (mut found, own_digits) = (Vec::new(), scope_digits(scope));
+    for (name, entry) in tx.store.all::<OpenEntry>(RowKind::Open, &digest::scope_prefix(scope))? {
+        let Some(state) = entry.unsettled else { continue };
+        let (digits, tool) = match entry.of {
+            Some(of) => of,
+            None => {
+                tx.store.require(RowKind::Write, &id_in(&name)).map(|it: Write| (scope_digits(&it.scope), it.tool))?
+            }
+        };
+        found.extend((digits == own_digits).then_some((tool, state)));
+    }
+    Ok(found)
 }
 
 /// The writes that may be open and have this `Write::kin`.

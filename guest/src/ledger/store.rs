@@ -11,9 +11,10 @@ use crate::ledger::row_kind::RowKind;
 /// Starts every value. A row with another version was stored by a later release, and stops the hook that meets it.
 const FORMAT: &str = "1:";
 
-const SCAN_PAGE: u32 = 256;
+/// Each further page of a scan is eight times as long, up to the second number.
+const SCAN_PAGES: (u32, u32) = (256, 16_384);
 
-const MAX_ABSENT: usize = 16;
+const MAX_KNOWN: usize = 16;
 
 /// Room for most rows, so that writing one moves nothing.
 const USUAL_ROW_BYTES: usize = 1024;
@@ -48,30 +49,28 @@ impl fmt::Display for Fault {
 pub struct Store<'a> {
     ledger: &'a mut dyn Ledger,
     changes: BTreeMap<String, Option<String>>,
-    /// Keys that the ledger was found not to have. A hook looks for several missing rows twice, and this saves the
-    /// second trip to the host.
-    absent: Vec<String>,
+    /// What the ledger gave for the rows that a hook reads twice: missing ones, a tool's contracts and a task. This saves
+    /// the second trip to the host.
+    known: Vec<(String, Option<String>)>,
     events: Vec<String>,
     flush: bool,
 }
 
 impl<'a> Store<'a> {
     pub fn new(ledger: &'a mut dyn Ledger) -> Self {
-        Store { ledger, changes: BTreeMap::new(), absent: Vec::new(), events: Vec::new(), flush: false }
+        Store { ledger, changes: BTreeMap::new(), known: Vec::new(), events: Vec::new(), flush: false }
     }
 
     pub(super) fn text(&mut self, kind: RowKind, name: &str) -> Result<Option<String>, Fault> {
         let key = kind.key(name);
-        let row = match self.changes.get(&key) {
-            Some(changed) => changed.clone(),
-            None if self.absent.contains(&key) => return Ok(None),
-            None => self.ledger.get(&key),
-        };
-        let Some(row) = row else {
-            self.absent.extend((self.absent.len() < MAX_ABSENT).then_some(key));
-            return Ok(None);
-        };
-        payload(&key, row).map(Some)
+        let known = || self.known.iter().find(|(known, _)| *known == key).map(|(_, row)| row);
+        let row = self.changes.get(&key).or_else(known).cloned().unwrap_or_else(|| {
+            let row = self.ledger.get(&key);
+            let is_read_again = row.is_none() || matches!(kind, RowKind::ContractsOfTool | RowKind::Task);
+            self.known.extend((is_read_again && self.known.len() < MAX_KNOWN).then(|| (key.clone(), row.clone())));
+            row
+        });
+        row.map(|row| payload(&key, row)).transpose()
     }
 
     pub(super) fn required_text(&mut self, kind: RowKind, name: &str) -> Result<String, Fault> {
@@ -105,10 +104,11 @@ impl<'a> Store<'a> {
     }
 
     pub(super) fn all<T: DeserializeOwned>(&mut self, kind: RowKind, prefix: &str) -> Result<Vec<(String, T)>, Fault> {
-        let mut rows: Vec<(String, T)> = Vec::new();
+        let (mut rows, mut limit) = (Vec::<(String, T)>::new(), SCAN_PAGES.0);
         loop {
-            let page = self.page(kind, prefix, rows.last().map(|(name, _)| name.as_str()), SCAN_PAGE)?;
-            let is_last = page.len() < SCAN_PAGE as usize;
+            let page = self.page(kind, prefix, rows.last().map(|(name, _)| name.as_str()), limit)?;
+            let is_last = page.len() < limit as usize;
+            limit = (limit * 8).min(SCAN_PAGES.1);
             rows.extend(page);
             if is_last {
                 return Ok(rows);
@@ -117,18 +117,27 @@ impl<'a> Store<'a> {
     }
 
     pub(super) fn put_text(&mut self, kind: RowKind, name: &str, text: &str) {
-        self.changes.insert(kind.key(name), Some([FORMAT, text].concat()));
+        *self.changed(kind, name) = Some([FORMAT, text].concat());
     }
 
     pub(super) fn put<T: Serialize>(&mut self, kind: RowKind, name: &str, value: &T) {
+        self.put_and_show(kind, name, value);
+    }
+
+    /// Gives the text that a read of the row will give.
+    pub(super) fn put_and_show<T: Serialize>(&mut self, kind: RowKind, name: &str, value: &T) -> &str {
         let mut row = String::with_capacity(USUAL_ROW_BYTES);
         row.push_str(FORMAT);
         crate::base::to_json::append(&mut row, value);
-        self.changes.insert(kind.key(name), Some(row));
+        self.changed(kind, name).insert(row).get(FORMAT.len()..).unwrap_or_default()
+    }
+
+    fn changed(&mut self, kind: RowKind, name: &str) -> &mut Option<String> {
+        self.changes.entry(kind.key(name)).or_default()
     }
 
     pub(super) fn delete(&mut self, kind: RowKind, name: &str) {
-        self.changes.insert(kind.key(name), None);
+        *self.changed(kind, name) = None;
     }
 
     pub(super) fn discard(&mut self) {

@@ -1,16 +1,18 @@
 //! Loads and saves writes. Saving one keeps every index of writes true.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::base::ids::WriteId;
-use crate::base::order::Order;
-use crate::base::{digest, json};
+use crate::base::order::{Gather, Order};
+use crate::base::{digest, folded};
 use crate::call::outgoing::SentWrite;
 use crate::ledger::row_kind::{RowKind, id_in};
-use crate::ledger::store::{Fault, damaged};
+use crate::ledger::store::{Fault, damaged, decode};
 use crate::ledger::tx::Tx;
 use crate::ledger::{contracts, counts, due, log, open, retried, tokens, twin_index};
 use crate::record::index::OpenEntry;
@@ -18,8 +20,22 @@ use crate::record::loaded::LoadedWrite;
 use crate::record::ticket::CallOrigin;
 use crate::record::write::{State, Write};
 
+/// The longest row that `LAST_SAVED` keeps.
+const MAX_KEPT_BYTES: usize = 4096;
+
+thread_local! {
+    /// A call's next hook loads the write that this one saved, and a copy costs a tenth of parsing it. It is used only
+    /// if the ledger gives the same text, so no decision depends on it.
+    static LAST_SAVED: RefCell<Option<(String, Write)>> = const { RefCell::new(None) };
+}
+
+fn parse(tx: &mut Tx, id: &WriteId, row: &str) -> Result<LoadedWrite, Fault> {
+    let saved = LAST_SAVED.with_borrow_mut(|last| last.take_if(|(text, _)| text == row));
+    with_contract(tx, saved.map_or_else(|| decode(RowKind::Write, id, row), |(_, write)| Ok(write))?)
+}
+
 pub fn find(tx: &mut Tx, id: &WriteId) -> Result<Option<LoadedWrite>, Fault> {
-    tx.store.get(RowKind::Write, id)?.map(|write| with_contract(tx, write)).transpose()
+    tx.store.text(RowKind::Write, id)?.map(|row| parse(tx, id, &row)).transpose()
 }
 
 /// For an id that somebody typed.
@@ -32,8 +48,8 @@ pub fn exists(tx: &mut Tx, id: &WriteId) -> Result<bool, Fault> {
 }
 
 pub fn load(tx: &mut Tx, id: &WriteId) -> Result<LoadedWrite, Fault> {
-    let write = tx.store.require(RowKind::Write, id)?;
-    with_contract(tx, write)
+    let row = tx.store.required_text(RowKind::Write, id)?;
+    parse(tx, id, &row)
 }
 
 /// Completes a write that was read from the ledger, and notes its index rows so that `save` changes only those that
@@ -45,7 +61,7 @@ pub fn with_contract(tx: &mut Tx, write: Write) -> Result<LoadedWrite, Fault> {
     if !loaded.is_open(tx.now) && !loaded.write.callers.is_empty() {
         // It may have closed just by growing old, which leaves its row among the open writes. This entry equals no real
         // one, so the next `save` sees a difference and corrects the row.
-        stored.open = Some(OpenEntry { from: None, until: Some(0), unsettled: None, filed: false });
+        stored.open = Some(OpenEntry { from: None, until: Some(0), unsettled: None, filed: false, of: None });
     }
     loaded.stored = Some(stored);
     Ok(loaded)
@@ -64,7 +80,7 @@ pub fn args(tx: &mut Tx, loaded: &mut LoadedWrite) -> Result<Rc<Value>, Fault> {
     let args = match loaded.args.take() {
         Some(args) => args,
         None => {
-            let parsed = json::parse_checked(&args_text(tx, loaded)?);
+            let parsed = folded::parse_checked(&args_text(tx, loaded)?);
             Rc::new(parsed.map_err(|_| damaged(RowKind::Args, &loaded.write.content_name()))?)
         }
     };
@@ -94,7 +110,8 @@ pub fn save(tx: &mut Tx, loaded: &mut LoadedWrite) -> Result<(), Fault> {
         twin_index::add(tx, &loaded.write)?;
     }
     let write = &loaded.write;
-    tx.store.put(RowKind::Write, &write.id, write);
+    let row = tx.store.put_and_show(RowKind::Write, &write.id, write);
+    LAST_SAVED.set((row.len() <= MAX_KEPT_BYTES && indexed.open.is_some()).then(|| (row.to_owned(), write.clone())));
     if stored.as_ref().and_then(|stored| stored.open.as_ref()) != indexed.open.as_ref() {
         open::index(tx, write, indexed.open.as_ref());
     }
@@ -127,31 +144,42 @@ fn mark_undone(tx: &mut Tx, id: &WriteId, undo: &Write) -> Result<(), Fault> {
     save(tx, &mut loaded)
 }
 
+/// The oldest first.
 pub fn all_in_scope(tx: &mut Tx, scope: &str) -> Result<Vec<LoadedWrite>, Fault> {
-    in_index(tx, RowKind::Write, scope)
+    let rows = tx.store.all::<IgnoredAny>(RowKind::Write, &digest::scope_prefix(scope))?;
+    load_of_scope(tx, scope, rows.iter().map(|(name, _)| id_in(name)).collect())
 }
 
-/// The writes that the scope's certificate must name, although they may be closed.
-pub fn flagged_in_scope(tx: &mut Tx, scope: &str) -> Result<Vec<LoadedWrite>, Fault> {
-    in_index(tx, RowKind::Flagged, scope)
-}
-
-/// The writes that a scope's callers may still have to do with: its own open ones, and those of other scopes
-/// that they have met.
-pub fn of_concern(tx: &mut Tx, scope: &str) -> Result<Vec<LoadedWrite>, Fault> {
-    let mut loaded_writes = in_index(tx, RowKind::Open, scope)?;
-    for (name, ()) in tx.store.all(RowKind::LinkedWrite, &digest::scope_name(scope))? {
-        loaded_writes.push(load(tx, &id_in(&name))?);
+/// The scope's own writes that these indexes name, the oldest first. After them come the writes of other scopes that
+/// its callers have met, and those in `also`. If that makes more than `at_most`, it gives nothing and loads none.
+pub fn of_concern(
+    tx: &mut Tx,
+    scope: &str,
+    indexes: &[Among],
+    also: &[&WriteId],
+    at_most: usize,
+) -> Result<Option<Vec<LoadedWrite>>, Fault> {
+    let limit = u32::try_from(at_most + 1).unwrap_or(u32::MAX);
+    let linked = tx.store.page::<()>(RowKind::LinkedWrite, &digest::scope_name(scope), None, limit)?;
+    let others: BTreeSet<_> = linked.iter().map(|(name, ())| id_in(name)).chain(also.iter().copied().cloned()).gather();
+    let (mut seen, mut own) = (others.clone(), Vec::new());
+    for among in indexes {
+        let ids = page_of_ids(tx, Some(scope), *among, None, limit)?.into_iter().map(|(_, id)| id);
+        own.extend(ids.filter(|id| seen.insert(id.clone())));
     }
-    Ok(loaded_writes)
+    if seen.len() > at_most {
+        return Ok(None);
+    }
+    let mut loaded_writes = load_of_scope(tx, scope, own)?;
+    for id in &others {
+        loaded_writes.push(load(tx, id)?);
+    }
+    Ok(Some(loaded_writes))
 }
 
-/// The writes of a scope that an index names.
-fn in_index(tx: &mut Tx, index: RowKind, scope: &str) -> Result<Vec<LoadedWrite>, Fault> {
-    let mut loaded_writes = Vec::new();
-    for (name, _) in tx.store.all::<serde::de::IgnoredAny>(index, &digest::scope_prefix(scope))? {
-        loaded_writes.push(load(tx, &id_in(&name))?);
-    }
+/// Leaves out the writes of a scope that only shares this one's prefix.
+fn load_of_scope(tx: &mut Tx, scope: &str, ids: Vec<WriteId>) -> Result<Vec<LoadedWrite>, Fault> {
+    let mut loaded_writes = ids.iter().map(|id| load(tx, id)).collect::<Result<Vec<_>, _>>()?;
     loaded_writes.retain(|loaded| loaded.write.scope == scope);
     loaded_writes.order_by_key(|loaded| loaded.write.created_at);
     Ok(loaded_writes)
@@ -194,6 +222,10 @@ pub fn link(tx: &mut Tx, scope: &str, id: &WriteId) {
     let scope = digest::scope_name(scope);
     tx.store.put(RowKind::LinkedWrite, &format!("{scope}/{id}"), &());
     tx.store.put(RowKind::LinkedScope, &format!("{id}/{scope}"), &());
+}
+
+pub fn has_met_another_scopes(tx: &mut Tx, scope: &str) -> Result<bool, Fault> {
+    Ok(!tx.store.page::<()>(RowKind::LinkedWrite, &digest::scope_name(scope), None, 1)?.is_empty())
 }
 
 /// Whether a call of another scope has met the write.

@@ -19,7 +19,7 @@ pub struct Attempt {
     /// the service.
     #[serde(default, skip_serializing_if = "is_default")]
     pub key: Option<u32>,
-    /// The elements of a batch that it held, if not all.
+    /// The elements of a batch that it held, in order, if not all.
     #[serde(default, skip_serializing_if = "is_default")]
     pub items: Option<Vec<usize>>,
     pub license: License,
@@ -179,6 +179,6 @@ impl Attempt {
 
     /// Whether it carried this element of the batch.
     pub fn holds(&self, item: usize) -> bool {
-        self.items.as_ref().is_none_or(|items| items.contains(&item))
+        self.items.as_ref().is_none_or(|items| items.binary_search(&item).is_ok())
     }
 }

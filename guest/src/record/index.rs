@@ -35,6 +35,10 @@ pub struct OpenEntry {
     /// The write has its rows in `ledger::tokens` and `ledger::due`, so a search of the open writes need not load it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub filed: bool,
+    /// More digits of its scope's digest than its id has, and its tool, so that a count need not load it. Only
+    /// `ledger::open` sets this, and a row from an earlier release lacks it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub of: Option<(String, String)>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -42,9 +46,6 @@ pub struct ToolCounts {
     pub tool: String,
     pub states: BTreeMap<State, u64>,
 }
-
-/// A scope's writes by tool and state.
-pub type Counts = BTreeMap<String, BTreeMap<State, u64>>;
 
 #[derive(Serialize, Deserialize)]
 pub struct Halt {

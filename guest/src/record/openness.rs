@@ -6,7 +6,7 @@ use crate::record::index::{Indexed, OpenEntry, RetriedEntry};
 use crate::record::loaded::LoadedWrite;
 use crate::record::write::State;
 
-const DAY_MS: u64 = 24 * 60 * 60 * 1000;
+pub const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 
 pub const DEFAULT_RETENTION_MS: u64 = 30 * DAY_MS;
 
@@ -98,6 +98,7 @@ impl LoadedWrite {
             until: (from == Some(0)).then(|| self.retried_until()),
             unsettled: Some(write.state()).filter(|state| !state.is_settled()),
             filed: write.filed.is_some(),
+            of: None,
         });
         let flagged = write.has_anomalies()
             || write.was_released_by_agent()

@@ -50,6 +50,11 @@ impl fmt::Display for State {
 }
 
 impl State {
+    pub const ALL: [State; 10] = {
+        use State::*;
+        [Waiting, Rejected, InFlight, Suspended, Unknown, Partial, Applied, NotApplied, Failed, Undone]
+    };
+
     pub fn may_have_happened(self) -> bool {
         matches!(self, State::InFlight | State::Unknown | State::Partial | State::Applied | State::Undone)
     }

@@ -5,9 +5,9 @@ use std::fmt;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::base::json;
 use crate::base::spelling::spell;
 use crate::base::wit::{Body, Outcome, OutcomeKind, Step};
+use crate::base::{folded, json};
 use crate::call::result;
 use crate::call::state::CallState;
 use crate::ledger::results;
@@ -144,8 +144,9 @@ pub fn to_lookup(tx: &mut Tx, gate: &GateOptions, call: &CallState) -> Result<St
         Some((ResultSource::Returned, value)) if gate.protocol == Protocol::Mcp => {
             let outcome = Outcome { kind: OutcomeKind::Returned, value, lossy: false };
             let is_structured = json::member(&outcome.value, "structuredContent").is_some();
-            let mut view = result::view(&outcome, &Value::Null, depth);
-            view.get_mut(if is_structured { "json" } else { "text" }).map(Value::take)
+            let view = result::view(&outcome, &Value::Null, depth);
+            view.get(if is_structured { "json" } else { "text" })
+                .and_then(|it| json::parse_checked(&folded::text(it)).ok())
         }
         Some((ResultSource::Returned | ResultSource::ReadBack, value)) => json::parse(&value, depth).ok(),
         _ => None,

@@ -30,7 +30,7 @@ pub fn for_people(tx: &Tx, loaded: &LoadedWrite) -> Members {
         .with("tenant", &write.tenant)
 }
 
-fn members(tx: &Tx, loaded: &LoadedWrite) -> Members {
+pub fn members(tx: &Tx, loaded: &LoadedWrite) -> Members {
     let LoadedWrite { write, contract, .. } = loaded;
     let approval = write.approval.as_ref().filter(|_| !write.is_erased()).map(|approval| {
         let answer = approval.answer.as_ref();

@@ -1,25 +1,29 @@
 //! The one check that every send passes, resends included: halt switch, rules, task, deadline and approval.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 
 use crate::base::order::Gather;
 use crate::call::redact;
 use crate::call::state::CallState;
 use crate::expr::Vars;
+use crate::ledger::counts::Counts;
 use crate::ledger::flush::FlushCause;
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
-use crate::ledger::{counts, flush, halts, writes};
+use crate::ledger::{flush, halts, writes};
 use crate::policy::{Rule, Then};
-use crate::record::index::Counts;
 use crate::record::reply::Code;
-use crate::record::write::Approval;
+use crate::record::write::{Approval, State};
 use crate::report::notice;
 use crate::rules::admission::{Admission, Permit};
 use crate::rules::task;
 
 /// An approver is shown arguments up to this size whole.
 const QUESTION_ARGS_BYTES: usize = 4096;
+
+/// What each call of `writes` takes from its expression's budget, besides the names that it compares.
+const STEPS_PER_COUNT: usize = 10;
 
 pub fn send(tx: &mut Tx, call: &mut CallState) -> Result<Admission, Fault> {
     if call.loaded.write.is_erased() {
@@ -41,11 +45,9 @@ pub fn send(tx: &mut Tx, call: &mut CallState) -> Result<Admission, Fault> {
     let mut asking = Vec::new();
     if !policy.rules().is_empty() {
         let (args, context) = (writes::args(tx, &mut call.loaded)?, call.ticket.origin.context());
-        let needs_counts = policy.rules().iter().any(|rule| rule.when.uses("writes"));
-        let counts = if needs_counts { counts::without(tx, &call.loaded)? } else { Counts::new() };
         let subject = call.loaded.write.subject(&args);
         let vars = subject.vars().json("context", &context).time("now", tx.now);
-        for (rule, failed) in fired(policy.rules().iter(), vars, counts) {
+        for (rule, failed) in fired(tx, policy.rules().iter(), vars, Counts::without(&call.loaded))? {
             if rule.then == Then::Deny {
                 call.note("rule", rule.name.as_str());
                 return Ok(Admission::Stop(Code::Denied, notice::refusal::denied_by(rule, failed)));
@@ -116,16 +118,25 @@ fn check_approval(
 
 /// The rules that fire, each with whether its expression failed. A failure counts as firing, so that a broken rule lets
 /// nothing through.
-pub fn fired<'r>(rules: impl Iterator<Item = &'r Rule>, vars: Vars, counts: Counts) -> Vec<(&'r Rule, bool)> {
-    let spelled = |states: BTreeMap<_, u64>| {
-        states.into_iter().map(|(state, count)| (ToString::to_string(&state), count)).gather()
+pub fn fired<'r>(
+    tx: &mut Tx,
+    rules: impl Iterator<Item = &'r Rule>,
+    vars: Vars,
+    counts: Counts,
+) -> Result<Vec<(&'r Rule, bool)>, Fault> {
+    let counter = RefCell::new((tx, counts, None));
+    let count = |tools: &str, states: &[&str]| {
+        let (tx, counts, fault) = &mut *counter.borrow_mut();
+        let states: Vec<_> = State::ALL.into_iter().filter(|it| states.contains(&it.to_string().as_str())).collect();
+        let count = counts.count(tx, tools, &|state| states.contains(&state)).map_err(|it| *fault = Some(it)).ok()?;
+        Some((count, STEPS_PER_COUNT + counts.tools_compared()))
     };
-    let counts: BTreeMap<String, BTreeMap<String, u64>> =
-        counts.into_iter().map(|(tool, states)| (tool, spelled(states))).gather();
-    let vars = vars.counts(&counts);
+    let vars = vars.counts(&count);
     let fire = |rule: &'r Rule| match rule.when.test(&vars) {
         Ok(fires) => fires.then_some((rule, false)),
         Err(_) => Some((rule, true)),
     };
-    rules.filter_map(fire).collect()
+    let fired = rules.filter_map(fire).collect();
+    let fault = counter.borrow_mut().2.take();
+    fault.map_or(Ok(fired), Err)
 }

@@ -1,11 +1,13 @@
 //! Which of the records that a read-back matched are this write's?
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
 use crate::base::ids::WriteId;
 use crate::base::json;
+use crate::base::order::Gather;
 use crate::call::fingerprint::{fingerprints, fingerprints_of_read};
 use crate::call::outgoing::SentWrite;
 use crate::call::{outgoing, provenance};
@@ -52,6 +54,8 @@ pub fn findings(tx: &mut Tx, loaded: &mut LoadedWrite, sent: &SentWrite, scan: &
         of_read = fingerprints_of_read(loaded, read_back, args);
     }
     let write = &loaded.write;
+    let twins: Vec<(_, BTreeSet<_>)> = twins.iter().map(|twin| (twin, twin.items.iter().gather())).collect();
+    let mut known_rivals = BTreeMap::new();
     let mut findings = vec![Finding::Unclear; fingerprints.len()];
     for ((fingerprint, _), members) in groups {
         let Some((leader, records)) = members.first().and_then(|leader| Some((*leader, scan.records.get(*leader)?)))
@@ -59,14 +63,13 @@ pub fn findings(tx: &mut Tx, loaded: &mut LoadedWrite, sent: &SentWrite, scan: &
             continue;
         };
         let before = write.baseline.as_ref().and_then(|baseline| baseline.records.get(leader));
-        let could_hold_it = |twin: &&Write| {
-            twin.contract_digest != write.contract_digest
-                || write.items.get(leader).is_none_or(|item| twin.items.contains(item))
-        };
+        let could_hold_it = twins.iter().filter(|(twin, items)| {
+            twin.contract_digest != write.contract_digest || write.items.get(leader).is_none_or(|it| items.contains(it))
+        });
         let rivals = match of_read.get(leader).filter(|_| !records.is_empty()) {
             Some(of_read) => {
                 let filed = filed_under(tx, loaded, args, [fingerprint, of_read], scan.is_state_check)?;
-                rivals(tx, loaded, read_back, scan, filed, twins.iter().filter(could_hold_it))?
+                rivals(tx, loaded, read_back, scan, filed, could_hold_it.map(|(twin, _)| *twin), &mut known_rivals)?
             }
             None => 0,
         };
@@ -116,7 +119,7 @@ fn alike_under_other_contracts(
     if contracts::of_tool(tx, &write.server, &write.tool)?.iter().all(|digest| *digest == in_use) {
         return Ok(Vec::new());
     }
-    let mut alike = Vec::new();
+    let (mut alike, own): (_, BTreeSet<_>) = (Vec::new(), own.iter().gather());
     for other in writes::with_same_prefix(tx, write, MAX_RIVALS)? {
         if (&other.server, &other.tool) == (&write.server, &write.tool)
             && other.contract_digest != in_use
@@ -185,9 +188,11 @@ fn filed_under(
 /// Only a single write of the same tool and contract can be compared argument by argument.
 fn is_told_apart(tx: &mut Tx, loaded: &LoadedWrite, args: &Value, other: &WriteId) -> Result<bool, Fault> {
     let LoadedWrite { write, contract, .. } = loaded;
+    if contract.items.is_some() {
+        return Ok(false);
+    }
     let is_comparable = |other: &LoadedWrite| {
-        contract.items.is_none()
-            && !other.write.is_erased()
+        !other.write.is_erased()
             && other.write.tool == write.tool
             && other.write.contract_digest == write.contract_digest
     };
@@ -197,7 +202,8 @@ fn is_told_apart(tx: &mut Tx, loaded: &LoadedWrite, args: &Value, other: &WriteI
     }
 }
 
-/// How many records other writes, of any scope, could have put where this read-back looks.
+/// How many records other writes, of any scope, could have put where this read-back looks. `known` keeps them
+/// loaded from one item to the next, since a batch's row is as long as the batch.
 fn rivals<'w>(
     tx: &mut Tx,
     loaded: &LoadedWrite,
@@ -205,6 +211,7 @@ fn rivals<'w>(
     scan: &Scan,
     Copies { mut copies, pruned }: Copies,
     twins: impl Iterator<Item = &'w Write>,
+    known: &mut BTreeMap<WriteId, Option<LoadedWrite>>,
 ) -> Result<usize, Fault> {
     let LoadedWrite { write, contract, .. } = loaded;
     if copies.len() + usize::from(pruned > 0) >= MAX_RIVALS as usize {
@@ -242,12 +249,19 @@ fn rivals<'w>(
     let counts_pruned = accounted_until.is_none();
     let mut rivals = if counts_pruned { pruned } else { 0 };
     for (id, copies) in copies {
+        let rival = match known.entry(id) {
+            Entry::Occupied(place) => place.into_mut(),
+            Entry::Vacant(place) => {
+                let found = writes::find(tx, place.key())?;
+                place.insert(found)
+            }
+        };
         // When release 0.1.0 prunes a write, it leaves the row under the fingerprint of the read.
-        let Some(rival) = writes::find(tx, &id)? else {
+        let Some(rival) = rival else {
             rivals += if counts_pruned { copies } else { 0 };
             continue;
         };
-        let is_ruled_out = is_accounted_for(&rival.write) || is_too_late(&rival.write) || checks_another_state(&rival);
+        let is_ruled_out = is_accounted_for(&rival.write) || is_too_late(&rival.write) || checks_another_state(rival);
         if rival.write.state().may_have_happened() && !is_ruled_out {
             rivals += copies + rival.write.anomalies.duplicates;
         }
@@ -256,7 +270,8 @@ fn rivals<'w>(
 }
 
 fn is_within(records: &[String], before: &[String]) -> bool {
-    records.len() <= before.len() && records.iter().all(|record| before.contains(record))
+    let known: BTreeSet<_> = before.iter().gather();
+    records.len() <= before.len() && records.iter().all(|record| known.contains(record))
 }
 
 /// The records that a group of items, or one write, all match.

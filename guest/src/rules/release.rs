@@ -32,7 +32,9 @@ impl Ruling {
     /// Whether it says that the write, or some item of it, did not happen, so that this may be sent again.
     pub fn lets_resend(&self, write: &Write) -> bool {
         let leaves_out = |items: &Vec<usize>| {
-            (0..write.items.len()).any(|item| !items.contains(&item) && !write.applied_items.contains(&item))
+            let mut applied = write.applied_items.clone();
+            applied.extend(items);
+            (0..write.items.len()).any(|item| !applied.contains(&item))
         };
         self.outcome == Claim::NotApplied || self.items.as_ref().is_some_and(leaves_out)
     }

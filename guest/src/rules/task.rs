@@ -1,12 +1,14 @@
 //! Does the scope's task have room, time and budget for this write?
 
+use crate::ledger::counts::Counts;
+use crate::ledger::obligations::Bound;
 use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
-use crate::ledger::{counts, tasks, writes};
+use crate::ledger::{tasks, writes};
 use crate::record::attempt::AttemptStatus;
 use crate::record::loaded::LoadedWrite;
 use crate::record::reply::Code;
-use crate::record::task::{Obligation, Task};
+use crate::record::task::Task;
 use crate::record::write::{CallerStatus, State, Write};
 use crate::report::notice;
 use crate::report::reply::Obstacle;
@@ -49,14 +51,13 @@ pub fn admit(
     }
     if loaded.write.undoes.is_none() {
         if let Some(budget) = task.spec.max_writes.filter(|_| !loaded.write.state().may_have_happened()) {
-            let counts =
-                if scope == loaded.write.scope { counts::without(tx, loaded)? } else { counts::of_scope(tx, scope)? };
-            let made = counts.values().flatten().filter(|(state, _)| state.may_have_happened()).map(|(_, count)| count);
-            if made.sum::<u64>() >= budget {
+            let mut counts =
+                if scope == loaded.write.scope { Counts::without(loaded) } else { Counts::of_scope(scope) };
+            if counts.count(tx, "*", &State::may_have_happened)? >= budget {
                 return stop(Code::OverBudget, format!("the task's budget of writes ({budget}) is spent"));
             }
         }
-        if let Some(objection) = check_obligations(tx, &mut task, loaded)? {
+        if let Some(objection) = check_obligations(tx, scope, &mut task, loaded)? {
             return Ok(Some(objection));
         }
     }
@@ -66,17 +67,21 @@ pub fn admit(
 
 /// Binds the write to an obligation that it matches. It objects if all of those are full, or if an obligation that must
 /// come first is not done.
-fn check_obligations(tx: &mut Tx, task: &mut Task, loaded: &mut LoadedWrite) -> Result<Option<Admission>, Fault> {
+fn check_obligations(
+    tx: &mut Tx,
+    scope: &str,
+    task: &mut Task,
+    loaded: &mut LoadedWrite,
+) -> Result<Option<Admission>, Fault> {
     let (matched, undecided) = obligations_of(tx, task, loaded)?;
     let bound_to = task.bound.iter().position(|writes| writes.contains(&loaded.write.id));
     let own = match bound_to.filter(|_| loaded.write.state().may_have_happened()) {
         Some(index) => Some(index),
-        None => with_room(tx, task, &matched, &loaded.write)?,
+        None => with_room(tx, scope, task, &matched, &loaded.write)?,
     };
-    if let (None, Some(full)) = (own, matched.first()) {
-        let taken = tasks::writes_for(tx, task, *full)?.into_iter().rfind(|other| other.write.state().may_stand());
-        let name = task.spec.obligations.get(*full).map_or("", |obligation| &obligation.name);
-        let reason = notice::refusal::obligation_taken(tx, name, taken.as_ref());
+    if let (None, Some(full)) = (own, matched.first().and_then(|index| Bound::to(scope, task, *index))) {
+        let taken = full.last_standing(tx)?;
+        let reason = notice::refusal::obligation_taken(tx, &full.obligation.name, taken.as_ref());
         return Ok(Some(Admission::Blocked(Obstacle {
             reason,
             write: taken.map(Box::new),
@@ -88,12 +93,10 @@ fn check_obligations(tx: &mut Tx, task: &mut Task, loaded: &mut LoadedWrite) -> 
     // whatever that obligation comes after, in case it is that obligation's write.
     let ordered = own.iter().chain(&undecided).filter_map(|index| task.spec.obligations.get(*index));
     for name in ordered.flat_map(|obligation| &obligation.after) {
-        let Some((index, earlier)) =
-            task.spec.obligations.iter().enumerate().find(|(_, earlier)| earlier.name == *name)
-        else {
-            continue;
-        };
-        if let Some(objection) = objection_from(tx, task, index, earlier)? {
+        let index = task.spec.obligations.iter().position(|earlier| earlier.name == *name);
+        if let Some(earlier) = index.and_then(|index| Bound::to(scope, task, index))
+            && let Some(objection) = objection_from(tx, &earlier)?
+        {
             return Ok(Some(objection));
         }
     }
@@ -105,23 +108,22 @@ fn check_obligations(tx: &mut Tx, task: &mut Task, loaded: &mut LoadedWrite) -> 
 
 /// Objects unless the obligation `earlier` is met, and none of its writes or their undos is unfinished or has an
 /// anomaly that no person has seen.
-fn objection_from(tx: &mut Tx, task: &Task, index: usize, earlier: &Obligation) -> Result<Option<Admission>, Fault> {
-    let loaded_writes = tasks::writes_for(tx, task, index)?;
-    let met = loaded_writes.iter().filter(|loaded| loaded.write.state() == State::Applied).count() as u64;
+fn objection_from(tx: &mut Tx, earlier: &Bound) -> Result<Option<Admission>, Fault> {
+    let loaded_writes = earlier.of_concern(tx)?;
     let undos = loaded_writes.iter().filter_map(|loaded| loaded.write.undo.as_ref()).map(|undo| writes::load(tx, undo));
     let undos = undos.collect::<Result<Vec<_>, _>>()?;
     let in_the_way = loaded_writes.into_iter().chain(undos).find(|LoadedWrite { write, .. }| {
         matches!(write.state(), State::InFlight | State::Unknown | State::Partial)
             || (write.has_anomalies() && !write.anomalies.acknowledged)
     });
-    if in_the_way.is_none() && met >= earlier.count {
+    if in_the_way.is_none() && earlier.has(tx, earlier.obligation.count, |state| state == State::Applied, None)? {
         return Ok(None);
     }
     let is_running = |LoadedWrite { write, .. }: &LoadedWrite| {
         write.state() == State::InFlight && write.callers.iter().all(|caller| caller.status != CallerStatus::Gone)
     };
     Ok(Some(Admission::Blocked(Obstacle {
-        reason: notice::refusal::comes_after(tx, &earlier.name, in_the_way.as_ref()),
+        reason: notice::refusal::comes_after(tx, &earlier.obligation.name, in_the_way.as_ref()),
         is_repeated: false,
         is_in_flight: in_the_way.as_ref().is_some_and(is_running),
         write: in_the_way.map(Box::new),
@@ -148,11 +150,17 @@ fn obligations_of(tx: &mut Tx, task: &Task, loaded: &mut LoadedWrite) -> Result<
 }
 
 /// The first of these obligations that other writes have not filled.
-fn with_room(tx: &mut Tx, task: &Task, obligations: &[usize], write: &Write) -> Result<Option<usize>, Fault> {
+fn with_room(
+    tx: &mut Tx,
+    scope: &str,
+    task: &Task,
+    obligations: &[usize],
+    write: &Write,
+) -> Result<Option<usize>, Fault> {
     for index in obligations {
-        let others = tasks::writes_for(tx, task, *index)?;
-        let taken = others.iter().filter(|other| other.write.id != write.id && other.write.state().may_stand()).count();
-        if task.spec.obligations.get(*index).is_some_and(|obligation| (taken as u64) < obligation.count) {
+        if let Some(bound) = Bound::to(scope, task, *index)
+            && (bound.is_short() || !bound.has(tx, bound.obligation.count, State::may_stand, Some(&write.id))?)
+        {
             return Ok(Some(*index));
         }
     }
@@ -165,26 +173,29 @@ pub fn unfinished_in_its_place(tx: &mut Tx, loaded: &mut LoadedWrite) -> Result<
     let Some(task) = tasks::of_scope(tx, &loaded.write.scope)? else { return Ok(None) };
     let (matched, _) = obligations_of(tx, &task, loaded)?;
     let mut unfinished = None;
-    for (index, obligation) in task.spec.obligations.iter().enumerate().filter(|(index, _)| matched.contains(index)) {
-        let mut bound = tasks::writes_for(tx, &task, index)?;
-        bound.retain(|other| other.write.state().may_stand() || other.write.is_owed());
-        if (bound.len() as u64) < obligation.count {
+    for bound in matched.into_iter().filter_map(|index| Bound::to(&loaded.write.scope, &task, index)) {
+        if bound.is_short() {
+            return Ok(None);
+        }
+        let mut concerns = bound.of_concern(tx)?;
+        let owed = concerns.iter().filter(|other| other.write.is_owed()).count() as u64;
+        if !bound.has(tx, bound.obligation.count.saturating_sub(owed), State::may_stand, None)? {
             return Ok(None);
         }
         let is_left_unknown =
             |LoadedWrite { write, contract, .. }: &LoadedWrite| write.shown_state(contract, tx.now) == State::Unknown;
-        let owed = bound.iter().rposition(|other| other.write.is_owed());
-        let found = owed.or(bound.iter().rposition(is_left_unknown));
-        unfinished = unfinished.or(found.map(|found| bound.swap_remove(found)));
+        let owed = concerns.iter().rposition(|other| other.write.is_owed());
+        let found = owed.or(concerns.iter().rposition(is_left_unknown));
+        unfinished = unfinished.or(found.map(|found| concerns.swap_remove(found)));
     }
     Ok(unfinished)
 }
 
 /// Counts an existing write towards an obligation that it matches, if there is one. It prefers one with room, but binds
 /// the write even to a full one, so that the certificate shows the excess.
-pub fn bind_if_it_matches(tx: &mut Tx, task: &mut Task, loaded: &mut LoadedWrite) -> Result<(), Fault> {
+pub fn bind_if_it_matches(tx: &mut Tx, scope: &str, task: &mut Task, loaded: &mut LoadedWrite) -> Result<(), Fault> {
     let (matched, _) = obligations_of(tx, task, loaded)?;
-    if let Some(index) = with_room(tx, task, &matched, &loaded.write)?.or(matched.first().copied()) {
+    if let Some(index) = with_room(tx, scope, task, &matched, &loaded.write)?.or(matched.first().copied()) {
         task.bind(index, &loaded.write.id);
     }
     Ok(())
@@ -197,7 +208,7 @@ pub fn link_to_scope(tx: &mut Tx, scope: &str, loaded: &mut LoadedWrite) -> Resu
     }
     writes::link(tx, scope, &loaded.write.id);
     if let Some(mut task) = tasks::of_scope(tx, scope)? {
-        bind_if_it_matches(tx, &mut task, loaded)?;
+        bind_if_it_matches(tx, scope, &mut task, loaded)?;
         tasks::save(tx, scope, &task);
     }
     Ok(())

@@ -212,8 +212,18 @@ impl<'t> Comparison<'t> {
         let is_swapped = later.len() < earlier.len();
         let (shorter, longer) = if is_swapped { (later, earlier) } else { (earlier, later) };
         self.is_loose |= earlier.len() != later.len();
-        let [texts, others] = [shorter, longer].map(|elements| elements.iter().map(json::text).collect::<Vec<_>>());
-        self.steps += texts.iter().chain(&others).map(String::len).sum::<usize>() / BYTES_PER_STEP;
+        // Once these texts have used up the steps, every element passes for alike, so the rest need not be written.
+        let mut bytes = 0;
+        let [texts, others] = [shorter, longer].map(|elements| {
+            let texts = elements.iter().map(|element| json::text(element).into_boxed_str());
+            let mut has_steps = |text: &str| {
+                bytes += text.len();
+                bytes / BYTES_PER_STEP <= MAX_STEPS
+            };
+            texts.take_while(|text| has_steps(text)).collect::<Vec<_>>()
+        });
+        self.steps += bytes / BYTES_PER_STEP;
+        self.is_loose |= self.steps > MAX_STEPS;
         let others: BTreeSet<_> = others.into_iter().gather();
         shorter.iter().zip(&texts).all(|(element, text)| {
             if others.contains(text) {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::base::ids::WriteId;
 use crate::base::wit::{Call, Step};
-use crate::base::{digest, json};
+use crate::base::{digest, folded};
 use crate::call::gate::{self, Ask, CallersKey};
 use crate::call::raw::RawCall;
 use crate::call::state::CallState;
@@ -147,7 +147,7 @@ fn take_write(
     args_text: &str,
 ) -> Result<Step, Fault> {
     let raw = keyed.raw;
-    let args = Rc::new(json::parse_checked(args_text).unwrap_or_default());
+    let args = Rc::new(folded::parse_checked(args_text).unwrap_or_default());
     let mut call = match writes::find(tx, &keyed.id)? {
         None if keyed.may_be_forgotten(tx, gate) => return keyed.refuse(tx, Code::Expired),
         None => {

@@ -122,9 +122,7 @@ impl Pruner<'_, '_> {
             let has_doubter = self.remembering((RowKind::Fingerprint, &fingerprint), |pruner| {
                 for id in fingerprints::writes_with(pruner.tx, &fingerprint)? {
                     pruner.work += 1;
-                    let is_unproven = writes::find(pruner.tx, &id)?
-                        .is_some_and(|LoadedWrite { write, .. }| write.applied.is_none() || write.is_unverified());
-                    if is_unproven && !pruner.is_past(&id)? {
+                    if pruner.is_recent_and_unproven(&id)? {
                         return Ok(true);
                     }
                 }
@@ -152,6 +150,15 @@ impl Pruner<'_, '_> {
                 }
             }
             Ok(false)
+        })
+    }
+
+    /// A batch has a fingerprint for each item, so the answer is kept.
+    fn is_recent_and_unproven(&mut self, id: &WriteId) -> Result<bool, Fault> {
+        self.remembering((RowKind::Flagged, id), |pruner| {
+            let is_unproven = writes::find(pruner.tx, id)?
+                .is_some_and(|LoadedWrite { write, .. }| write.applied.is_none() || write.is_unverified());
+            Ok(is_unproven && !pruner.is_past(id)?)
         })
     }
 
