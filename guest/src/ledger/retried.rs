@@ -12,8 +12,8 @@ use crate::ledger::tx::Tx;
 use crate::record::index::RetriedEntry;
 use crate::record::write::Write;
 
-/// A call is compared with this many writes at most. Older ones are found only by an equal target.
-const MAX_COMPARED: u32 = 32;
+/// A call is compared with this many writes of its server, and with as many that have its target.
+pub const MAX_COMPARED: u32 = 32;
 
 /// A row that a scan found.
 pub struct Row(String);

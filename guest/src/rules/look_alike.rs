@@ -1,5 +1,7 @@
 //! Which open writes may this call be, in other words? `call::resemblance` compares the arguments.
 
+use std::cmp::Reverse;
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::base::ids::WriteId;
@@ -13,6 +15,7 @@ use crate::ledger::{open, retried, writes};
 use crate::record::contract::{Class, Contract, Selector};
 use crate::record::index::OpenEntry;
 use crate::record::loaded::LoadedWrite;
+use crate::record::openness::DAY_MS;
 use crate::rules::twins;
 
 /// How many bytes of earlier writes' arguments one call is compared with. Past that, only targets are compared.
@@ -32,7 +35,7 @@ pub struct LookAlikes {
 }
 
 pub fn of_call(tx: &mut Tx, identified: &IdentifiedCall, confirmed: &[WriteId]) -> Result<LookAlikes, Fault> {
-    let mut candidates = candidates(tx, identified)?;
+    let (mut candidates, uncompared) = candidates(tx, identified)?;
     candidates.retain(|loaded| !confirmed.contains(&loaded.write.id));
     candidates.order_by_key(|loaded| loaded.write.created_at);
     let (mut found, mut bytes_left) = (LookAlikes::default(), COMPARED_BYTES);
@@ -44,7 +47,24 @@ pub fn of_call(tx: &mut Tx, identified: &IdentifiedCall, confirmed: &[WriteId]) 
             found.owed = Some(earlier);
         }
     }
+    let stand_in = stand_in(tx, &uncompared, &identified.contract)?;
+    found.held_against.splice(..0, stand_in.filter(|earlier| !confirmed.contains(&earlier.write.id)));
     Ok(found)
+}
+
+/// Any write that was not compared could be this call in other words. So where a duplicate does harm, the call is held
+/// against the latest one that could hold it, and confirming that one answers for them all.
+fn stand_in(tx: &mut Tx, uncompared: &[WriteId], own: &Contract) -> Result<Option<LoadedWrite>, Fault> {
+    let resemblance = Resemblance::loose(Likeness::Reworded);
+    for id in uncompared {
+        let earlier = writes::load(tx, id)?;
+        if !earlier.must_not_double() {
+            break;
+        } else if earlier.may_be_retried(tx.now) && is_held_against(&earlier, own, resemblance, tx.now) {
+            return Ok(Some(earlier));
+        }
+    }
+    Ok(None)
 }
 
 /// Soon after a write, equal facts are enough, since a model may rewrite all of its text. Later, other wording is most
@@ -73,8 +93,8 @@ fn is_made_by(earlier: &LoadedWrite, identified: &IdentifiedCall, resemblance: R
 }
 
 /// The writes that somebody may be retrying: those with the call's target, the latest on its server, and equal ones
-/// of other conversations.
-fn candidates(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Vec<LoadedWrite>, Fault> {
+/// of other conversations. If too many have its target, it also names those that it left out, the latest first.
+fn candidates(tx: &mut Tx, identified: &IdentifiedCall) -> Result<(Vec<LoadedWrite>, Vec<WriteId>), Fault> {
     let (now, scope) = (tx.now, &identified.raw.call.scope);
     let is_due = |OpenEntry { from, until, .. }: &OpenEntry| {
         from.is_some_and(|from| from <= now) && until.is_none_or(|until| now < until)
@@ -86,16 +106,21 @@ fn candidates(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Vec<LoadedWrit
             None => retried::remove(tx, &row),
         }
     }
+    let mut on_target = Vec::new();
     for target in identified.identities.all().map(|identity| &identity.target).gather::<BTreeSet<_>>() {
-        for (id, entry) in open::with_target(tx, scope, target)? {
-            if is_due(&entry) && !found.contains_key(&id) {
-                let mut loaded = writes::load(tx, &id)?;
-                // It has closed by growing old. Saving it corrects its row, so that later calls do not load it.
-                if !loaded.is_open(now) {
-                    writes::save(tx, &mut loaded)?;
-                }
-                found.insert(id, loaded);
+        on_target.extend(open::with_target(tx, scope, target)?.into_iter().filter(|(_, entry)| is_due(entry)));
+    }
+    // A row with no end is of a write whose caller has waited since about `from`.
+    on_target.order_by_key(|(_, it)| Reverse(it.until.or(it.from.map(|from| from.saturating_add(DAY_MS)))));
+    let left_out = on_target.split_off(on_target.len().min(retried::MAX_COMPARED as usize));
+    for (id, _) in on_target {
+        if let Entry::Vacant(place) = found.entry(id) {
+            let mut loaded = writes::load(tx, place.key())?;
+            // It has closed by growing old. Saving it corrects its row, so that later calls do not load it.
+            if !loaded.is_open(now) {
+                writes::save(tx, &mut loaded)?;
             }
+            place.insert(loaded);
         }
     }
     if let Some(kin) = identified.kin().filter(|_| identified.raw.context.neighbours) {
@@ -108,7 +133,8 @@ fn candidates(tx: &mut Tx, identified: &IdentifiedCall) -> Result<Vec<LoadedWrit
             }
         }
     }
-    Ok(found.into_values().filter(|loaded| loaded.may_be_retried(now)).collect())
+    let uncompared = left_out.into_iter().map(|(id, _)| id).filter(|id| !found.contains_key(id)).collect();
+    Ok((found.into_values().filter(|loaded| loaded.may_be_retried(now)).collect(), uncompared))
 }
 
 /// How much the call resembles one earlier write. A *sibling* is a write of another tool, such as `send_document` after
