@@ -90,7 +90,7 @@ impl CallState {
 
     /// Adds a member to this hook's line in the audit log.
     pub fn note(&mut self, name: &'static str, value: impl Serialize) {
-        self.notes.set(name, value);
+        self.notes.set_unless_null(name, value);
     }
 
     /// The body for a reply: the tool's own answer to this call if the host holds one, and otherwise none.

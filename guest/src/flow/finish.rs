@@ -6,7 +6,7 @@ use crate::ledger::store::Fault;
 use crate::ledger::tx::Tx;
 use crate::ledger::{flush, log, tickets, writes};
 use crate::record::reply::Code;
-use crate::record::ticket::{Phase, Role, Ticket};
+use crate::record::ticket::{CallOrigin, Phase, Progress, Role, Ticket};
 use crate::record::write::CallerStatus;
 
 /// `delivered` says that the reply reached the agent. That tells it the outcome only if the reply gave one.
@@ -26,8 +26,11 @@ pub fn call(tx: &mut Tx, delivered: bool) -> Result<(), Fault> {
     if !ticket.write.is_empty() && ticket.role != Role::Reconcile && tx.options.gate.is_none() {
         record_caller_exit(tx, &ticket, told, delivered)?;
     }
-    ticket.phase = Phase::Finished { told };
-    (ticket.origin.context, ticket.origin.output, ticket.deferred, ticket.round) = (None, None, None, None);
+    // The row stays until the write is pruned, so it keeps only what a late result or a second `finish` needs.
+    let CallOrigin { scope, call_id, actor, deadline, .. } = ticket.origin;
+    ticket.origin = CallOrigin { scope, call_id, actor, deadline, ..CallOrigin::default() };
+    (ticket.phase, ticket.progress) = (Phase::Finished { told }, Progress::default());
+    (ticket.deferred, ticket.round) = (None, None);
     tickets::save(tx, &ticket);
     Ok(())
 }

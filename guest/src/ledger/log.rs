@@ -24,8 +24,9 @@ struct Snapshot {
 }
 
 impl LogEntry {
+    /// A null leaves the member out.
     pub fn with(mut self, name: &'static str, value: impl Serialize) -> LogEntry {
-        self.members.set(name, value);
+        self.members.set_unless_null(name, value);
         self
     }
 

@@ -74,21 +74,21 @@ pub fn arrival_notes(tx: &Tx, identified: &IdentifiedCall, met: &LoadedWrite) ->
     let is_offered = raw.offer().is_some_and(|offer| offer.published.is_some() || contract.read_back.is_some());
     // A call that meets an erased write would bring its arguments back.
     let (is_erased, no_args) = (met.write.is_erased(), Value::Object(Default::default()));
-    let call = Members::with_room(12, 512)
+    let mut call = Members::with_room(12, 512)
         .with("args", if is_erased { &no_args } else { redact::logged_args(tx.policy, identified) })
         .with("args_cut", is_erased || raw.call.args.len() > WHOLE_ARGS_BYTES)
         .with_if_set("tool", (raw.call.tool != met.write.tool).then_some(raw.call.tool.as_str()))
         .with("class", contract.class)
-        .with("read_only_hint", raw.hint("readOnlyHint"))
-        .with("idempotent_hint", raw.hint("idempotentHint"))
         .with("inferred", raw.inferred())
-        .with("pack", &context.pack)
+        .with_if_set("pack", &context.pack)
         .with("identity", identities.own.whole.get(..8))
         .with_if_set("key_arg", key_arg)
         .with_if_set("offered", is_offered && !contract.declared)
         .with_if_set("context_read", context_to_keep(tx, raw, contract).is_some())
         .with_if_set("repeat", tx.options.repeat)
         .with_if_set("watched", !runs_tools);
+    call.set_unless_null("read_only_hint", raw.hint("readOnlyHint"));
+    call.set_unless_null("idempotent_hint", raw.hint("idempotentHint"));
     let call = if known_context.is_empty() { call } else { call.with_object("context", &known_context) };
     unfinished_note(tx, met).with_object("call", &call)
 }
