@@ -10,10 +10,9 @@ use serde_json::value::RawValue;
 
 use crate::base::folded;
 
+/// It reports no error, so use it only for the guard's own types and for parsed JSON.
 pub fn text<T: Serialize + ?Sized>(value: &T) -> String {
-    let mut text = String::with_capacity(128);
-    crate::base::to_json::append(&mut text, value);
-    text
+    serde_json::to_string(value).unwrap_or_default()
 }
 
 /// Whether `found` is true of a byte that is outside every string.

@@ -1,20 +1,18 @@
-//! A JSON object that is written as it is built, which costs a fraction of building a tree of values first.
+//! A JSON object that is written as it is built, which costs less than building a tree of values first.
 
 use serde::Serialize;
-
-use crate::base::to_json;
 
 #[derive(Default)]
 pub struct Members {
     /// Each member as `"name":value,`.
-    text: String,
+    text: Vec<u8>,
     /// Their names and lengths, in that order.
     members: Vec<(&'static str, usize)>,
 }
 
 impl Members {
     pub fn with_room(members: usize, bytes: usize) -> Members {
-        Members { text: String::with_capacity(bytes), members: Vec::with_capacity(members) }
+        Members { text: Vec::with_capacity(bytes), members: Vec::with_capacity(members) }
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -23,7 +21,7 @@ impl Members {
 
     /// Replaces any member of that name. The name is written as it is, so it must need no escapes.
     pub fn set(&mut self, name: &'static str, value: impl Serialize) {
-        self.write(name, |text| to_json::append(text, &value));
+        self.write_value(name, value);
     }
 
     pub fn with(mut self, name: &'static str, value: impl Serialize) -> Members {
@@ -33,8 +31,8 @@ impl Members {
 
     /// Leaves out what is null, false or empty, since most lines of the log would only repeat it.
     pub fn with_if_set(mut self, name: &'static str, value: impl Serialize) -> Members {
-        let start = self.write(name, |text| to_json::append(text, &value));
-        if matches!(self.text.as_bytes().get(start..), Some(b"null," | b"false," | b"[]," | b"\"\",")) {
+        let start = self.write_value(name, value);
+        if matches!(self.text.get(start..), Some(b"null," | b"false," | b"[]," | b"\"\",")) {
             self.remove_last();
         }
         self
@@ -47,20 +45,20 @@ impl Members {
 
     pub fn with_objects(mut self, name: &'static str, objects: impl Iterator<Item = Members>) -> Members {
         self.write(name, |text| {
-            text.push('[');
+            text.push(b'[');
             for (index, object) in objects.enumerate() {
-                text.push_str(if index > 0 { "," } else { "" });
+                text.extend((index > 0).then_some(b','));
                 object.write_to(text);
             }
-            text.push(']');
+            text.push(b']');
         });
         self
     }
 
     /// Like `set`, but null leaves no member of that name.
     pub fn set_unless_null(&mut self, name: &'static str, value: impl Serialize) {
-        let start = self.write(name, |text| to_json::append(text, &value));
-        if self.text.as_bytes().get(start..) == Some(b"null,") {
+        let start = self.write_value(name, value);
+        if self.text.get(start..) == Some(b"null,") {
             self.remove_last();
         }
     }
@@ -71,14 +69,14 @@ impl Members {
 
     pub fn extend(&mut self, more: &Members) {
         more.members.iter().for_each(|(name, _)| self.remove(name));
-        self.text.push_str(&more.text);
+        self.text.extend_from_slice(&more.text);
         self.members.extend(&more.members);
     }
 
     pub fn text(&self) -> String {
-        let mut text = String::with_capacity(self.text.len() + 2);
+        let mut text = Vec::with_capacity(self.text.len() + 2);
         self.write_to(&mut text);
-        text
+        String::from_utf8(text).unwrap_or_default()
     }
 
     fn remove_last(&mut self) {
@@ -92,24 +90,29 @@ impl Members {
         }
     }
 
+    /// Writing to memory cannot fail, and neither can the guard's own types.
+    fn write_value(&mut self, name: &'static str, value: impl Serialize) -> usize {
+        self.write(name, |text| drop(serde_json::to_writer(text, &value)))
+    }
+
     /// Appends a member, and gives the offset in `text` at which its value starts.
-    fn write(&mut self, name: &'static str, value: impl FnOnce(&mut String)) -> usize {
+    fn write(&mut self, name: &'static str, value: impl FnOnce(&mut Vec<u8>)) -> usize {
         self.remove(name);
         let start = self.text.len();
-        self.text.push('"');
-        self.text.push_str(name);
-        self.text.push_str("\":");
+        self.text.push(b'"');
+        self.text.extend_from_slice(name.as_bytes());
+        self.text.extend_from_slice(b"\":");
         let value_start = self.text.len();
         value(&mut self.text);
-        self.text.push(',');
+        self.text.push(b',');
         self.members.push((name, self.text.len() - start));
         value_start
     }
 
-    fn write_to(&self, text: &mut String) {
-        text.push('{');
-        text.push_str(self.text.strip_suffix(',').unwrap_or_default());
-        text.push('}');
+    fn write_to(&self, text: &mut Vec<u8>) {
+        text.push(b'{');
+        text.extend_from_slice(self.text.strip_suffix(b",").unwrap_or_default());
+        text.push(b'}');
     }
 }
 

@@ -11,5 +11,4 @@ pub mod memo;
 pub mod order;
 pub mod phrase;
 pub mod spelling;
-pub mod to_json;
 pub mod wit;

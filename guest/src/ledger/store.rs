@@ -6,6 +6,7 @@ use std::fmt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::base::json;
 use crate::ledger::row_kind::RowKind;
 
 /// Starts every value. A row with another version was stored by a later release, and stops the hook that meets it.
@@ -15,9 +16,6 @@ const FORMAT: &str = "1:";
 const SCAN_PAGES: (u32, u32) = (256, 16_384);
 
 const MAX_KNOWN: usize = 16;
-
-/// Room for most rows, so that writing one moves nothing.
-const USUAL_ROW_BYTES: usize = 1024;
 
 /// The `ledger` interface of wit/guard.wit.
 pub trait Ledger {
@@ -126,9 +124,7 @@ impl<'a> Store<'a> {
 
     /// Gives the text that a read of the row will give.
     pub(super) fn put_and_show<T: Serialize>(&mut self, kind: RowKind, name: &str, value: &T) -> &str {
-        let mut row = String::with_capacity(USUAL_ROW_BYTES);
-        row.push_str(FORMAT);
-        crate::base::to_json::append(&mut row, value);
+        let row = [FORMAT, &json::text(value)].concat();
         self.changed(kind, name).insert(row).get(FORMAT.len()..).unwrap_or_default()
     }
 

@@ -1,4 +1,3 @@
 //! What only the component needs.
 
-mod allocator;
 mod component;
