@@ -12,6 +12,7 @@ mod guarantees;
 mod learning;
 mod ledger_faults;
 mod ledgers;
+mod limits;
 mod postgres_isolation;
 mod postgres_opening;
 mod postgres_outages;
