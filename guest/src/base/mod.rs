@@ -2,6 +2,7 @@
 
 pub mod diagnostic;
 pub mod digest;
+pub mod folded;
 pub mod glob;
 pub mod ids;
 pub mod json;
@@ -10,5 +11,4 @@ pub mod memo;
 pub mod order;
 pub mod phrase;
 pub mod spelling;
-pub mod to_json;
 pub mod wit;

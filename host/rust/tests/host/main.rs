@@ -13,6 +13,7 @@ mod guarantees;
 mod learning;
 mod ledger_faults;
 mod ledgers;
+mod limits;
 mod polled;
 mod postgres_isolation;
 mod postgres_opening;
