@@ -1,4 +1,4 @@
-// The recipe of docs/guides/service-events.md, run as it stands against a mock of Stripe. Charges are counted at the mock.
+// The recipe of docs/guides/service-events.md, run against a mock of Stripe. Charges are counted at the mock.
 
 import assert from "node:assert/strict";
 import { once } from "node:events";

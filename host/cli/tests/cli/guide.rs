@@ -1,4 +1,4 @@
-//! Follows docs/guides/ship-a-policy.md: saves its files, runs its commands in one shell, and looks for the output that it shows.
+//! Follows docs/guides/ship-a-policy.md: saves its files, runs its commands in one shell, and looks for its output.
 
 use crate::desk::Desk;
 

@@ -161,7 +161,7 @@ impl Database {
                 return Err(io::Error::other("its file system does not support a write-ahead log").into());
             }
             connection.execute_batch(
-                "PRAGMA synchronous = NORMAL; PRAGMA checkpoint_fullfsync = ON; PRAGMA journal_size_limit = 8388608",
+                "PRAGMA synchronous = NORMAL; PRAGMA checkpoint_fullfsync = ON; PRAGMA journal_size_limit = 33554432",
             )?;
             // The read also opens the log, which then stays the same file for as long as we are connected.
             if exists { schema::exists(&connection).map(drop) } else { schema::create(&mut connection) }
