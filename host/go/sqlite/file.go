@@ -200,9 +200,9 @@ func (c *connection) prepare(isFile bool) error {
 	if err != nil {
 		return err
 	}
-	// A hook changes a little of many pages, and each is flushed whole. The size has no effect on a file with pages.
-	if err := c.execute(`PRAGMA page_size = 1024; PRAGMA wal_autocheckpoint = 4000; PRAGMA synchronous = NORMAL;
-		PRAGMA checkpoint_fullfsync = ON; PRAGMA journal_size_limit = 8388608`); err != nil {
+	// A hook changes many pages, and each checkpoint costs flushes of its own, so checkpoints are made rare.
+	if err := c.execute(`PRAGMA wal_autocheckpoint = 4000; PRAGMA synchronous = NORMAL;
+		PRAGMA checkpoint_fullfsync = ON; PRAGMA journal_size_limit = 33554432`); err != nil {
 		return err
 	}
 	var mode string

@@ -69,12 +69,12 @@ export async function connect(path: string): Promise<Connection> {
 function prepare(database: DatabaseSync): void {
   const exists = schema.exists(database);
   if (exists) schema.checkHealth(database);
-  // A hook changes a little of many pages, and each is flushed whole. This has no effect on a file with pages.
-  database.exec("PRAGMA page_size = 1024; PRAGMA wal_autocheckpoint = 4000");
+  // A hook changes many pages, and each checkpoint costs flushes of its own, so checkpoints are made rare.
+  database.exec("PRAGMA wal_autocheckpoint = 4000");
   if (schema.scalar(database, "PRAGMA journal_mode = WAL") !== "wal") {
     throw new Error("its file system does not support a write-ahead log");
   }
-  database.exec("PRAGMA synchronous = NORMAL; PRAGMA checkpoint_fullfsync = ON; PRAGMA journal_size_limit = 8388608");
+  database.exec("PRAGMA synchronous = NORMAL; PRAGMA checkpoint_fullfsync = ON; PRAGMA journal_size_limit = 33554432");
   // The read also opens the log, which then stays the same file for as long as we are connected.
   if (exists) schema.exists(database);
   else schema.create(database);

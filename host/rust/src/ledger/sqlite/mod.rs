@@ -154,8 +154,8 @@ impl Database {
             if exists {
                 schema::check_health(&connection)?;
             }
-            // A hook changes a little of many pages, and each is flushed whole. This has no effect on a file with pages.
-            connection.execute_batch("PRAGMA page_size = 1024; PRAGMA wal_autocheckpoint = 4000")?;
+            // A hook changes many pages, and each checkpoint costs flushes of its own, so checkpoints are made rare.
+            connection.execute_batch("PRAGMA wal_autocheckpoint = 4000")?;
             let mode: String = connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;
             if mode != "wal" {
                 return Err(io::Error::other("its file system does not support a write-ahead log").into());
