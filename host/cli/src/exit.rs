@@ -92,7 +92,9 @@ fn usual_help(error: &anyhow::Error) -> Option<&'static str> {
         _ => error.downcast_ref()?,
     };
     Some(match ledger_error.kind() {
-        LedgerErrorKind::Missing => "name the agent's ledger with `--ledger` or ONCEGUARD_LEDGER",
+        LedgerErrorKind::Missing => {
+            "start the guarded agent once, or name its ledger with `--ledger` or ONCEGUARD_LEDGER"
+        }
         LedgerErrorKind::Refused => "check `--ledger`; a newer ledger needs a newer onceguard, a damaged one a backup",
         LedgerErrorKind::InDoubt => "the change may have been saved: look at `onceguard log` before you try again",
         _ => "check that the ledger can be reached and written, then try again",

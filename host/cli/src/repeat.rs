@@ -7,7 +7,7 @@ use crate::terminal;
 #[derive(clap::Args, Clone, Copy)]
 pub struct RepeatArg {
     /// Whether to hold the repeat of a write that adds, such as a second equal charge [default: off, but auto for
-    /// `hook install`]
+    /// `install` and `hook install`]
     #[arg(long, value_name = "MODE")]
     repeat: Option<Mode>,
 }

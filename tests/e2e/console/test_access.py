@@ -29,7 +29,7 @@ def test_every_route_needs_a_token_and_every_action_one_that_may_decide(desk, ag
 
 
 def test_other_sites_are_kept_out(desk, agent):
-    console = desk.console("--url", "https://ops.example/guard")
+    console = desk.console("--public-url", "https://ops.example/guard")
     assert "https://ops.example/guard/#token=" in console.output
     here = f"127.0.0.1:{console.port}"
     for host, origin, status in [

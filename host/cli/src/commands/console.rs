@@ -32,7 +32,7 @@ pub struct Args {
     #[arg(long, value_name = "ADDR", default_value = "7433", value_parser = parse_address)]
     listen: SocketAddr,
     /// The address that people use, such as https://onceguard.example, if it is not the one listened on
-    #[arg(long, value_name = "URL", value_parser = parse_own_url)]
+    #[arg(long = "public-url", value_name = "URL", value_parser = parse_own_url)]
     url: Option<Url>,
     #[command(flatten)]
     by: By,
@@ -112,7 +112,7 @@ pub async fn serve(guard: Guard, Site { listen, url, name, mut access, notify }:
     let socket = socket.with_context(|| Problem::failed(format!("cannot listen on `{listen}`"), help))?;
     let mut address = socket.local_addr()?;
     if !address.ip().is_loopback() {
-        tracing::warn!("the console has no TLS: keep it behind a gateway that has, and give `--url`");
+        tracing::warn!("the console has no TLS: keep it behind a gateway that has, and give `--public-url`");
     }
     if address.ip().is_unspecified() {
         address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());

@@ -12,7 +12,8 @@ use super::reply::Refusal;
 
 pub fn admit(own_url: &Url, headers: &HeaderMap) -> Result<(), Refusal> {
     let forbid = |what| {
-        let message = format!("The console does not answer {what}. Its `--url` names the address that people use.");
+        let message =
+            format!("The console does not answer {what}. Its `--public-url` names the address that people use.");
         Err(Refusal::new(StatusCode::FORBIDDEN, "forbidden", message))
     };
     let host = headers.get(HOST).and_then(|host| host.to_str().ok()).filter(|host| !host.contains('@'));
