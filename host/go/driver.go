@@ -35,6 +35,9 @@ type driver struct {
 	// What the agent's own requests gave, in the order heard, and the number of the latest one to be sent.
 	own       []ending
 	ownNumber uint32
+	hasSent   bool
+	// A step of the clock that came before this call did.
+	earlierStep time.Time
 }
 
 func (t *Toolbox) newDriver(ctx context.Context, run runner) *driver {
@@ -48,6 +51,7 @@ func (d *driver) drive(first guest.Hook) (*Answer, error) {
 	if err := d.ctx.Err(); err != nil {
 		return nil, err
 	}
+	d.earlierStep = d.engine.RecentStep()
 	step, err := d.step(first)
 	if err == nil && step.Kind == guest.Pass {
 		return nil, nil
@@ -92,7 +96,7 @@ func (d *driver) send(sent guest.Request) (guest.Step, error) {
 	}
 	request.Meta = request.envelope.Meta
 	if sent.ForAgent {
-		d.ownNumber = sent.Number
+		d.ownNumber, d.hasSent = sent.Number, true
 	}
 	d.takeRequest()
 	d.start(sent, request)
@@ -134,11 +138,12 @@ func (d *driver) start(sent guest.Request, request *Request) {
 		}
 		return d.run(ctx, request)
 	}
+	isEarly := request.envelope.Purpose == "read-back" && d.mayReadTooEarly()
 	d.guard.spawn(func() {
 		runTool(d.ctx, runInTime, request, func(end ending) {
 			hasEnded.Store(true)
 			d.guard.warnOfPanic(request.Tool, end.err)
-			end.request = sent
+			end.request, end.outcome.Lossy = sent, end.outcome.Lossy || isEarly
 			select {
 			case d.heard <- end:
 			case <-d.ended:
@@ -146,6 +151,12 @@ func (d *driver) start(sent guest.Request, request *Request) {
 			}
 		})
 	})
+}
+
+// mayReadTooEarly is false if this call sent the write's last attempt itself, on the clock as it is now.
+func (d *driver) mayReadTooEarly() bool {
+	step := d.engine.RecentStep()
+	return !step.IsZero() && (!d.hasSent || !step.Equal(d.earlierStep))
 }
 
 // wait is cut short by a late result, since that may be what the guard is waiting for.

@@ -82,6 +82,8 @@ type store struct {
 	ended error
 	// The highest number that the audit log has had. Its last entry is never deleted.
 	lastSeq int64
+	// The size and time of the database's file at the last look, and how far checkpoints had come by then.
+	stamp, progress string
 
 	// Flushes are numbered from 1, and one runs at a time.
 	flushing  sync.Mutex
@@ -167,31 +169,6 @@ func (s *store) fault(err error) error {
 	return err
 }
 
-// checkPlace fails once others would no longer see this process's writes, nor it theirs or a halt.
-func (s *store) checkPlace() error {
-	for path, opened := range s.opened {
-		// A checkpoint may empty the log.
-		found, err := os.Stat(path)
-		if err != nil || !os.SameFile(found, opened) || found.Size() == 0 && path != s.log.Name() {
-			return disturbed("`" + filepath.Base(path) + "` was deleted, emptied or replaced")
-		}
-	}
-	return nil
-}
-
-// checkLog refuses a ledger that has gone back in time, as it does when SQLite restores a backup into it.
-func (s *store) checkLog() error {
-	seen := s.lastSeq
-	if err := s.ask(lastSeq, &s.lastSeq); err != nil || s.lastSeq >= seen {
-		return err
-	}
-	return disturbed("an older copy was put in its place")
-}
-
-func disturbed(how string) refusal {
-	return refusal("takes no more writes, since " + how + " while this process had it open")
-}
-
 func (s *store) takeTurn() error {
 	select {
 	case s.turn <- struct{}{}:
@@ -223,6 +200,9 @@ func (s *store) Begin() (ledger.Transaction, error) {
 		return nil, err
 	}
 	err := s.checkPlace()
+	if err == nil {
+		err = patiently(s.checkContent)
+	}
 	if err == nil {
 		err = patiently(func() error { return s.execute("BEGIN IMMEDIATE") })
 	}
@@ -334,7 +314,8 @@ func (t transaction) Commit(bool) error {
 		t.Rollback()
 		return err
 	}
-	t.lastSeq = logged
+	// A commit may begin a checkpoint. One that a full disk cuts short changes the file, and shows no progress.
+	t.lastSeq, t.stamp = logged, stampOf(t.realPath)
 	t.endTurn()
 	return nil
 }

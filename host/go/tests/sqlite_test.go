@@ -1,14 +1,17 @@
 package tests
 
 import (
+	"context"
 	"database/sql"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"onceguard.invalid/onceguard"
+	"onceguard.invalid/onceguard/internal/ledger"
 	"onceguard.invalid/onceguard/sqlite"
 )
 
@@ -49,6 +52,10 @@ func TestWritesStopAndReadsGoOnWhenTheFileIsDisturbed(t *testing.T) {
 		{"replaced", func(path string) {
 			execute(path, "VACUUM INTO '"+path+".copy'")
 			check(os.Rename(path+".copy", path))
+		}},
+		{"overwritten", func(path string) {
+			execute(path, "VACUUM INTO '"+path+".copy'")
+			run(t, "cp", path+".copy", path)
 		}},
 		{"an older copy", func(path string) { execute(path, "DELETE FROM log; DELETE FROM kv") }},
 		{"has format 2", func(path string) { execute(path, "PRAGMA user_version = 2") }},
@@ -108,4 +115,29 @@ func TestALedgerIsNamedAsTheCommandNamesIt(t *testing.T) {
 		holds(t, err, "the package `postgres`")
 		equal(t, strings.Contains(err.Error(), "hunter2"), false)
 	}
+}
+
+type steppedLedger struct {
+	ledger.Ledger
+	aheadMs atomic.Int64
+}
+
+func (l *steppedLedger) Now() int64 { return l.Ledger.Now() + l.aheadMs.Load() }
+
+func TestAStepOfTheClockIsNoProofOfAbsence(t *testing.T) {
+	store := &steppedLedger{Ledger: openFile(t, newPath(t))}
+	provable := strings.Replace(readBack, "marker =", "in_flight = '40s'\nmarker =", 1) + "lag = '0s'\n"
+	bank := newBank(open(t, onceguard.Options{Ledger: store, Policies: policy(provable)}), nil)
+	var late []charge
+	// Each charge is taken out of the bank, as if it were still on its way.
+	bank.after = func(context.Context) error {
+		late, bank.charges = append(late, bank.charges.all()...), list[charge]{}
+		return errTimeout
+	}
+	fails(t, bank.pay(t.Context(), 5), onceguard.ErrOutcomeUnknown)
+	store.aheadMs.Store(60_000)
+	fails(t, bank.pay(t.Context(), 5), onceguard.ErrOutcomeUnknown)
+	bank.charges.add(late...)
+	check(bank.pay(t.Context(), 5))
+	equal(t, bank.charges.count(), 1)
 }

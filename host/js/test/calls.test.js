@@ -89,6 +89,19 @@ test("a lost request is sent again once its absence is proven, on the given cloc
   assert.match(guard.warnings.join(), /was applied/, "a notice that nobody asked for is not dropped");
 });
 
+test("a step of the system's clock is no proof of absence, and a read can still find the write", async (t) => {
+  const policy = policies.provable.replace('"1s"', '"40s"').replace('"1m"', '"10ms"');
+  const [guard, bank] = [await open(t, policy, { clock: undefined }), new Bank("lose-request")];
+  const charge = register(guard, bank);
+  await failure(charge(ORDER), OutcomeUnknownError);
+  const { now } = Date;
+  t.mock.method(Date, "now", () => now() + 60_000);
+  await failure(charge(ORDER), OutcomeUnknownError);
+  await bank.charge(ORDER);
+  await charge(ORDER);
+  assert.equal(bank.charges.length, 1);
+});
+
 test("a key in an argument allows a resend only if the schema lists it", async (t) => {
   const zod = z.object({ customer: z.string(), amount: z.number(), idempotency_key: z.string().optional() });
   for (const [inputSchema, requests] of [

@@ -105,5 +105,10 @@ test("cached bindings are used only if they are intact and nobody else could hav
     spoil();
     await load(t, SCRIPTED, { cache });
   }
-  await load(t, SCRIPTED, { cache: entry });
+  for (const [unusable, reason] of [
+    [cache, /may write to it/],
+    [entry, /EEXIST/],
+  ]) {
+    assert.match((await load(t, SCRIPTED, { cache: unusable })).warnings.join(), reason);
+  }
 });

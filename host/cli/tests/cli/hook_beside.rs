@@ -29,7 +29,12 @@ fn a_hook_that_comes_after_install_judges_only_what_no_proxy_guards() {
     desk.list_servers("shop/.mcp.json", json!({"db": {"command": "db"}}));
     desk.list_servers("other/.mcp.json", json!({"db": {"command": "db"}, "my.pay": {"command": "pay"}}));
     desk.install(&[]).exits(0);
-    desk.run_in_project(&["hook", "install", "--policy", "p.toml"]).exits(0).prints("skips:    db, my_pay,");
+    desk.run_in_project(&["hook", "install"]).exits(0).prints("skips:    db, my_pay,");
+    // A hook with a policy gives way to no proxy, until its user says so.
+    desk.run_in_project(&["hook", "install", "--policy", "p.toml"]).exits(0).prints("twice:    db, my_pay,");
+    assert!(judges(&desk, "db", "shop"));
+    desk.run_in_project(&["doctor", "--no-start"]).exits(1).prints("add `--skip-proxied`");
+    desk.write(".claude/settings.json", desk.read(".claude/settings.json").replace(" hook ", " hook --skip-proxied "));
     assert_eq!(["my_pay", "db", "mail"].map(|server| judges(&desk, server, "shop")), [false, false, true]);
     assert_eq!(["my_pay", "db"].map(|server| judges(&desk, server, "other")), [true, true]);
     desk.run_in_project(&["doctor", "--no-start"]).exits(0).prints("mail: guarded by the hook");

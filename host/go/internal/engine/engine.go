@@ -50,6 +50,7 @@ type Engine struct {
 	turns *semaphore.Weighted
 	// Counts the commits that the ledger has answered.
 	answers atomic.Uint64
+	steps   clockSteps
 }
 
 // Result is what came of a hook.
@@ -67,7 +68,10 @@ func New(setup Setup) (*Engine, error) {
 		return nil, err
 	}
 	pool.idle = append(pool.idle, first)
-	return &Engine{Settings: settings, pool: pool, ledger: setup.Ledger, turns: semaphore.NewWeighted(int64(turns))}, nil
+	engine := &Engine{Settings: settings, pool: pool, ledger: setup.Ledger, turns: semaphore.NewWeighted(int64(turns))}
+	// The first look, with which later ones are compared.
+	engine.RecentStep()
+	return engine, nil
 }
 
 func (e *Engine) Close() { e.pool.close() }

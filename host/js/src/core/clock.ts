@@ -7,11 +7,17 @@ export interface Clock {
    * A sleep in the `background` must not keep the process alive.
    */
   sleep(ms: number, signal: AbortSignal, options?: { background?: boolean }): Promise<void>;
+  /**
+   * Only the system's clock is watched for steps, since a program's own may jump on purpose.
+   * @internal
+   */
+  recentStep?: (() => number | undefined) | undefined;
 }
 
 /** @internal */
 export function inBackground(clock: Clock): Clock {
-  return { now: () => clock.now(), sleep: (ms, signal) => clock.sleep(ms, signal, { background: true }) };
+  const sleep: Clock["sleep"] = (ms, signal) => clock.sleep(ms, signal, { background: true });
+  return { now: () => clock.now(), sleep, recentStep: clock.recentStep };
 }
 
 /**

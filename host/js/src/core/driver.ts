@@ -50,6 +50,8 @@ export class Driver {
   readonly #heard: Heard[] = [];
   /** What the agent's own requests gave, in the order heard. */
   readonly #ownResults: (Result & { number: number })[] = [];
+  /** A step of the clock that came before this call did. */
+  readonly #earlierStep: number | undefined;
   #ownNumber?: number;
   #silenceError: unknown;
   #ended = false;
@@ -60,6 +62,7 @@ export class Driver {
     this.#runner = runner;
     this.#signal = signal;
     this.#ticket = new Ticket(host);
+    this.#earlierStep = host.clock.recentStep?.();
   }
 
   /**
@@ -110,9 +113,11 @@ export class Driver {
     this.#ticket.takeRequest();
     if (isTooLate()) return this.#record(request, notSent(TOO_LATE));
 
+    const isEarly = envelope.purpose === "read-back" && this.#mayReadTooEarly();
     const witness = new Witness(envelope, (facts) => this.#ticket.witness({ number, ...facts }));
     void this.#runner({ forAgent, server, tool, args, envelope, signal: this.#signal, isTooLate, witness })
       .catch(raised)
+      .then((end) => (isEarly && "outcome" in end ? { ...end, outcome: { ...end.outcome, lossy: true } } : end))
       .then((end) => this.#hear({ request, end }));
     using timer = this.#timer(request.timeoutMs);
     for (;;) {
@@ -128,6 +133,12 @@ export class Driver {
         return this.#record(request, heard.end);
       }
     }
+  }
+
+  /** It cannot if this call sent the write's last attempt itself, on the clock as it is now. */
+  #mayReadTooEarly(): boolean {
+    const step = this.#host.clock.recentStep?.();
+    return step !== undefined && !(this.#ownNumber !== undefined && step === this.#earlierStep);
   }
 
   /** A late result cuts the wait short, since it may be what the guard is waiting for. */

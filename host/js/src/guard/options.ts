@@ -1,5 +1,6 @@
 import { runtime } from "onceguard/internal/runtime";
 import type { Clock } from "../core/clock.js";
+import { watchForSteps } from "../core/clock-steps.js";
 import type { Transpiled } from "../core/component.js";
 import { type Approver, Core } from "../core/core.js";
 import type { Document } from "../core/wit.js";
@@ -55,9 +56,12 @@ export async function openCore(given: GuardOptions, gate?: object): Promise<Core
   for (const name of Object.keys(unknown)) throw new TypeError(`there is no option \`${name}\``);
 
   const policies = await Promise.all([policy].flat().map((each) => runtime.readDocument(each, maxPolicyBytes)));
-  const component = await runtime.loadComponent({ guard, trust, cache, hookTimeoutMs });
+  // Outside the call's own stack, so that a handler that throws cannot cost the agent its result.
+  const warn = (problem: Error) => queueMicrotask(() => onWarning(problem));
+  const component = await runtime.loadComponent({ guard, trust, cache, hookTimeoutMs }, warn);
   const ledger = await runtime.openLedger({ ledger: place, alarm, clock: ownClock });
-  const clock = ownClock ?? { ...runtime.clock, now: () => ledger.now?.() ?? runtime.clock.now() };
+  const now = () => ledger.now?.() ?? runtime.clock.now();
+  const clock = ownClock ?? { ...runtime.clock, now, recentStep: watchForSteps(now) };
   const options = {
     ledger: ledger.location,
     shadow,
@@ -68,8 +72,6 @@ export async function openCore(given: GuardOptions, gate?: object): Promise<Core
     "max-policy-bytes": maxPolicyBytes,
     "max-result-bytes": maxResultBytes,
   };
-  // Outside the call's own stack, so that a handler that throws cannot cost the agent its result.
-  const warn = (problem: Error) => queueMicrotask(() => onWarning(problem));
   try {
     // In shadow the guard makes no request of its own.
     const learns = Boolean(learn) && !shadow;

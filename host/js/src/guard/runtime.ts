@@ -10,6 +10,9 @@ export interface Runtime {
   clock: Clock;
   warn(problem: Error): void;
   readDocument(source: Path | Document, maxBytes?: number): Promise<Document>;
-  loadComponent(options: Pick<GuardOptions, "guard" | "trust" | "cache" | "hookTimeoutMs">): Promise<Component>;
+  loadComponent(
+    options: Pick<GuardOptions, "guard" | "trust" | "cache" | "hookTimeoutMs">,
+    warn: Runtime["warn"],
+  ): Promise<Component>;
   openLedger(options: Pick<GuardOptions, "ledger" | "alarm" | "clock">): Promise<Ledger>;
 }

@@ -244,7 +244,8 @@ impl Ticket {
 
     /// Only this process knows how such a request ended. Without it the write would stay in doubt for good.
     fn retry_later(&self, mut progress: MutexGuard<Progress>) {
-        if !progress.finished || progress.unrecorded.is_empty() || std::mem::replace(&mut progress.is_retrying, true) {
+        let is_caught_up = progress.unrecorded.is_empty() && !progress.owes_finish;
+        if !progress.finished || is_caught_up || std::mem::replace(&mut progress.is_retrying, true) {
             return;
         }
         drop(progress);

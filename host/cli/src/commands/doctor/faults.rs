@@ -29,7 +29,10 @@ pub fn of_entry(fields: &Fields, hooks: &[&Hook]) -> Vec<Finding> {
     }
     if let Some(hook) = hooks.iter().find(|hook| entry::is_guarded(fields) && !hook.has(SKIP_PROXIED)) {
         let message = format!("it is guarded twice, by the proxy and the hook in `{}`", hook.settings.display());
-        let help = "run `onceguard hook install` again, and the hook will leave it to the proxy";
+        let help = match hook.has("--policy") || hook.has("--guard") {
+            true => "take the proxy out, or give it the hook's policy and add `--skip-proxied` to the hook's command",
+            false => "run `onceguard hook install` again, and the hook will leave it to the proxy",
+        };
         faults.push(Finding::new(message, help));
     }
     if let Some(proxy) = Wrapper::of(fields) {

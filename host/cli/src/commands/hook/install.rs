@@ -60,8 +60,10 @@ pub fn run(mut args: Args, program: &OsStr) -> Result<Exit> {
     out.line(format!("  tools:    {}", args.matcher))?;
     out.line(format!("  command:  {command}"))?;
     let proxied = hooks::proxied_in(&std::env::current_dir().unwrap_or_default());
-    if !proxied.is_empty() {
+    if !proxied.is_empty() && command.ends_with(hooks::SKIP_PROXIED) {
         out.line(format!("  skips:    {}, where `onceguard proxy` and its policy apply instead", proxied.join(", ")))?;
+    } else if !proxied.is_empty() {
+        out.line(format!("  twice:    {}, which `onceguard proxy` guards too; see `doctor`", proxied.join(", ")))?;
     }
     if let Some(Place::Url(_)) = args.guard.ledger.given() {
         out.line("  password: never stored here; put it in ~/.pgpass, or in PGPASSWORD where Claude Code starts")?;
@@ -80,6 +82,9 @@ fn hook_command(program: &OsStr, Args { shadow, shell, repeat, guard, refresh, .
     words.extend(shell.then(|| "--shell".to_owned()));
     words.extend(["--repeat", "auto"].into_iter().filter(|_| repeat.is_auto()).map(str::to_owned));
     words.extend(program::flag_words(&program::guard_flags(guard, refresh)?));
-    words.push(hooks::SKIP_PROXIED.to_owned());
+    // A policy must hold for every server, whatever a project's files put in front of one.
+    if !words.iter().any(|word| word == "--policy" || word == "--guard") {
+        words.push(hooks::SKIP_PROXIED.to_owned());
+    }
     Ok(program::shell_line(words))
 }

@@ -5,13 +5,16 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 const HIDDEN: &str = "[hidden]";
-const NAME: &str = r"(?:token|secret|passw(?:or)?d|pass|pwd|key|auth\w*|credentials?|cookie|\bpat|_pat|\bsig)";
+const NAME: &str =
+    r"(?:token|secret|passw(?:or)?d|passphrase|pass|pwd|key|auth\w*|credentials?|cookie|\bpat|_pat|\bsig)";
 
 /// In each, the first group stays and the rest is hidden.
 static WITHIN_A_WORD: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     let patterns = [
         format!(r#"(?is)({NAME}["']?\s*[=:]\s*|(?:^|\s)-[\w-]*{NAME}\s+|\bbearer\s+|^--(?:header|env)=[^=:]*[=:]).+"#),
         r"(://)\S*@".to_owned(),
+        r"((?:^|[\s=])[\w.-]+:)[^\s/@]+@".to_owned(),
+        r"([?&]code=|^-p)[^&\s]{3,}".to_owned(),
         r"()\b(?:[spr]k|gh[opsu]|github_pat|glpat|xox\w)[-_][\w-]+".to_owned(),
         r"()[[:xdigit:]]{8}(?:-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}".to_owned(),
     ];
@@ -39,7 +42,9 @@ pub fn names_one(name: &str) -> bool {
 pub fn hide(words: &[String]) -> Vec<String> {
     let before = [""].into_iter().chain(words.iter().map(String::as_str));
     let shown = words.iter().zip(before).map(|(word, before)| match (before, word.split_once(['=', ':'])) {
-        ("-e" | "--env" | "-H" | "--header" | "--headers", Some((name, _))) => format!("{}={HIDDEN}", hide_in(name)),
+        ("-e" | "--env" | "-H" | "--header" | "--headers" | "-u" | "--user", Some((name, _))) => {
+            format!("{}={HIDDEN}", hide_in(name))
+        }
         ("--header-env", _) => word.clone(),
         ("-p" | "-k" | "-t", _) if !word.starts_with('-') => HIDDEN.to_owned(),
         _ if SECRET_FLAG.as_ref().is_none_or(|flag| flag.is_match(before)) => HIDDEN.to_owned(),
@@ -70,6 +75,11 @@ mod tests {
             "sh|-c|shop --password hunter2",
             r#"--config|{"secret": "hunter2"}"#,
             "sk_live_hunter2",
+            "--dsn|root:hunter2@tcp(db:3306)/shop",
+            "-u|admin:hunter2",
+            "--passphrase|hunter2",
+            "-phunter2",
+            "https://shop.example/mcp?code=hunter2",
         ] {
             assert!(!shown(line).contains("hunter2") && shown(line).contains("[hidden]"), "{}", shown(line));
         }

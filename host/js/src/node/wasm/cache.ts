@@ -1,4 +1,4 @@
-// Bindings on disk. The cache is only ever a short cut: whatever goes wrong with it, we transpile.
+// Bindings on disk. The cache is only ever a short cut: whatever goes wrong with it, we say so and transpile.
 //
 // An entry is code that we run, so it is read only if nobody else could have written it, and the bytes that were
 // checked are the bytes that run. It is a SHA-256 of its name and body, a newline, and the bindings as JSON.
@@ -12,15 +12,26 @@ import { type Bindings, RECIPE, transpile } from "./transpile.js";
 const PREFIX = "bindings-v1-";
 const MAX_ENTRIES = 32;
 
-export async function cachedBindings(component: Buffer, folder: string | false): Promise<Bindings> {
-  if (folder === false || !(await isUsable(folder).catch(() => false))) return transpile(component);
+export async function cachedBindings(
+  component: Buffer,
+  folder: string | false,
+  warn: (problem: Error) => void,
+): Promise<Bindings> {
+  const complain = ({ message }: Error) => {
+    const remedy = "mend that, or give `cache` a folder that only this user can write to";
+    warn(
+      new Error(
+        `each start transpiles the guard again, since the cache \`${folder}\` cannot be used: ${message}; ${remedy}`,
+      ),
+    );
+  };
+  if (folder === false || !(await checkFolder(folder).then(() => true, complain))) return transpile(component);
   const path = join(folder, PREFIX + sha256(RECIPE, component));
   const cached = await load(path).catch(() => undefined);
   if (cached) return cached;
   const bindings = await transpile(component);
-  await store(path, bindings)
-    .then(() => prune(folder))
-    .catch(() => {});
+  // Pruning fails harmlessly if another process prunes too.
+  await store(path, bindings).then(() => prune(folder).catch(() => {}), complain);
   return bindings;
 }
 
@@ -32,9 +43,9 @@ function isOurs({ uid, mode }: Stats): boolean {
   return !process.geteuid || (uid === process.geteuid() && (mode & 0o022) === 0);
 }
 
-async function isUsable(folder: string): Promise<boolean> {
+async function checkFolder(folder: string): Promise<void> {
   await mkdir(folder, { recursive: true, mode: 0o700 });
-  return isOurs(await stat(folder));
+  if (!isOurs(await stat(folder))) throw new Error("another user owns it, or may write to it");
 }
 
 async function load(path: string): Promise<Bindings | undefined> {

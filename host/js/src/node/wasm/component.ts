@@ -17,7 +17,10 @@ export function builtInComponent(): Promise<Component> {
   return builtIn;
 }
 
-export const loadComponent: Runtime["loadComponent"] = async ({ guard, trust, cache, hookTimeoutMs = 10_000 }) => {
+export const loadComponent: Runtime["loadComponent"] = async (
+  { guard, trust, cache, hookTimeoutMs = 10_000 },
+  warn,
+) => {
   if (guard === undefined) {
     if (trust === undefined) return builtInComponent();
     throw new ComponentError("the built-in component is not signed; with `trust`, give a signed one as `guard`");
@@ -28,7 +31,7 @@ export const loadComponent: Runtime["loadComponent"] = async ({ guard, trust, ca
     throw new ComponentError("a transpiled component has no signature left; give `--trust` to `onceguard-transpile`");
   }
   const folder = cache !== false && (cache ? pathOf(cache) : cacheFolder());
-  const { source, modules, recordRevision } = await prepare(guard, trust, folder);
+  const { source, modules, recordRevision } = await prepare(guard, trust, folder, warn);
   try {
     // The source gets a name, or every stack trace would quote the whole of it.
     const named = Buffer.from(`${source}\n//# sourceURL=onceguard-bindings.js`).toString("base64");

@@ -22,6 +22,7 @@ export async function prepare(
   given: Path | Uint8Array,
   trust: GuardOptions["trust"],
   cache: string | false,
+  warn: (problem: Error) => void = () => {},
 ): Promise<Prepared> {
   const trusted = trust === undefined ? undefined : await readKeys([trust].flat());
   try {
@@ -30,7 +31,7 @@ export async function prepare(
     const recordRevision = trusted && (await checkTrust(component, trusted));
     checkIsComponent(component);
     checkImports(component);
-    const { source, modules: places } = await cachedBindings(component, cache);
+    const { source, modules: places } = await cachedBindings(component, cache, warn);
     const modules = Object.entries(places).map(([name, place]): [string, Buffer] => {
       const bytes = typeof place === "string" ? Buffer.from(place, "base64") : component.subarray(...place);
       return [name, capMemories(bytes, MAX_MEMORY_BYTES)];
