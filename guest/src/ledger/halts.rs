@@ -1,7 +1,5 @@
 //! The halt switch.
 
-use serde::de::IgnoredAny;
-
 use crate::base::digest;
 use crate::ledger::row_kind::RowKind;
 use crate::ledger::store::Fault;
@@ -14,10 +12,6 @@ fn halt_name(scope: Option<&str>) -> String {
 
 /// Whether writes are halted in one of these scopes, or in all scopes.
 pub fn any<'s>(tx: &mut Tx, scopes: impl Iterator<Item = &'s str>) -> Result<bool, Fault> {
-    // Nearly always nothing is halted, and one read shows that.
-    if tx.store.page::<IgnoredAny>(RowKind::Halt, "", None, 1)?.is_empty() {
-        return Ok(false);
-    }
     for scope in scopes.map(Some).chain([None]) {
         if tx.store.text(RowKind::Halt, &halt_name(scope))?.is_some() {
             return Ok(true);

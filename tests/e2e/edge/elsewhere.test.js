@@ -79,6 +79,8 @@ test("a bundle takes the oldest `pg` that the package allows and leaves the tran
     platform: "node",
     nodePaths,
     alias,
+    // Old versions of `pg` name this optional package in a way that a bundler takes for a need.
+    external: ["pg-native"],
     metafile: true,
   });
   assert.doesNotMatch(Object.keys(metafile.inputs).join(), /jco-transpile/);

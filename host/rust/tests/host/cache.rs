@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use onceguard::{Call, Guard, MemoryLedger};
 
-use crate::support::{SCRIPTED_GUEST, World, assemble, child, child_argument};
+use crate::support::{SCRIPTED_GUEST, World, assemble, charge, child, child_argument};
 
 fn only_entry(folder: &Path) -> PathBuf {
     let entries: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
@@ -73,10 +73,11 @@ fn a_busy_built_in_guard_moves_to_optimised_code_which_the_next_process_starts_o
     let is_mapped = |path: &PathBuf| fs::read_to_string("/proc/self/maps").unwrap().contains(path.to_str().unwrap());
     if let Some(folder) = child_argument() {
         let is_first = entries(&folder).is_empty();
-        let world = World::with(Guard::builder(MemoryLedger::new()).cache_folder(Some(folder.clone())), "");
+        let world = World::with(Guard::builder(MemoryLedger::new()).cache_folder(Some(folder.clone())), "version = 1");
         let quick_or_optimised = entries(&folder).into_iter().filter(is_mapped).count();
         assert_eq!((quick_or_optimised, entries(&folder).len()), (1, if is_first { 1 } else { 2 }));
-        let write = |number: u32| world.call(Call::new("s", "charge", format!(r#"{{"amount":{number}}}"#)));
+        let write =
+            |number: u32| world.call(Call { args: charge().args.replace("500", &number.to_string()), ..charge() });
         (0..400).for_each(|number| assert_eq!(write(number).code, "ok"));
         let mut tries = 0..3000;
         while is_first && entries(&folder).into_iter().filter(is_mapped).count() < 2 && tries.next().is_some() {

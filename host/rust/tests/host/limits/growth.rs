@@ -28,7 +28,7 @@ fn an_ordinary_write_is_cheap() {
     let stored = stored_bytes(meter) - before;
     println!("stored: {stored} bytes");
     assert!(stored <= 2900, "{stored} bytes");
-    assert!(spent.reads <= 16 && spent.changes <= 17 && spent.fuel <= 1_000_000, "{spent:?}");
+    assert!(spent.reads <= 17 && spent.changes <= 17 && spent.fuel <= 1_000_000, "{spent:?}");
 }
 
 #[test]
