@@ -91,6 +91,7 @@ pub(crate) fn id_of(_: &Metadata) -> Option<FileId> {
     None
 }
 
+#[cfg_attr(not(unix), expect(unused_variables, reason = "only Unix has modes"))]
 pub(crate) fn make_private(path: &Path) -> io::Result<()> {
     #[cfg(unix)]
     std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;

@@ -4,6 +4,7 @@ use std::path::Path;
 
 /// The password on the first line that fits. As in libpq, a file that others can read is ignored.
 pub(super) fn look_up(file: &Path, wanted: [&str; 4]) -> Option<String> {
+    #[cfg_attr(not(unix), expect(unused_variables, reason = "only Unix has modes"))]
     let metadata = file.metadata().ok().filter(std::fs::Metadata::is_file)?;
     #[cfg(unix)]
     if std::os::unix::fs::MetadataExt::mode(&metadata) & 0o077 != 0 {
