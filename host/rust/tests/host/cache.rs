@@ -1,9 +1,11 @@
 //! A process compiles a component once, so each use of the cache here is a process of its own.
 #![cfg(unix)]
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use onceguard::{Call, Guard, MemoryLedger};
 
@@ -66,27 +68,27 @@ fn the_cache_is_private_reused_and_never_trusted_when_damaged() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_busy_built_in_guard_moves_to_optimised_code_which_the_next_process_starts_on() {
-    let entries = |folder: &Path| -> Vec<PathBuf> {
-        let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-        paths.filter(|path| path.extension().is_some_and(|it| it == "cwasm")).collect()
+    let code_in_use = || -> BTreeSet<String> {
+        let maps = fs::read_to_string("/proc/self/maps").unwrap();
+        maps.split_whitespace().filter(|word| word.ends_with(".cwasm")).map(str::to_owned).collect()
     };
-    let is_mapped = |path: &PathBuf| fs::read_to_string("/proc/self/maps").unwrap().contains(path.to_str().unwrap());
     if let Some(folder) = child_argument() {
-        let is_first = entries(&folder).is_empty();
-        let world = World::with(Guard::builder(MemoryLedger::new()).cache_folder(Some(folder.clone())), "version = 1");
-        let quick_or_optimised = entries(&folder).into_iter().filter(is_mapped).count();
-        assert_eq!((quick_or_optimised, entries(&folder).len()), (1, if is_first { 1 } else { 2 }));
-        let write =
-            |number: u32| world.call(Call { args: charge().args.replace("500", &number.to_string()), ..charge() });
-        (0..400).for_each(|number| assert_eq!(write(number).code, "ok"));
-        let mut tries = 0..3000;
-        while is_first && entries(&folder).into_iter().filter(is_mapped).count() < 2 && tries.next().is_some() {
-            std::thread::sleep(std::time::Duration::from_millis(100));
+        let is_first = !folder.exists();
+        let world = World::with(Guard::builder(MemoryLedger::new()).cache_folder(Some(folder)), "version = 1");
+        let first_code = code_in_use();
+        let mut writes = 0;
+        while is_first && !code_in_use().is_disjoint(&first_code) {
+            writes += 1;
+            let args = charge().args.replace("500", &writes.to_string());
+            assert!(world.call(Call { args, ..charge() }).code == "ok" && writes < 6000);
+            // Past the thousandth hook, this only waits for the compiler.
+            std::thread::sleep(Duration::from_millis(if writes > 400 { 100 } else { 0 }));
         }
-        (400..410).for_each(|number| assert_eq!(write(number).code, "ok"));
-        assert_eq!(world.service.requests(), 410);
-        return assert_eq!(entries(&folder).into_iter().filter(is_mapped).count(), if is_first { 2 } else { 1 });
+        assert_eq!((world.service.charges(), code_in_use().len()), (writes, 1));
+        return eprintln!("{:?}", code_in_use());
     }
-    let folder = tempfile::tempdir().unwrap();
-    assert!((0..2).all(|_| child(folder.path()).status().unwrap().success()));
+    let temporary = tempfile::tempdir().unwrap();
+    let [ended_on, started_on] = [(); 2].map(|()| child(&temporary.path().join("cache")).output().unwrap());
+    assert!(ended_on.status.success() && started_on.status.success(), "{ended_on:?} {started_on:?}");
+    assert_eq!(ended_on.stderr, started_on.stderr);
 }

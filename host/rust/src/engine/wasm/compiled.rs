@@ -3,18 +3,20 @@
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
+use wasmtime::Engine;
 use wasmtime::component::{Component, Linker};
 
 use super::bindings::Linked;
 use super::cache;
 use super::compiler::Compiler;
 use super::imports::{self, State};
+use crate::lock;
 
 /// Optimising takes seconds of a core, which a process that runs fewer hooks than this would waste.
-const HOOKS_BEFORE_OPTIMISING: u32 = 1000;
+const HOOKS_BEFORE_OPTIMISING: u64 = 1000;
 
 /// A component in the binary format, and its SHA-256.
 pub(super) struct Source {
@@ -23,51 +25,51 @@ pub(super) struct Source {
 }
 
 pub(crate) struct Compiled {
-    first: Linked<State>,
-    /// Only where `first` is not optimised.
-    upgrade: Option<Arc<Upgrade>>,
-}
-
-struct Upgrade {
-    source: Arc<Source>,
-    cache_folder: Option<PathBuf>,
-    hooks: AtomicU32,
-    optimised: OnceLock<Linked<State>>,
+    code: Mutex<Linked<State>>,
+    hooks: AtomicU64,
+    /// What to optimise and the cache folder, if the first code is not optimised.
+    upgrade: Option<(Arc<Source>, Option<PathBuf>)>,
 }
 
 impl Compiled {
+    fn of(code: Linked<State>) -> Self {
+        Self { code: Mutex::new(code), hooks: AtomicU64::new(0), upgrade: None }
+    }
+
     pub(super) fn optimised(source: &Source, folder: Option<&Path>, warn: &dyn Fn(&str)) -> Result<Self, String> {
-        Ok(Self { first: compile(source, Compiler::Optimising, folder, warn)?, upgrade: None })
+        compile(source, Compiler::Optimising, folder, warn).map(Self::of)
     }
 
     pub(super) fn soonest(source: &Arc<Source>, folder: Option<&Path>, warn: &dyn Fn(&str)) -> Result<Self, String> {
         let cached = Compiler::Optimising.engine().ok().and_then(|engine| cache::find(&engine, folder?, &source.id));
         if let Some(component) = cached {
-            return Ok(Self { first: link(&component)?, upgrade: None });
+            return link(&component).map(Self::of);
         }
-        let Ok(first) = compile(source, Compiler::Quick, folder, warn) else {
-            return Self::optimised(source, folder, warn);
-        };
-        let (source, cache_folder) = (source.clone(), folder.map(Path::to_owned));
-        let upgrade = Upgrade { source, cache_folder, hooks: AtomicU32::new(0), optimised: OnceLock::new() };
-        Ok(Self { first, upgrade: Some(Arc::new(upgrade)) })
+        match compile(source, Compiler::Quick, folder, warn) {
+            Ok(code) => Ok(Self { upgrade: Some((source.clone(), folder.map(Path::to_owned))), ..Self::of(code) }),
+            Err(_) => Self::optimised(source, folder, warn),
+        }
     }
 
     /// The best code that there is so far.
-    pub(super) fn current(&self) -> &Linked<State> {
-        self.upgrade.as_ref().and_then(|upgrade| upgrade.optimised.get()).unwrap_or(&self.first)
+    pub(super) fn current(&self) -> Linked<State> {
+        lock(&self.code).clone()
     }
 
-    pub(super) fn count_hook(&self) {
-        let Some(upgrade) = self.upgrade.as_ref().filter(|upgrade| upgrade.optimised.get().is_none()) else { return };
-        if upgrade.hooks.fetch_add(1, Ordering::Relaxed) == HOOKS_BEFORE_OPTIMISING {
-            let upgrade = upgrade.clone();
-            // If this fails, the first code goes on. Its compile has already warned of a cache that cannot be used.
-            let _ = std::thread::Builder::new().name("onceguard-compiler".to_owned()).spawn(move || {
-                let code = compile(&upgrade.source, Compiler::Background, upgrade.cache_folder.as_deref(), &|_| ());
-                code.map(|code| drop(upgrade.optimised.set(code)))
-            });
-        }
+    pub(super) fn is_current(&self, engine: &Engine) -> bool {
+        self.upgrade.is_none() || Engine::same(engine, lock(&self.code).engine())
+    }
+
+    pub(super) fn count_hook(self: &Arc<Self>) {
+        let is_due = |_: &&_| self.hooks.fetch_add(1, Ordering::Relaxed) == HOOKS_BEFORE_OPTIMISING;
+        let Some((source, folder)) = self.upgrade.as_ref().filter(is_due).cloned() else { return };
+        let compiled = self.clone();
+        // If this fails, the first code goes on. Its compile has already warned of a cache that cannot be used.
+        let _ = std::thread::Builder::new().name("onceguard-compiler".to_owned()).spawn(move || {
+            if let Ok(code) = compile(&source, Compiler::Background, folder.as_deref(), &|_| ()) {
+                *lock(&compiled.code) = code;
+            }
+        });
     }
 }
 

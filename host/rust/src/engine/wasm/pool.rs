@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
-use wasmtime::{Engine, Store, Trap};
+use wasmtime::{Store, Trap};
 
 use super::bindings::{Exports, Hook, wit};
 use super::compiled::Compiled;
@@ -126,7 +126,7 @@ impl Pool {
         access: &mut Access,
     ) -> Result<wasmtime::Result<Step>, Error> {
         self.code.count_hook();
-        let is_current = |instance: &Instance| Engine::same(instance.store.engine(), self.code.current().engine());
+        let is_current = |instance: &Instance| self.code.is_current(instance.store.engine());
         let idle = std::iter::from_fn(|| lock(&self.idle).pop()).find(is_current);
         let mut instance = idle.map_or_else(|| self.instantiate().map(|(instance, _)| instance), Ok)?;
         access.largest_input_bytes = hook.input_bytes();
@@ -136,7 +136,7 @@ impl Pool {
         *access = std::mem::take(&mut instance.store.data_mut().access);
         if step.is_ok() && instance.store.data().memory.used_bytes - instance.configured_bytes <= MAX_GROWTH_BYTES {
             let mut idle = lock(&self.idle);
-            if idle.len() < MAX_IDLE_INSTANCES {
+            if idle.len() < MAX_IDLE_INSTANCES && is_current(&instance) {
                 idle.push(instance);
             }
         }
