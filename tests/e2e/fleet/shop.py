@@ -81,8 +81,10 @@ class Shop:
         is_gated = method == "tools/list" or params.get("name") in ("book", "onceguard_lookup")
         answer = self.ask_gate if is_gated and self.ask_gate else self.plainly
         if method == "tools/list":
-            listed = await answer(method, params)
-            return listed and {"tools": TOOLS + [tool for tool in listed["tools"] if tool not in READS]}
+            # A gate may be killed before it answers, and only calls are meant to be lost.
+            while (listed := await answer(method, params)) is None:
+                await asyncio.sleep(0.1)
+            return {"tools": TOOLS + [tool for tool in listed["tools"] if tool not in READS]}
         fault = self._draw_fault(params["arguments"]["order"]) if params.get("name") in WRITES else None
         if fault == "lost request":
             return None
