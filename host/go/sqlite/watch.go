@@ -39,32 +39,41 @@ func disturbed(how string) refusal {
 // checkContent refuses a database that was overwritten in place. Only a checkpoint writes to that file, and another
 // process's looks the same as a copy until it ends, so that is waited for. Call it outside a transaction.
 func (s *store) checkContent() error {
-	for deadline := time.Now().Add(ledger.Patience); s.log != nil; time.Sleep(time.Millisecond) {
-		// In this order, so that a checkpoint which ends in between is still news at the next look.
-		progress, err := s.checkpointProgress()
-		stamp := stampOf(s.realPath)
-		if err == nil && s.stamp != "" && stamp != s.stamp {
-			var later string
-			if later, err = s.checkpointProgress(); err == nil && later == s.progress {
-				if time.Now().After(deadline) {
-					return disturbed("it was overwritten")
-				}
-				continue
-			}
-			// The pages in memory would hide what the file now holds.
-			if err == nil {
-				err = s.execute("PRAGMA shrink_memory")
-			}
-			if err == nil {
-				err = s.checkHealth()
-			}
-		}
-		if err == nil {
-			s.stamp, s.progress = stamp, progress
-		}
-		return err
+	if s.path == InMemory {
+		return nil
 	}
-	return nil
+	for deadline := time.Now().Add(ledger.Patience); ; time.Sleep(time.Millisecond) {
+		if isExplained, err := s.explainChange(); isExplained || err != nil {
+			return err
+		}
+		if time.Now().After(deadline) {
+			return disturbed("it was overwritten")
+		}
+	}
+}
+
+// explainChange is false if the database's file has changed since the last look, and no checkpoint has advanced.
+func (s *store) explainChange() (bool, error) {
+	// In this order, so that a checkpoint which ends in between is still news at the next look.
+	progress, err := s.checkpointProgress()
+	if err != nil {
+		return false, err
+	}
+	stamp := stampOf(s.realPath)
+	if s.stamp != "" && stamp != s.stamp {
+		if later, err := s.checkpointProgress(); err != nil || later == s.progress {
+			return false, err
+		}
+		// The pages in memory would hide what the file now holds.
+		if err := s.execute("PRAGMA shrink_memory"); err != nil {
+			return false, err
+		}
+		if err := s.checkHealth(); err != nil {
+			return false, err
+		}
+	}
+	s.stamp, s.progress = stamp, progress
+	return true, nil
 }
 
 // checkpointProgress changes with every checkpoint that copies a page.

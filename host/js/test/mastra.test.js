@@ -8,7 +8,7 @@ import { z } from "zod";
 import { agentOf } from "./support/frameworks/mastra.js";
 import { serveHttp } from "./support/mcp.js";
 import { bankTools, CHARGE } from "./support/script.js";
-import { labelIn, labelling, reading, stories, twiceThenOnce } from "./support/stories.js";
+import { labelIn, labelling, mcpStory, stories, twiceThenOnce } from "./support/stories.js";
 import { Bank, ORDER, open, policies, states } from "./support/world.js";
 
 stories("Mastra", agentOf);
@@ -113,15 +113,7 @@ test("the tools of `@mastra/mcp`: errors, hints, dropped keys, read-backs and la
       .run(steps)
       .finally(() => client.disconnect());
   };
-  const { guard } = await twiceThenOnce(
-    t,
-    policies.meta,
-    ["lose-answer"],
-    tell([["statement", { customer: "c1" }], CHARGE, CHARGE]),
-  );
-  assert.deepEqual(await states(guard), ["unknown"]);
-  const { shown } = await tell([CHARGE])(new Bank("lose-answer"), await reading(t, labelling(policies.readBack)));
-  assert.match(Object.values(labelIn(shown[0])).join(), /server .bank.*ch_1.*a read-back/s);
+  await mcpStory(t, tell);
 });
 
 test("a structured answer stays whole", async (t) => {

@@ -6,7 +6,7 @@ import { z } from "zod";
 import { agentOf, toolsOf } from "./support/frameworks/openai-agents.js";
 import { serveHttp } from "./support/mcp.js";
 import { bankTools, CHARGE } from "./support/script.js";
-import { labelIn, labelling, reading, stories, twiceThenOnce } from "./support/stories.js";
+import { labelling, mcpStory, stories, twiceThenOnce } from "./support/stories.js";
 import { Bank, ORDER, open, policies, states } from "./support/world.js";
 
 stories("the Agents SDK", agentOf);
@@ -119,13 +119,5 @@ test("MCP tools: error results, hints, dropped keys, read-backs and labels", asy
       .run(steps)
       .finally(() => server.close());
   };
-  const { guard } = await twiceThenOnce(
-    t,
-    policies.meta,
-    ["lose-answer"],
-    tell([["statement", { customer: "c1" }], CHARGE, CHARGE]),
-  );
-  assert.deepEqual(await states(guard), ["unknown"]);
-  const { shown } = await tell([CHARGE])(new Bank("lose-answer"), await reading(t, labelling(policies.readBack)));
-  assert.match(Object.values(labelIn(shown[0])).join(), /server .bank.*ch_1.*a read-back/s);
+  await mcpStory(t, tell);
 });

@@ -171,7 +171,7 @@ fn gives_way(hook: &Hook, client: Client, entry: &Entry) -> Result<(), Obstacle>
     let is_everywhere = hook.project.is_none() || entry.project.is_some();
     let why = if client == Client::ClaudeCode && is_everywhere && hook.takes_all_of(entry) {
         ""
-    } else if hook.has("--policy") || hook.has("--guard") {
+    } else if hook.has_policy() {
         " in Claude Code, with a policy that a proxy would set aside"
     } else if !hook.has(SKIP_PROXIED) {
         " in Claude Code; run `onceguard hook install` again, and it can have a proxy instead"

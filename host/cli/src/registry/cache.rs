@@ -12,6 +12,7 @@ use onceguard::Component;
 
 use super::artifact::{Layer, MAX_LAYER_BYTES, MAX_MANIFEST_BYTES};
 use super::{Address, Artifact};
+use crate::commands::setup::cache_folder;
 use crate::component::{digest, draft};
 
 const FOLDER: &str = "pulled-v1";
@@ -20,10 +21,8 @@ pub(super) struct Entry<'a>(pub &'a Address);
 
 impl Entry<'_> {
     fn path(&self) -> io::Result<PathBuf> {
-        let named = std::env::var_os("ONCEGUARD_CACHE").filter(|folder| !folder.is_empty()).map(PathBuf::from);
-        let cache = named.or_else(|| Some(dirs::cache_dir()?.join("onceguard")));
         let name = digest(self.0.to_string().as_bytes()).replace(':', "-");
-        Ok(cache.ok_or_else(|| io::Error::other("this user has no cache folder"))?.join(FOLDER).join(name))
+        Ok(cache_folder().ok_or_else(|| io::Error::other("this user has no cache folder"))?.join(FOLDER).join(name))
     }
 
     /// An entry that does not match its digests is as good as none.

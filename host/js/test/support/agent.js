@@ -3,8 +3,8 @@
 import { generateText, stepCountIs, tool } from "ai";
 import { MockLanguageModelV4 } from "ai/test";
 import { z } from "zod";
+import { responding } from "./responding.js";
 
-const usage = { inputTokens: { total: 1 }, outputTokens: { total: 1 } };
 export const PROMPT = [{ role: "user", content: "Charge c1." }];
 
 /**
@@ -29,24 +29,7 @@ export function scripted(steps, answer = "Done.") {
     );
     return { calls, finishReason: { unified: calls.length > 0 ? "tool-calls" : "stop" } };
   };
-  const model = new MockLanguageModelV4({
-    async doGenerate(options) {
-      const { calls, finishReason } = next(options);
-      return {
-        content: calls.length > 0 ? calls : [{ type: "text", text: answer }],
-        finishReason,
-        usage,
-        warnings: [],
-      };
-    },
-    async doStream(options) {
-      const { calls, finishReason } = next(options);
-      const said = ["text-start", "text-delta", "text-end"].map((type) => ({ type, id: "answer", delta: answer }));
-      return {
-        stream: ReadableStream.from([...(calls.length > 0 ? calls : said), { type: "finish", finishReason, usage }]),
-      };
-    },
-  });
+  const model = new MockLanguageModelV4(responding(next, answer));
   return Object.assign(model, { shown });
 }
 

@@ -39,6 +39,19 @@ export async function twiceThenOnce(t, policy, faults, story) {
   return { guard, bank, ...ended };
 }
 
+/** For a framework's own MCP client. `tell(steps)` gives a story in which its agent takes those steps. */
+export async function mcpStory(t, tell) {
+  const { guard } = await twiceThenOnce(
+    t,
+    policies.meta,
+    ["lose-answer"],
+    tell([["statement", { customer: "c1" }], CHARGE, CHARGE]),
+  );
+  assert.deepEqual(await states(guard), ["unknown"]);
+  const { shown } = await tell([CHARGE])(new Bank("lose-answer"), await reading(t, labelling(policies.readBack)));
+  assert.match(Object.values(labelIn(shown[0])).join(), /server .bank.*ch_1.*a read-back/s);
+}
+
 export function stories(name, agentOf) {
   const once = (t, policy, faults, steps) =>
     twiceThenOnce(t, policy, faults, (bank, guard) => agentOf({ guard, tools: bankTools(bank) }).run(steps));

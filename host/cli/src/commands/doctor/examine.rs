@@ -14,7 +14,7 @@ use super::report::{Finding, Tool};
 use crate::commands::hook::for_hook;
 use crate::commands::policy::survey::Catalog;
 use crate::commands::proxy;
-use crate::commands::setup::{folder_in, secrets};
+use crate::commands::setup::{cache_folder, secrets};
 use crate::exit::Exit;
 use crate::options::{GuardArgs, IfMissing, Place};
 use crate::origin::parse_period;
@@ -99,8 +99,7 @@ fn check_ledger(guard: &GuardArgs) -> Result<String> {
 
 /// Once a guard has been built, a cache that works holds it.
 fn check_cache(was_built: bool) -> Result<()> {
-    let folder = folder_in("ONCEGUARD_CACHE").or_else(|| Some(dirs::cache_dir()?.join("onceguard")));
-    let folder = folder.context("this user has no folder for the compile cache")?;
+    let folder = cache_folder().context("this user has no folder for the compile cache")?;
     if !was_built && !folder.exists() {
         return Ok(());
     }

@@ -29,7 +29,7 @@ pub fn of_entry(fields: &Fields, hooks: &[&Hook]) -> Vec<Finding> {
     }
     if let Some(hook) = hooks.iter().find(|hook| entry::is_guarded(fields) && !hook.has(SKIP_PROXIED)) {
         let message = format!("it is guarded twice, by the proxy and the hook in `{}`", hook.settings.display());
-        let help = match hook.has("--policy") || hook.has("--guard") {
+        let help = match hook.has_policy() {
             true => "take the proxy out, or give it the hook's policy and add `--skip-proxied` to the hook's command",
             false => "run `onceguard hook install` again, and the hook will leave it to the proxy",
         };

@@ -83,7 +83,7 @@ fn hook_command(program: &OsStr, Args { shadow, shell, repeat, guard, refresh, .
     words.extend(["--repeat", "auto"].into_iter().filter(|_| repeat.is_auto()).map(str::to_owned));
     words.extend(program::flag_words(&program::guard_flags(guard, refresh)?));
     // A policy must hold for every server, whatever a project's files put in front of one.
-    if !words.iter().any(|word| word == "--policy" || word == "--guard") {
+    if !words.iter().any(|word| hooks::POLICY_FLAGS.contains(&word.as_str())) {
         words.push(hooks::SKIP_PROXIED.to_owned());
     }
     Ok(program::shell_line(words))

@@ -12,6 +12,8 @@ use super::entry::{self, Entry};
 use super::{file, json};
 
 pub const SKIP_PROXIED: &str = "--skip-proxied";
+/// Either gives a hook rules of its own, which a proxy would not apply.
+pub const POLICY_FLAGS: [&str; 2] = ["--policy", "--guard"];
 
 pub struct Hook {
     pub settings: PathBuf,
@@ -75,6 +77,10 @@ pub fn spelled(server: &str) -> String {
 impl Hook {
     pub fn has(&self, flag: &str) -> bool {
         self.flags.iter().any(|word| word.split('=').next() == Some(flag))
+    }
+
+    pub fn has_policy(&self) -> bool {
+        POLICY_FLAGS.iter().any(|flag| self.has(flag))
     }
 
     /// Whether it judges any tool of this entry, in any project.

@@ -25,6 +25,10 @@ pub fn folder_in(variable: &str) -> Option<PathBuf> {
     std::env::var_os(variable).filter(|folder| !folder.is_empty()).map(PathBuf::from)
 }
 
+pub fn cache_folder() -> Option<PathBuf> {
+    folder_in("ONCEGUARD_CACHE").or_else(|| Some(dirs::cache_dir()?.join("onceguard")))
+}
+
 pub fn state_folder() -> Option<PathBuf> {
     folder_in("ONCEGUARD_STATE").or_else(|| Some(dirs::data_local_dir()?.join("onceguard")))
 }

@@ -1,8 +1,7 @@
 // A scripted model of the AI SDK's third interface, which versions 6 and 7 and Mastra all take.
 
+import { responding } from "../responding.js";
 import { textOf } from "../script.js";
-
-const usage = { inputTokens: { total: 1 }, outputTokens: { total: 1 } };
 
 /** `current` gives the script that is being played. */
 export function modelOf(current, answer = "Done.") {
@@ -25,20 +24,6 @@ export function modelOf(current, answer = "Done.") {
     provider: "scripted",
     modelId: "scripted",
     supportedUrls: {},
-    async doGenerate(options) {
-      const { calls, finishReason } = next(options);
-      return {
-        content: calls.length > 0 ? calls : [{ type: "text", text: answer }],
-        finishReason,
-        usage,
-        warnings: [],
-      };
-    },
-    async doStream(options) {
-      const { calls, finishReason } = next(options);
-      const said = ["text-start", "text-delta", "text-end"].map((type) => ({ type, id: "answer", delta: answer }));
-      const parts = [...(calls.length > 0 ? calls : said), { type: "finish", finishReason, usage }];
-      return { stream: ReadableStream.from(parts) };
-    },
+    ...responding(next, answer),
   };
 }

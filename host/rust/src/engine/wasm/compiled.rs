@@ -18,7 +18,7 @@ use crate::lock;
 /// Optimising takes seconds of a core, which a process that runs fewer hooks than this would waste.
 const HOOKS_BEFORE_OPTIMISING: u64 = 1000;
 
-/// A component in the binary format, and its SHA-256.
+/// A component in the binary format, and the digest that names its compiled code in the cache.
 pub(super) struct Source {
     pub(super) id: String,
     pub(super) bytes: Cow<'static, [u8]>,
