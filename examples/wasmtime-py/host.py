@@ -100,8 +100,10 @@ class Guard:
                 reply = ticket.drive(call)
             except FAULTS:
                 # Nothing more is sent, and no result is withheld. The ledger may hold a reply that nobody saw.
-                is_plain = ticket.heard and ticket.heard[0] == "returned"
-                yield ticket.heard, None if is_plain else self.settings["fallback"]
+                value = json.loads(ticket.heard[1]) if ticket.heard else None
+                is_marked = isinstance(value, dict) and value.get("isError") is True
+                is_success = ticket.heard and ticket.heard[0] == "returned" and not is_marked
+                yield ticket.heard, None if is_success else self.settings["fallback"]
                 return
             if reply is None:
                 yield run(call), None

@@ -116,6 +116,11 @@ impl ServerArgs {
             let help = "each caller of a listener brings its own credentials";
             return Err(Problem::usage("`--account` cannot be used with `--listen`", help).into());
         }
+        self.server_without_sign_in()
+    }
+
+    /// It uses no stored token, and opens no browser.
+    pub fn server_without_sign_in(&self) -> Result<Server> {
         self.server_with(None)
     }
 

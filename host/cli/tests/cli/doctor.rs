@@ -121,3 +121,13 @@ fn a_cache_that_others_can_write_to_is_a_fault() {
     let line = "mkdir -m 777 open && ONCEGUARD_CACHE=$HOME/open onceguard doctor";
     desk.shell(line, "").exits(1).prints("open` is not used: others can write to it").prints("ONCEGUARD_CACHE");
 }
+
+#[test]
+fn a_server_with_an_account_and_a_credential_is_asked_for_its_tools() {
+    let (desk, silent) = (Desk::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("http://{}/mcp", silent.local_addr().unwrap());
+    let mut shop = proxy(&["--url", &url, "--account", "work", "--header-env", "Authorization=TOKEN"]);
+    shop["env"] = json!({"TOKEN": "Bearer abc"});
+    desk.list_servers(CURSOR, json!({"shop": shop}));
+    desk.run(&["doctor", "--timeout", "1s"]).exits(1).prints("did not list its tools within 1s");
+}

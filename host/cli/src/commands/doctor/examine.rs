@@ -140,7 +140,7 @@ fn list_tools(server: &ServerArgs, patience: Duration) -> Result<Vec<Value>> {
     let listed = block_on(async {
         let stopped = onceguard_mcp::stop_signal()?;
         let list = async {
-            let client = Client::start(&server.server_for_callers()?).await?;
+            let client = Client::start(&server.server_without_sign_in()?).await?;
             anyhow::Ok((client.tools().await?, client))
         };
         let late = || format!("it did not list its tools within {}s", patience.as_secs());
